@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the latest commit three ways, each in a new environment:  scripts/check_installs.sh PYTHON...
-# Each Python compiles the kernels three times. With CC="ccache gcc" it does most of that once.
+# Each Python compiles the kernels three times. On x86-64 the wheel also runs on an old CPU, which needs qemu-user.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
@@ -18,5 +18,9 @@ for python in "$@"; do
         "$python" -m venv --clear installed
         installed/bin/pip install --quiet --no-cache-dir "$source"
         installed/bin/python clone/scripts/check_installed.py
+        if [[ $source == *_x86_64.whl ]]; then
+            echo "The same on a CPU without AVX"
+            env -u OPENBLAS_CORETYPE qemu-x86_64 -cpu Nehalem,check=off installed/bin/python -m minirt demo >/dev/null
+        fi
     done
 done
