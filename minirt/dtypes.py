@@ -18,8 +18,9 @@ NUMBERS = FLOATS + INTEGERS
 BOOLEANS: tuple[str, ...] = ("bool",)
 ALL_TYPES: tuple[str, ...] = NUMBERS + BOOLEANS
 
-FLOAT32 = np.dtype(np.float32)
-INT64 = np.dtype(np.int64)
+FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
+INT8, INT16, INT32, INT64 = np.dtype(np.int8), np.dtype(np.int16), np.dtype(np.int32), np.dtype(np.int64)
+UINT8 = np.dtype(np.uint8)
 BOOL = np.dtype(np.bool_)
 
 

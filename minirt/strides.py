@@ -11,6 +11,11 @@ def dense_strides(shape: Shape) -> Strides:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def memory_order(strides: Strides) -> tuple[int, ...]:
+    """The axes, from the outermost in memory to the innermost."""
+    return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
+
+
 def merge_axes(shape: Shape, *operands: Strides) -> tuple[Shape, list[Strides]]:
     """The fewest axes that walk every operand in the same order. Axes of size 1 go."""
     sizes: list[int] = []

@@ -23,6 +23,7 @@ LAYERS = [
         "dtypes",
         "limits",
         "strides",
+        "blocks",
         "device",
         "dlpack",
     ],

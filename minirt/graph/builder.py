@@ -12,6 +12,7 @@ from minirt.graph.ir import Graph, Node, Value
 from minirt.limits import MOST_AXES, UNLIMITED, Budget, Limits, extent_of
 from minirt.opdefs.base import Op, Order, broadcast_shape, normal_axis, require
 from minirt.opdefs.conv import Conv, DepthwiseConv
+from minirt.opdefs.elementwise import Cast
 from minirt.opdefs.matmul import MatMul
 from minirt.opdefs.movement import Expand, Gather, Movement, Reshape, Slice, Transpose, require_indices
 from minirt.opdefs.quantize import Dequantize
@@ -105,6 +106,9 @@ class Builder:
         results = op.evaluate(arrays)
         self._memory.spend(sum(y.nbytes for y in results if not np.may_share_memory(y, arrays[0])), op)
         return tuple(map(Value.of, results))
+
+    def cast(self, x: Value, dtype: np.dtype) -> Value:
+        return x if x.dtype == dtype else self.emit(Cast(dtype.name), x)
 
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         """One size may be -1, for whatever is left."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minirt.dtypes import FLOATS, Shape, TensorType
+from minirt.dtypes import FLOAT32, FLOATS, Shape, TensorType
 from minirt.limits import extent_of
 from minirt.opdefs.base import Op, require, require_same_dtype, require_shape
 from minirt.opdefs.window import TABLE_CHANNELS, Padding, Window, spatial_shape
@@ -153,7 +153,7 @@ class FusedConv(Convolution):
         check_filter(x, w, bias, self.groups)
         require_same_dtype(x=x, w=w, side_input=side_input)
         if x.dtype.name == "int8":
-            floats = {"the float type of an int8 convolution": TensorType((), np.dtype(np.float32))}
+            floats = {"the float type of an int8 convolution": TensorType((), FLOAT32)}
             require_same_dtype(**floats, bias=bias, conv_scale=conv_scale)
         else:
             require_same_dtype(x=x, bias=bias, conv_scale=conv_scale)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from minirt.blocks import ceil_div
 from minirt.dtypes import Shape, TensorType
 from minirt.limits import extent_of
 from minirt.opdefs.base import require
@@ -22,7 +23,7 @@ def same_padding(extent: Shape, size: Shape, stride: Shape, dilation: Shape, odd
     Window(size, stride, dilation, ((0, 0),) * len(size)).validate(len(extent))
     padding = []
     for length, taps, step, gap in zip(extent, size, stride, dilation, strict=True):
-        total = max(0, (-(-length // step) - 1) * step + (taps - 1) * gap + 1 - length)
+        total = max(0, (ceil_div(length, step) - 1) * step + (taps - 1) * gap + 1 - length)
         less, more = total // 2, total - total // 2
         padding.append((more, less) if odd_cell_first else (less, more))
     return tuple(padding)
@@ -66,7 +67,7 @@ class Window(Record):
         counts = []
         for axis, (length, step, span) in enumerate(zip(extent, self.stride, self.span, strict=True)):
             room = padded[axis] - span
-            count = (-(-room // step) if self.ceil_mode else room // step) + 1
+            count = (ceil_div(room, step) if self.ceil_mode else room // step) + 1
             if length == 0:
                 count = max(count, 0)
             else:

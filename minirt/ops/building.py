@@ -3,14 +3,11 @@
 import functools
 from collections.abc import Callable
 
-import numpy as np
-
 from minirt.dtypes import FLOAT32, FLOATS, is_float
 from minirt.errors import DTypeError
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import Op
-from minirt.opdefs.elementwise import Cast
 from minirt.ops.call import Build
 
 
@@ -25,12 +22,8 @@ def require_floats(x: Value) -> None:
         raise DTypeError(f"x must be one of {', '.join(FLOATS)}, got {x.dtype.name}")
 
 
-def cast(builder: Builder, x: Value, dtype: np.dtype) -> Value:
-    return x if x.dtype == dtype else builder.emit(Cast(dtype.name), x)
-
-
 def in_full_precision(builder: Builder, x: Value, steps: Callable[[Value], Value]) -> Value:
     """Take several steps in at least float32, so that a 16-bit float is rounded once and cannot overflow on the way."""
     require_floats(x)
-    wide = x if x.dtype.itemsize >= FLOAT32.itemsize else cast(builder, x, FLOAT32)
-    return cast(builder, steps(wide), x.dtype)
+    wide = x if x.dtype.itemsize >= FLOAT32.itemsize else builder.cast(x, FLOAT32)
+    return builder.cast(steps(wide), x.dtype)

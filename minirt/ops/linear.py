@@ -16,7 +16,7 @@ from minirt.opdefs.elementwise import Mul
 from minirt.opdefs.recurrent import DIRECTIONS, LSTM
 from minirt.ops.apply import apply
 from minirt.ops.arguments import choice
-from minirt.ops.building import cast, require_floats
+from minirt.ops.building import require_floats
 from minirt.ops.operands import Operand
 from minirt.tensor import Tensor
 
@@ -48,8 +48,8 @@ def build_fully_connected(builder: Builder, x: Value, w: Value, bias: Value | No
         if scale.shape != ():
             require_shape("scale, unless it is a scalar,", scale, w.shape[:1])
         wide = x.dtype if x.dtype.itemsize > FLOAT32.itemsize else FLOAT32
-        column = builder.reshape(cast(builder, scale, wide), (scale.size, 1))
-        w = cast(builder, builder.emit(Mul(), cast(builder, w, wide), column), x.dtype)
+        column = builder.reshape(builder.cast(scale, wide), (scale.size, 1))
+        w = builder.cast(builder.emit(Mul(), builder.cast(w, wide), column), x.dtype)
     require_same_dtype(x=x, w=w, bias=bias)
     return builder.matmul(x, builder.transpose(w, (1, 0)), bias)
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from minirt.device import CPU, Array
-from minirt.dtypes import FLOAT32, INT64, is_float
+from minirt.dtypes import FLOAT32, INT8, INT64, is_float
 from minirt.errors import DeviceError, DTypeError, InputError
 from minirt.tensor import Tensor, as_array, device_array, is_python_data
 
@@ -19,7 +19,6 @@ OPTIONAL = frozenset({"bias", "cell", "conv_scale", "hidden", "lengths", "scale"
 INDICES = frozenset({"indices", "lengths"})  # integers, whatever the other operands are
 REAL = frozenset({"bias", "conv_scale", "scale"})  # float32 beside int8 tensors
 
-INT8 = np.dtype(np.int8)
 SAFE_IN_ANY_FLOAT = 65504.0  # the largest float16
 
 

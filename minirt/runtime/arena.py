@@ -4,6 +4,7 @@ import bisect
 import math
 from collections.abc import Sequence
 
+from minirt.blocks import round_up
 from minirt.steps import ALIGNMENT, Buffer
 
 
@@ -31,7 +32,7 @@ class Gaps:
 
 
 def room_for(buffer: Buffer) -> int:
-    return -(-buffer.nbytes // ALIGNMENT) * ALIGNMENT
+    return round_up(buffer.nbytes, ALIGNMENT)
 
 
 def plan_arena(uses: Sequence[Sequence[Buffer]]) -> tuple[dict[Buffer, int], int]:

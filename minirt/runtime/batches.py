@@ -19,7 +19,7 @@ from minirt.opdefs.quantize import Conversion
 from minirt.opdefs.reduce import AlongAxis, Reduction
 from minirt.opdefs.resize import Resize
 from minirt.registry import find_kernel
-from minirt.runtime.plan import Plan, PlannedNode
+from minirt.runtime.plan import Plan, PlannedNode, types_of
 from minirt.steps import Executable
 
 CACHED_MAP_BYTES = 2 << 20  # a few maps of this size fit a core's share of the last-level cache
@@ -131,11 +131,8 @@ class InTurns:
 
 
 def as_whole(planned: PlannedNode, node: Node, turns: int) -> PlannedNode:
-    inputs, outputs = (
-        tuple(TensorType(value.shape, value.dtype) for value in side if value) for side in (node.inputs, node.outputs)
-    )
     counts = {name: turns * getattr(planned, name) for name in ("flops", "executed_flops", "activation_bytes")}
-    return replace(planned, inputs=inputs, outputs=outputs, **counts)
+    return replace(planned, inputs=types_of(node.inputs), outputs=types_of(node.outputs), **counts)
 
 
 def plan_in_turns(graph: Graph, device: str, make_plan: Callable[[Graph], Plan]) -> Plan:

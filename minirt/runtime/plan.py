@@ -13,7 +13,7 @@ import numpy as np
 from minirt.device import CPU, Array, backend_of
 from minirt.dtypes import Shape, TensorType
 from minirt.errors import UnsupportedError
-from minirt.graph.ir import Graph, Node
+from minirt.graph.ir import Graph, Node, Value
 from minirt.limits import DEFAULT_LIMITS, Budget, Limits
 from minirt.records import Record
 from minirt.registry import Kernel, select_kernel
@@ -44,6 +44,10 @@ class Resources:
         return backend_of(self.device)
 
 
+def types_of(values: Sequence[Value | None]) -> tuple[TensorType, ...]:
+    return tuple(TensorType(value.shape, value.dtype) for value in values if value)
+
+
 class PlannedNode(Record):
     """What reports say about a node. It holds no graph, so the unpacked weights can go."""
 
@@ -65,18 +69,14 @@ class PlannedNode(Record):
         cls, node: Node, kernel: Kernel, steps: Sequence[Step], made: Sequence[Buffer], device: str
     ) -> "PlannedNode":
         """`steps` and `made` are what the kernel added to the plan."""
-        inputs, outputs = (
-            tuple(TensorType(value.shape, value.dtype) for value in values if value)
-            for values in (node.inputs, node.outputs)
-        )
         flops = node.op.flops(node.inputs, node.y)
         return cls(
             name=node.name,
             op=node.op.name,
             kernel=kernel.label,
             fused=(*node.absorbed, *(stage.op.name for stage in node.epilogue)),
-            inputs=inputs,
-            outputs=outputs,
+            inputs=types_of(node.inputs),
+            outputs=types_of(node.outputs),
             flops=flops,
             steps=len(steps),
             device=CPU if any(isinstance(step, PythonStep) for step in steps) else device,

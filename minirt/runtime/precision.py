@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from minirt.device import CPU
-from minirt.dtypes import FLOAT32
+from minirt.dtypes import FLOAT16, FLOAT32
 from minirt.errors import InputError, UnsupportedError
 from minirt.graph.ir import Graph, Node, Value
 from minirt.opdefs.conv import Convolution
@@ -18,7 +18,6 @@ from minirt.opdefs.matmul import MatMul
 from minirt.registry import REFERENCE, find_kernel
 
 FULL, HALF = "float32", "float16"
-FLOAT16 = np.dtype(HALF)
 
 # Their results leave the range of float16 too easily, or they read positions, which need every bit.
 KEPT_FULL = {"Exp", "Pow", "Reciprocal", "Square", "SquaredDifference", "ReduceProd", "ReduceSum"}

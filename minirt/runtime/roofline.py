@@ -6,10 +6,8 @@ Each is the best that was seen in a chain of layers with warm caches, so a layer
 import functools
 import itertools
 
-import numpy as np
-
 from minirt.device import CPU
-from minirt.dtypes import FLOAT32, Quantization, TensorType
+from minirt.dtypes import FLOAT32, INT8, Quantization, TensorType
 from minirt.graph.ir import Graph, Node, Scales, Value
 from minirt.opdefs.base import Op
 from minirt.opdefs.elementwise import Neg
@@ -35,7 +33,7 @@ def fastest_layer(threads: int, op: Op, kind: TensorType, *weights: Value, scale
 @functools.cache
 def peak_rate(threads: int, on_bytes: bool) -> float:
     """Operations a second in a matrix product, of float32 or of int8."""
-    dtype, unit = np.dtype(np.int8) if on_bytes else FLOAT32, Quantization(1.0)
+    dtype, unit = INT8 if on_bytes else FLOAT32, Quantization(1.0)
     x, w = TensorType((ROWS_PER_THREAD * threads, WIDTH), dtype), Value.of(filler(TensorType((WIDTH, WIDTH), dtype)))
     scales = Scales((unit, unit), unit) if on_bytes else None
     return 2 * x.size * WIDTH / fastest_layer(threads, MatMul(), x, w, scales=scales)

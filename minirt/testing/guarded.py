@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from minirt.blocks import round_up
 from minirt.device import CPU
 from minirt.dtypes import INT64
 from minirt.graph.ir import Node, Value
@@ -54,7 +55,7 @@ class GuardedPlan:
         self.offsets, self.nbytes = {}, GUARD_BYTES
         for buffer in bench.buffers:
             self.offsets[buffer] = self.nbytes
-            self.nbytes += (-(-buffer.nbytes // GUARD_BYTES) + 1) * GUARD_BYTES
+            self.nbytes += round_up(buffer.nbytes, GUARD_BYTES) + GUARD_BYTES
         self.constants = {buffer: buffer.data for buffer in bench.buffers if buffer.data is not None}
         for buffer in self.constants:
             buffer.data = None

@@ -1,7 +1,7 @@
 """The property suite: which cases a kernel gets, and what must hold on each."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,7 +21,6 @@ from minirt.testing.guarded import GuardedPlan
 from minirt.testing.placement import Place, choose_place, dense
 
 THREAD_COUNTS = (1, 2, 3, 5)
-ATTEMPTS_PER_CASE = 60  # a kernel that takes fewer than one drawn case in this many needs a generator that suits it
 
 
 class UnsteadyResults(AssertionError):
@@ -98,18 +97,6 @@ def as_placed(array: np.ndarray, place: Place) -> np.ndarray:
     return np.broadcast_to(array[tuple(slice(None if stride else 1) for stride in place.strides)], array.shape)
 
 
-def trials(subject: Subject, count: int) -> Iterator[Trial]:
-    """The first `count` trials that the kernel accepts. Raises AssertionError if it refuses nearly all."""
-    accepted = 0
-    for seed in range(count * ATTEMPTS_PER_CASE):
-        if found := trial(subject, seed):
-            yield found
-            accepted += 1
-            if accepted == count:
-                return
-    raise AssertionError(f"{subject} accepted only {accepted} of {count * ATTEMPTS_PER_CASE} cases")
-
-
 def run_trial(trial: Trial, expected: Sequence[np.ndarray], thread_counts: Sequence[int]) -> None:
     """Each run has other poison, so a device without threads should be given (1, 1)."""
     kernel, case = trial.subject.kernel, trial.case
@@ -121,14 +108,6 @@ def run_trial(trial: Trial, expected: Sequence[np.ndarray], thread_counts: Seque
     for seed, threads in enumerate(thread_counts[1:], 1):
         if [y.tobytes() for y in plan.run(threads, seed)] != [y.tobytes() for y in first]:
             raise UnsteadyResults(f"the results change with {threads} thread(s) and other bytes in unused memory")
-
-
-def check_trial(trial: Trial, thread_counts: Sequence[int] = THREAD_COUNTS) -> None:
-    """Raises AssertionError, which describes the trial."""
-    try:
-        run_trial(trial, trial.case.expected(), thread_counts)
-    except Exception as error:
-        raise AssertionError(f"{type(error).__name__}: {error}\nin {trial}") from error
 
 
 def tolerance_of(kernel: Kernel, case: Case, dtype: np.dtype) -> float:

@@ -111,6 +111,16 @@ def test_an_unreadable_picture_is_reported_and_the_rest_go_on(classify):
     assert [row["path"] for row in rows()] == ["orange.png"]
 
 
+def test_scores_that_only_seemed_to_be_probabilities_are_not_shown_as_such(classify):
+    net = Net()
+    means = net.op("ReduceMean", net.feed(np.zeros((), np.float32), (1, 3, 8, 8)), ints(2, 3), keepdims=0)
+    tint = net.op("Sub", means, net.op("ReduceMean", means))  # about 0 for noise, black and white
+    Path("model.onnx").write_bytes(net.serialize(net.op("Abs", net.op("Mul", tint, np.float32(0.02)))))
+    outcome = classify("orange.png", "--preset", "raw")
+    assert outcome.status == 1
+    assert "orange.png: the model's scores seemed to be probabilities" in outcome.err
+
+
 def test_cells_stay_text_in_a_spreadsheet(classify):
     names = ["=1+1.png", "@a.png", os.fsdecode(b"\xff.png"), 'a,"b"\n.png']
     for name in names:

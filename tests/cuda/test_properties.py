@@ -2,7 +2,7 @@
 
 import pytest
 
-from minirt.testing.suite import check_trial
+from tests.checking import check_trial
 from tests.cuda.compiling import compile_ahead
 from tests.cuda.trials import GROUPS
 

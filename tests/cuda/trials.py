@@ -15,7 +15,8 @@ from minirt.opdefs.conv import Conv, DepthwiseConv, FusedConv
 from minirt.registry import REFERENCE, all_kernels, kernels_of
 from minirt.testing.case import SUMMED, Accuracy, Draw
 from minirt.testing.guarded import GuardedPlan
-from minirt.testing.suite import Subject, Trial, densely_placed, subjects_of, trials, usual_count
+from minirt.testing.suite import Subject, Trial, densely_placed, subjects_of, usual_count
+from tests.checking import trials
 from tests.effort import scaled
 
 KERNELS = [kernel for kernel in all_kernels("cuda") if kernel.built_in and kernel.label != REFERENCE]

@@ -15,6 +15,7 @@ import pytest
 
 import minirt
 from minirt.cli import digits
+from minirt.errors import ModelError
 from tests.onnx_models import Net
 
 MODEL = Path(digits.MODEL).read_bytes()
@@ -85,3 +86,10 @@ def test_an_error_that_quotes_the_file_cannot_steer_a_terminal():
     with pytest.raises(minirt.MinirtError, match="Wipe") as caught:
         minirt.load(net.serialize(net.op("Wipe\x1b[2J\n", net.input(1))))
     assert str(caught.value).isprintable()
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.tflite"])
+def test_an_empty_file(tmp_path, name):
+    (tmp_path / name).touch()
+    with pytest.raises(ModelError, match=r"empty \(0 bytes\)"):
+        minirt.load(tmp_path / name)

@@ -4,7 +4,8 @@ import pytest
 
 from minirt.opdefs.base import OPS
 from minirt.registry import REFERENCE, all_kernels, kernels_of
-from minirt.testing.suite import Subject, check_trial, subjects_of, trial, trials, usual_count
+from minirt.testing.suite import Subject, subjects_of, trial, usual_count
+from tests.checking import check_trial, trials
 from tests.effort import scaled
 
 PLANNED_OPS = sorted(name for name, kind in OPS.items() if not kind.data_dependent)

@@ -5,7 +5,8 @@ import pytest
 from minirt.backends.cpu import native
 from minirt.backends.cpu.integer_gemm import IntegerLayer
 from minirt.registry import all_kernels
-from minirt.testing.suite import check_trial, subjects_of, trials, usual_count
+from minirt.testing.suite import subjects_of, usual_count
+from tests.checking import check_trial, trials
 
 
 @pytest.mark.parametrize("op", ["Conv", "ConvTranspose", "MatMul"])

@@ -9,7 +9,8 @@ from minirt.backends.cpu.epilogue import MAX_STAGES
 from minirt.backends.cpu.loops import copy, fill
 from minirt.registry import REFERENCE, any_strides, kernels_of
 from minirt.steps import NativeStep, PythonStep, View
-from minirt.testing.suite import Subject, check_trial, trials, usual_count
+from minirt.testing.suite import Subject, usual_count
+from tests.checking import check_trial, trials
 
 
 def expect_failure(kernel, message, dtype="float32", quantized=False):

@@ -3,7 +3,8 @@
 import pytest
 
 from minirt.registry import REFERENCE, all_kernels
-from minirt.testing.suite import check_trial, subjects_of, trials, usual_count
+from minirt.testing.suite import subjects_of, usual_count
+from tests.checking import check_trial, trials
 from tests.effort import scaled
 
 KERNELS = [kernel for kernel in all_kernels("cpu") if kernel.built_in and kernel.label != REFERENCE]

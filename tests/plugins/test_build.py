@@ -35,6 +35,23 @@ def test_a_build_is_kept_until_something_that_it_read_changes(folder, monkeypatc
     assert sorted(path.name for path in folder.iterdir()) == ["deep", "my-kernels.pyx", "outer.h"]
 
 
+def test_an_include_that_changes_during_the_build_is_not_kept_under_its_new_contents(folder, monkeypatch):
+    (folder / "part.pxi").write_text("part = 1\n")
+    (folder / "a.pyx").write_text('include "part.pxi"\n')
+    run = Recipe.run
+
+    def run_and_edit(recipe, command, work):
+        run(recipe, command, work)
+        if "cython" in command:
+            (folder / "part.pxi").write_text("part = 2\n")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Recipe, "run", run_and_edit)
+        with pytest.raises(KernelError, match="changed meanwhile"):
+            minirt.build("a.pyx")
+    assert minirt.build("a.pyx").part == 2
+
+
 def test_each_instruction_set_and_version_has_a_build_of_its_own(folder, monkeypatch):
     (folder / "a.pyx").write_text("")
     names = set()

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from minirt.backends.cpu.epilogue import residual_and_epilogue
-from minirt.backends.cpu.native import ceil_div, even_block, family, lanes, ref
+from minirt.backends.cpu.native import family, lanes, ref
 from minirt.backends.cpu.packing import into_panels, pack
+from minirt.blocks import ceil_div, even_block
 from minirt.graph.ir import Stage, Value
 from minirt.records import Record
 from minirt.steps import Rows, View, Workbench

@@ -9,16 +9,15 @@ import numpy as np
 
 from minirt.backends.cpu.gemm import Products, Weights, emit_items
 from minirt.backends.cpu.loops import emit_loop, fill_border
-from minirt.backends.cpu.native import ceil_div, family, has_byte_dot, lanes, ref
+from minirt.backends.cpu.native import family, has_byte_dot, lanes, ref
 from minirt.backends.cpu.packing import into_panels, pack
 from minirt.backends.cpu.quantized import grid_of, layer_factors, per_tensor, quantization_of, unsigned_reading
-from minirt.dtypes import FLOAT32
+from minirt.blocks import ceil_div
+from minirt.dtypes import FLOAT32, INT8, INT16
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.window import Padding
 from minirt.records import Record
 from minirt.steps import View, Workbench
-
-INT8, INT16 = np.dtype(np.int8), np.dtype(np.int16)
 
 
 class Requantization(Record):

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from minirt.backends.cpu.native import extension, round_up
+from minirt.backends.cpu.native import extension
+from minirt.blocks import round_up
 from minirt.errors import InputError, MinirtError, with_context
 from minirt.steps import ALIGNMENT, Executable, Layout, NativeStep, PythonStep, Step, View, allocate
 

@@ -7,12 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from minirt.backends.cpu.native import ABSENT, ceil_div, even_block, family
+from minirt.backends.cpu.native import ABSENT, family
+from minirt.blocks import ceil_div, even_block
 from minirt.dtypes import Shape
 from minirt.opdefs.base import inverse_order, reordered
 from minirt.opdefs.window import Padding
 from minirt.steps import ALIGNMENT, View, Workbench
-from minirt.strides import Strides, merge_axes
+from minirt.strides import Strides, memory_order, merge_axes
 
 BLOCK_BYTES = 8192  # of each operand: all of a block's fit the first-level cache together
 TRANSPOSED_COLUMNS = 32  # each is a cache line in flight, and a power-of-two stride crowds them into few sets
@@ -76,7 +77,7 @@ def emit_loop(
 def loop_axes(operands: Sequence[View], keep_rows: bool) -> tuple[Shape, list[Strides]]:
     """At least two axes, in the order in which the output lies in memory, and each operand's strides along them."""
     y = operands[0]
-    order = memory_order(y)
+    order = memory_order(y.strides)
     sizes, strides = merge_axes(reordered(y.shape, order), *(reordered(view.strides, order) for view in operands))
     missing = max(0, 2 - len(sizes))
     sizes, strides = (1,) * missing + sizes, [(1,) * missing + own for own in strides]
@@ -88,10 +89,6 @@ def loop_axes(operands: Sequence[View], keep_rows: bool) -> tuple[Shape, list[St
         rows, columns = columns, rows
     order = (*(axis for axis in range(len(sizes)) if axis not in (rows, columns)), rows, columns)
     return reordered(sizes, order), [reordered(own, order) for own in strides]
-
-
-def memory_order(view: View) -> tuple[int, ...]:
-    return tuple(sorted(range(len(view.shape)), key=lambda axis: -abs(view.strides[axis])))
 
 
 def same_memory(a: View, b: View) -> bool:
@@ -129,7 +126,7 @@ def padded(bench: Workbench, x: View, spatial_padding: Padding) -> View:
         return x
     padding = ((0, 0), *spatial_padding, (0, 0))
     shape = tuple(size + sum(pair) for size, pair in zip(x.shape, padding, strict=True))
-    order = memory_order(x)
+    order = memory_order(x.strides)
     target = bench.temporary(reordered(shape, order), x.dtype).transpose(inverse_order(order))
     copy(bench, x, fill_border(bench, target, padding, 0))
     return target

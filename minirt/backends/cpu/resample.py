@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minirt.backends.cpu.loops import copy, dense, memory_order
+from minirt.backends.cpu.loops import copy, dense
 from minirt.backends.cpu.native import family, ref
 from minirt.steps import View, Workbench
+from minirt.strides import memory_order
 
 
 class Pick(NamedTuple):
@@ -47,7 +48,7 @@ def emit_resample(bench: Workbench, x: View, y: View, axis: int, cells: View, we
 
 def emit_reordering_picks(bench: Workbench, x: View, y: View, picks: Sequence[Pick]) -> None:
     """For a `y` that is dense in another order than `x`. The data is transposed before its last, largest growth."""
-    order = memory_order(y)
+    order = memory_order(y.strides)
     growing = [pick for pick in picks if len(pick.cells) > x.shape[pick.axis] and pick.axis != order[-1]]
     last = growing[:1]
     early = [pick for pick in picks if not any(pick is other for other in last)]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minirt.backends.cpu.native import ceil_div
+from minirt.blocks import ceil_div
 from minirt.opdefs.window import Window
 from minirt.steps import Rows, View, Workbench
 

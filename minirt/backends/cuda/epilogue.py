@@ -10,14 +10,11 @@ import numpy as np
 from minirt.backends.cuda.launch import scalar
 from minirt.backends.cuda.sources import function_names, spelled
 from minirt.backends.cuda.views import optional_view, vector_width, wide
-from minirt.dtypes import highest, is_float, lowest
+from minirt.dtypes import highest, lowest
 from minirt.graph.ir import Node
 from minirt.opdefs import elementwise as ops
 from minirt.opdefs.base import Op
-from minirt.registry import BuiltIn, built_in
 from minirt.steps import View, Workbench
-
-MOST_FUSED = 6  # of the 8 stages of epilogue.cuh: a kernel may need two for itself, such as a bias
 
 
 @dataclass(frozen=True)
@@ -68,22 +65,6 @@ def bias_terms(node: Node, bench: Workbench) -> list[Term]:
 def rounding_terms(dtype: np.dtype) -> list[Term]:
     """To the nearest integer of a type, half to even."""
     return [Term("Round"), Term("Saturate", None, (lowest(dtype), highest(dtype)))]
-
-
-def epilogue_refusal(node: Node) -> str | None:
-    if node.epilogue and not is_float(node.y.dtype):
-        return "fuses only into a result of floats"
-    if len(node.epilogue) > MOST_FUSED:
-        return f"fuses at most {MOST_FUSED} stages"
-    return next((f"cannot fuse {stage.op.name}" for stage in node.epilogue if not has_function(type(stage.op))), None)
-
-
-def on_cuda(op: str, label: str) -> BuiltIn:
-    return built_in(op).device("cuda").label(label)
-
-
-def fusing(op: str, label: str) -> BuiltIn:
-    return on_cuda(op, label).fuses().unless(epilogue_refusal)
 
 
 @dataclass(frozen=True)

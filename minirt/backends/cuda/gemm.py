@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from minirt.backends.cuda.epilogue import Output
-from minirt.backends.cuda.launch import ceil_div, launch
+from minirt.backends.cuda.launch import launch
 from minirt.backends.cuda.lines import emit_reduce
 from minirt.backends.cuda.sources import spelled
 from minirt.backends.cuda.views import RANK, entry, five_axes, image, vector_width, wide
 from minirt.backends.cuda.windows import window_fields
+from minirt.blocks import ceil_div
 from minirt.opdefs.window import Window
 from minirt.steps import View, Workbench
 

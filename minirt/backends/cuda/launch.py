@@ -10,6 +10,7 @@ import numpy as np
 
 from minirt.backends.cuda.sources import Argument, Function, entry_point, spelled, template_named
 from minirt.backends.cuda.views import reach
+from minirt.blocks import ceil_div
 from minirt.dtypes import Shape
 from minirt.errors import UnsupportedError
 from minirt.steps import Step, View, Workbench
@@ -34,10 +35,6 @@ class Launch:
     arguments: bytes
     pointers: tuple[tuple[int, View | Fault], ...]  # where in the arguments each address goes, once it is known
     failure: str = ""  # what it means if the kernel sets its fault
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def indexable(count: int) -> int:

@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from minirt.backends.cuda.epilogue import Output
-from minirt.backends.cuda.launch import ceil_div, launch
+from minirt.backends.cuda.launch import launch
 from minirt.backends.cuda.loops import dense
 from minirt.backends.cuda.sources import Argument, constant, spelled
 from minirt.backends.cuda.views import RANK, five_axes, merged, pieces
+from minirt.blocks import ceil_div
 from minirt.opdefs.base import inverse_order
 from minirt.steps import View, Workbench
 

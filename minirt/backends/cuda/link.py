@@ -18,12 +18,14 @@ import numpy as np
 from minirt.backends.cuda.arrays import CudaArray, as_bytes, empty, read, upload, write
 from minirt.backends.cuda.compiler import load_functions
 from minirt.backends.cuda.gpu import Gpu, gpu_named
-from minirt.backends.cuda.launch import Fault, Launch, ceil_div
+from minirt.backends.cuda.launch import Fault, Launch
 from minirt.backends.cuda.memory import Block
+from minirt.blocks import ceil_div
+from minirt.dtypes import INT32
 from minirt.errors import InputError, MinirtError, with_context
 from minirt.steps import ALIGNMENT, Buffer, Layout, PythonStep, View
 
-WORD = np.dtype(np.int32)
+WORD = INT32
 VECTOR_BYTES = 16  # the widest access of any kernel, to which a borrowed tensor may not be aligned
 ARENAS_REMEMBERED = 16  # a graph is for one arena, and there is an arena for each run at a time
 

@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from minirt.backends.cuda.epilogue import Output
-from minirt.backends.cuda.launch import Fault, ceil_div, launch
+from minirt.backends.cuda.launch import Fault, launch
 from minirt.backends.cuda.sources import constant
 from minirt.backends.cuda.views import RANK, as_bits, in_vectors, pieces
+from minirt.blocks import ceil_div
 from minirt.graph.ir import Value
 from minirt.steps import View, Workbench
 

@@ -9,6 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
+from minirt.blocks import round_up
 from minirt.errors import OutOfMemoryError
 
 SMALLEST = 512
@@ -18,7 +19,7 @@ MOST_IDLE = 256 << 20  # bytes; or as many as are in use, if that is more
 
 def size_class(nbytes: int) -> int:
     step = max(SMALLEST, (1 << nbytes.bit_length()) // (2 * SIZES_PER_DOUBLING))
-    return max(1, -(-nbytes // step)) * step
+    return round_up(max(1, nbytes), step)
 
 
 class Block:

@@ -91,8 +91,6 @@ MODEL_CLASS = make_model_class()
 
 
 def decode_model(data: bytes) -> Message:
-    if not data:
-        raise ModelError("the file is empty")
     try:
         return MODEL_CLASS.FromString(data)
     except DecodeError:

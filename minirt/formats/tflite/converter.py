@@ -5,8 +5,6 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from minirt.dtypes import Shape
 from minirt.errors import ModelError
 from minirt.formats.tflite.schema import Operator, Options, Tensor
@@ -14,7 +12,6 @@ from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.limits import require_short_list
 from minirt.opdefs.base import Op, require
-from minirt.opdefs.elementwise import Cast
 
 
 @dataclass(frozen=True)
@@ -73,9 +70,6 @@ class Call:
 
     def emit(self, op: Op, *inputs: Value | None) -> Value:
         return self.builder.emit(op, *inputs)
-
-    def cast(self, x: Value, dtype: np.dtype) -> Value:
-        return x if x.dtype == dtype else self.emit(Cast(dtype.name), x)
 
 
 class Domain(enum.Enum):

@@ -27,8 +27,6 @@ OPTION_TABLES = enum_names(tflite.BuiltinOptions)
 
 
 def read_model(data: bytes, limits: Limits) -> ModelFile:
-    if not data:
-        raise ModelError("the file is empty")
     if data[4:8] != IDENTIFIER:
         raise ModelError(f"not a TFLite file: bytes 4 to 8 should be {IDENTIFIER!r}, got {data[4:8]!r}")
     try:

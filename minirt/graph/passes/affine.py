@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from minirt.dtypes import FLOAT32, FLOAT64
 from minirt.graph.ir import Graph, Node, Value
 from minirt.graph.passes.rewrite import Neighbourhood, both_orders, per_channel, rewrite
 from minirt.opdefs.conv import Conv, ConvTranspose, DepthwiseConv
@@ -12,7 +13,7 @@ from minirt.opdefs.elementwise import Add, Div, Mul, Sub
 from minirt.opdefs.matmul import MatMul
 
 # 16-bit weights would lose precision, or overflow, if they were rounded a second time.
-FOLDED_TYPES = (np.dtype(np.float32), np.dtype(np.float64))
+FOLDED_TYPES = (FLOAT32, FLOAT64)
 
 
 def fold_affine(graph: Graph, has_kernel: Callable[[Node], bool]) -> Graph:

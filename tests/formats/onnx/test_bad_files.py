@@ -21,11 +21,6 @@ def small_model():
     return net.serialize(y)
 
 
-def test_empty_file():
-    with pytest.raises(ModelError, match="empty"):
-        parse(b"")
-
-
 def test_truncated_at_every_byte():
     data = small_model()
     for length in range(1, len(data)):

@@ -47,7 +47,7 @@ def expand(data):
 
 
 @pytest.mark.parametrize(
-    "data, cause", [(b"", "empty"), (b"TFL", "not a TFLite file"), (b"\xff\xff\xff\x7fTFL3", "truncated or damaged")]
+    "data, cause", [(b"TFL", "not a TFLite file"), (b"\xff\xff\xff\x7fTFL3", "truncated or damaged")]
 )
 def test_not_a_model(data, cause):
     with pytest.raises(ModelError, match=cause):

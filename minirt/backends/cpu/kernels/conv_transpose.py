@@ -12,7 +12,8 @@ from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.kernels.conv import conv_strides, filter_matrices, group_parts
 from minirt.backends.cpu.kernels.winograd import TOLERANCES
 from minirt.backends.cpu.loops import copy, padded
-from minirt.backends.cpu.native import ceil_div, lanes
+from minirt.backends.cpu.native import lanes
+from minirt.blocks import ceil_div
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.conv import Conv, ConvTranspose
 from minirt.opdefs.window import Padding

@@ -8,9 +8,10 @@ from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal, epi
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.kernels.conv import conv_strides, direct_conv
 from minirt.backends.cpu.loops import dense
-from minirt.backends.cpu.native import ceil_div, family, lanes
+from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.packing import into_panels, pack
 from minirt.backends.cpu.sweep import emit_sweep
+from minirt.blocks import ceil_div
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import Conv, DepthwiseConv
 from minirt.registry import built_in

@@ -6,7 +6,8 @@ from dataclasses import replace
 from minirt.backends.cpu.epilogue import any_pixel_stride, block_function, stages_refusal, stages_struct
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.loops import BLOCK_BYTES, emit_loop
-from minirt.backends.cpu.native import ceil_div, even_block, family, lanes
+from minirt.backends.cpu.native import family, lanes
+from minirt.blocks import ceil_div, even_block
 from minirt.graph.ir import Node, Stage, Value
 from minirt.opdefs.base import OPS
 from minirt.registry import built_in

@@ -10,7 +10,7 @@ from minirt.backends.cpu.kernels.conv import window_products
 from minirt.backends.cpu.kernels.conv_transpose import transposed_phases, transposed_products
 from minirt.backends.cpu.kernels.depthwise import into_vectors, with_multiplier
 from minirt.backends.cpu.kernels.matmul import matrix_products
-from minirt.backends.cpu.native import ceil_div, family, lanes
+from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.packing import pack
 from minirt.backends.cpu.quantized import (
     grid_of,
@@ -21,6 +21,7 @@ from minirt.backends.cpu.quantized import (
     quantization_of,
 )
 from minirt.backends.cpu.sweep import emit_sweep
+from minirt.blocks import ceil_div
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.conv import Conv, DepthwiseConv
 from minirt.steps import Workbench

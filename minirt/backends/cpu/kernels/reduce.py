@@ -6,7 +6,8 @@ from typing import Any
 from minirt.backends.cpu.epilogue import any_pixel_stride
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.loops import copy, dense
-from minirt.backends.cpu.native import ceil_div, family, lanes
+from minirt.backends.cpu.native import family, lanes
+from minirt.blocks import ceil_div
 from minirt.dtypes import FLOAT32
 from minirt.graph.ir import Node
 from minirt.opdefs.reduce import AlongAxis, LogSoftmax, ReduceMean, Reduction

@@ -8,7 +8,7 @@ from minirt.opdefs.base import reordered
 from minirt.opdefs.resize import Resize
 from minirt.registry import built_in
 from minirt.steps import Workbench
-from minirt.strides import Strides, is_dense
+from minirt.strides import Strides, is_dense, memory_order
 
 
 def resize_refusal(node: Node) -> str | None:
@@ -20,7 +20,7 @@ def resize_refusal(node: Node) -> str | None:
 
 def resize_strides(node: Node, value: Value, strides: Strides) -> bool:
     """A segmentation model ends by enlarging its map for a caller who wants the channels first."""
-    order = tuple(sorted(range(value.ndim), key=lambda axis: -abs(strides[axis])))
+    order = memory_order(strides)
     is_reordered = value is node.y and is_dense(reordered(value.shape, order), reordered(strides, order))
     return is_reordered or any_pixel_stride(node, value, strides)
 

@@ -8,9 +8,10 @@ import numpy as np
 from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal, residual_and_epilogue
 from minirt.backends.cpu.gemm import WEIGHT_BLOCK_BYTES, panel_width, product_cycles
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
-from minirt.backends.cpu.native import ceil_div, even_block, family, lanes, ref, round_up
+from minirt.backends.cpu.native import family, lanes, ref
 from minirt.backends.cpu.packing import into_panels
 from minirt.backends.cpu.sweep import in_three_axes
+from minirt.blocks import ceil_div, even_block, round_up
 from minirt.dtypes import FLOAT32
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import Conv

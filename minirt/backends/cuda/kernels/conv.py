@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minirt.backends.cuda.epilogue import Output, Term, bias_terms, fusing, on_cuda, rounding_terms
+from minirt.backends.cuda.declarations import fusing, on_cuda
+from minirt.backends.cuda.epilogue import Output, Term, bias_terms, rounding_terms
 from minirt.backends.cuda.gemm import best_schedule, emit_convolution
-from minirt.backends.cuda.launch import ceil_div
 from minirt.backends.cuda.loops import copy, filled, reshaped
 from minirt.backends.cuda.views import adjacent_channels, is_vectorised, optional_view, wide
-from minirt.dtypes import FLOAT32
+from minirt.blocks import ceil_div
+from minirt.dtypes import FLOAT32, INT8, INT32
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.conv import Conv, Convolution, ConvTranspose, FusedConv
 from minirt.opdefs.window import Window
 from minirt.steps import View, Workbench
 
-INT8, INT32 = np.dtype(np.int8), np.dtype(np.int32)
 PACKED = 4  # int8 channels in a word
 MOST_INT8_TERMS = 2**31 // 128**2 - 1  # so that a sum fits int32
 

@@ -1,10 +1,12 @@
 """Depthwise convolution."""
 
-from minirt.backends.cuda.epilogue import Output, bias_terms, fusing
-from minirt.backends.cuda.launch import ceil_div, launch
+from minirt.backends.cuda.declarations import fusing
+from minirt.backends.cuda.epilogue import Output, bias_terms
+from minirt.backends.cuda.launch import launch
 from minirt.backends.cuda.lines import ENOUGH_THREADS
 from minirt.backends.cuda.views import adjacent_channels, five_axes, image, in_vectors
 from minirt.backends.cuda.windows import window_fields
+from minirt.blocks import ceil_div
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import DepthwiseConv
 from minirt.steps import Workbench

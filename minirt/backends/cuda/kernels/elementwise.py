@@ -2,29 +2,19 @@
 
 import numpy as np
 
-from minirt.backends.cuda.epilogue import (
-    Output,
-    Term,
-    fused_terms,
-    fusing,
-    has_function,
-    on_cuda,
-    rounding_terms,
-    term_of,
-)
+from minirt.backends.cuda.declarations import fusing, on_cuda
+from minirt.backends.cuda.epilogue import Output, Term, fused_terms, has_function, rounding_terms, term_of
 from minirt.backends.cuda.launch import launch
 from minirt.backends.cuda.loops import check_range, copy, emit_map
 from minirt.backends.cuda.sources import spelled
 from minirt.backends.cuda.views import adjacent_channels, as_bits, optional_view, pieces, wide
-from minirt.dtypes import FLOAT32, INTEGERS, is_float
+from minirt.dtypes import FLOAT32, FLOAT64, INTEGERS, is_float
 from minirt.graph.ir import Node
 from minirt.opdefs.base import OPS
 from minirt.opdefs.elementwise import Div, Mod
 from minirt.opdefs.quantize import Conversion
 from minirt.registry import any_strides
 from minirt.steps import View, Workbench
-
-FLOAT64 = np.dtype(np.float64)
 
 
 def elementwise(node: Node, bench: Workbench) -> None:

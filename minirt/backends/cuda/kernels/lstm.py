@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from minirt.backends.cuda.epilogue import Output, Term, has_function, on_cuda, term_of
+from minirt.backends.cuda.declarations import on_cuda
+from minirt.backends.cuda.epilogue import Output, Term, has_function, term_of
 from minirt.backends.cuda.gemm import emit_matmul
 from minirt.backends.cuda.launch import launch, scalar
 from minirt.backends.cuda.lines import team_blocks, team_size
 from minirt.backends.cuda.loops import check_range, copy, dense, filled
 from minirt.backends.cuda.sources import Argument, spelled
 from minirt.backends.cuda.views import entry, optional_view, wide
+from minirt.dtypes import INT32
 from minirt.graph.ir import Node
 from minirt.opdefs.elementwise import Sigmoid, Tanh
 from minirt.opdefs.recurrent import DIRECTIONS, LSTM
 from minirt.steps import Workbench
-
-INT32 = np.dtype(np.int32)
 
 
 def lstm_refusal(node: Node) -> str | None:

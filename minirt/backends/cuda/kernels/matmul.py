@@ -1,6 +1,7 @@
 """Matrix multiplication."""
 
-from minirt.backends.cuda.epilogue import Output, bias_terms, fusing
+from minirt.backends.cuda.declarations import fusing
+from minirt.backends.cuda.epilogue import Output, bias_terms
 from minirt.backends.cuda.gemm import emit_matmul
 from minirt.backends.cuda.views import adjacent_channels
 from minirt.graph.ir import Node

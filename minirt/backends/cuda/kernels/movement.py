@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from minirt.backends.cuda.epilogue import on_cuda
+from minirt.backends.cuda.declarations import on_cuda
 from minirt.backends.cuda.launch import launch
 from minirt.backends.cuda.loops import check_range, copy, reshaped
 from minirt.backends.cuda.views import as_bits, five_axes, in_vectors, vector_width

@@ -4,17 +4,16 @@ import math
 
 import numpy as np
 
-from minirt.backends.cuda.epilogue import Output, Term, fused_terms, fusing, on_cuda
+from minirt.backends.cuda.declarations import fusing, on_cuda
+from minirt.backends.cuda.epilogue import Output, Term, fused_terms
 from minirt.backends.cuda.launch import indexable, launch
 from minirt.backends.cuda.loops import check_range, copy, filled
 from minirt.backends.cuda.views import adjacent_channels, as_bits, image, in_vectors, wide
 from minirt.backends.cuda.windows import window_fields
-from minirt.dtypes import lowest
+from minirt.dtypes import INT32, lowest
 from minirt.graph.ir import Node
 from minirt.opdefs.pool import Averaging, Pool
 from minirt.steps import View, Workbench
-
-INT32 = np.dtype(np.int32)
 
 
 def divisors(op: Averaging, bench: Workbench, x_shape: tuple[int, ...], dtype: np.dtype) -> View:

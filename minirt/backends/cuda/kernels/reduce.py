@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from minirt.backends.cuda.epilogue import Output, Term, fused_terms, fusing, on_cuda
+from minirt.backends.cuda.declarations import fusing, on_cuda
+from minirt.backends.cuda.epilogue import Output, Term, fused_terms
 from minirt.backends.cuda.lines import Lines, emit_reduce
 from minirt.backends.cuda.loops import filled
 from minirt.backends.cuda.views import wide
-from minirt.dtypes import highest, is_float, lowest
+from minirt.dtypes import FLOAT64, highest, is_float, lowest
 from minirt.errors import InputError
 from minirt.graph.ir import Node
 from minirt.opdefs.reduce import AlongAxis, LogSoftmax, ReduceMean, Reduction
@@ -40,7 +41,7 @@ def reduce(node: Node, bench: Workbench) -> None:
         if not is_float(x.dtype):
             if x.size == 0:
                 raise InputError(f"{node}: the mean of no integers is undefined")
-            start, working = np.dtype(f"{x.dtype.kind}8").type(0), np.dtype(np.float64)
+            start, working = np.dtype(f"{x.dtype.kind}8").type(0), FLOAT64
         terms = [Term("Div", filled(bench, x.size // y.size, working, ()))]
     emit_reduce(bench, x, op.axes, function, start, Output.of(y, terms + fused_terms(node, bench), working))
 

@@ -1,6 +1,6 @@
 """The last resort: a node that no CUDA kernel takes runs its NumPy reference on the CPU, between two copies."""
 
-from minirt.backends.cuda.epilogue import on_cuda
+from minirt.backends.cuda.declarations import on_cuda
 from minirt.opdefs.base import OPS
 from minirt.registry import REFERENCE
 

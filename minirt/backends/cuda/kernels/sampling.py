@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minirt.backends.cuda.epilogue import Output, fused_terms, fusing, on_cuda, rounding_terms
+from minirt.backends.cuda.declarations import fusing, on_cuda
+from minirt.backends.cuda.epilogue import Output, fused_terms, rounding_terms
 from minirt.backends.cuda.launch import indexable, launch, scalar
 from minirt.backends.cuda.loops import emit_map, reshaped
 from minirt.backends.cuda.views import RANK, adjacent_channels, five_axes, image, in_vectors
-from minirt.dtypes import is_float
+from minirt.dtypes import FLOAT64, is_float
 from minirt.graph.ir import Node
 from minirt.opdefs.movement import Pad
 from minirt.opdefs.resize import Resize
@@ -77,7 +78,7 @@ def resize(node: Node, bench: Workbench) -> None:
     if op.mode == "nearest":
         tables = {axis: Table(table.cells) for axis, table in tables.items()}
     elif tables and not is_float(y.dtype):
-        output = Output.of(y, rounding_terms(y.dtype), np.dtype(np.float64))
+        output = Output.of(y, rounding_terms(y.dtype), FLOAT64)
     emit_tables(bench, x, output, tables)
 
 

@@ -4,11 +4,13 @@ import math
 
 import numpy as np
 
-from minirt.backends.cuda.epilogue import Output, bias_terms, fusing
+from minirt.backends.cuda.declarations import fusing
+from minirt.backends.cuda.epilogue import Output, bias_terms
 from minirt.backends.cuda.gemm import BYTES_PER_CYCLE, LAUNCH_CYCLES, best_schedule, emit_matmul
-from minirt.backends.cuda.launch import ceil_div, launch
+from minirt.backends.cuda.launch import launch
 from minirt.backends.cuda.views import adjacent_channels, image
 from minirt.backends.cuda.windows import window_fields
+from minirt.blocks import ceil_div
 from minirt.dtypes import FLOAT32, Shape
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import Conv

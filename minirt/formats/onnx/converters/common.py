@@ -2,18 +2,12 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from minirt.dtypes import FLOAT32, Shape, is_float
 from minirt.errors import DTypeError
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import Op, normal_axis, require
-from minirt.opdefs.elementwise import Cast, Mul
-
-
-def cast(builder: Builder, x: Value, dtype: np.dtype) -> Value:
-    return x if x.dtype == dtype else builder.emit(Cast(dtype.name), x)
+from minirt.opdefs.elementwise import Mul
 
 
 def require_float(x: Value) -> None:
@@ -23,7 +17,7 @@ def require_float(x: Value) -> None:
 
 def widened(builder: Builder, x: Value) -> Value:
     """A 16-bit float as float32, since squares and sums soon overflow float16. Other types stay as they are."""
-    return cast(builder, x, FLOAT32) if is_float(x.dtype) and x.dtype.itemsize < 4 else x
+    return builder.cast(x, FLOAT32) if is_float(x.dtype) and x.dtype.itemsize < 4 else x
 
 
 def with_scalar(builder: Builder, op: Op, x: Value, scalar: float) -> Value:
@@ -34,7 +28,7 @@ def scaled(builder: Builder, x: Value, factor: float) -> Value:
     if factor == 1:
         return x
     require(is_float(x.dtype) or float(factor).is_integer(), f"cannot scale {x.dtype.name} by {factor}")
-    return cast(builder, with_scalar(builder, Mul(), widened(builder, x), factor), x.dtype)
+    return builder.cast(with_scalar(builder, Mul(), widened(builder, x), factor), x.dtype)
 
 
 def along_axis(builder: Builder, x: Value, axis: int, ndim: int) -> Value:

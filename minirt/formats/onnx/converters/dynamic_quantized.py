@@ -6,12 +6,11 @@ every int32 exactly.
 
 from collections.abc import Sequence
 
-import numpy as np
-
+from minirt.dtypes import FLOAT64, INT32, UINT8
 from minirt.errors import InputError
 from minirt.formats.onnx.attributes import Ints
 from minirt.formats.onnx.binding import Converter
-from minirt.formats.onnx.converters.common import along_axis, cast, require_float, with_scalar
+from minirt.formats.onnx.converters.common import along_axis, require_float, with_scalar
 from minirt.formats.onnx.converters.convolution import conv
 from minirt.formats.onnx.converters.windows import AutoPad
 from minirt.graph.builder import Builder
@@ -20,7 +19,6 @@ from minirt.opdefs.base import normal_axis, require, require_integers, require_s
 from minirt.opdefs.elementwise import Add, Clip, Div, Equal, Maximum, Minimum, Neg, Round, Sub, Where
 from minirt.opdefs.reduce import ReduceMax, ReduceMin
 
-FLOAT64, INT32, UINT8 = np.dtype(np.float64), np.dtype(np.int32), np.dtype(np.uint8)
 TOP = 255
 
 
@@ -38,7 +36,7 @@ def dynamic_quantize_linear(builder: Builder, x: Value) -> Sequence[Value]:
 
     zero_point = builder.emit(Clip(0, TOP), steps(builder.emit(Neg(), low)))
     y = builder.emit(Clip(0, TOP), builder.emit(Add(), steps(x), zero_point))
-    return cast(builder, y, UINT8), scale, cast(builder, zero_point, UINT8)
+    return builder.cast(y, UINT8), scale, builder.cast(zero_point, UINT8)
 
 
 def centered(builder: Builder, x: Value, zero_point: Value | None, axis: int | None) -> Value:
@@ -46,14 +44,14 @@ def centered(builder: Builder, x: Value, zero_point: Value | None, axis: int | N
     require_integers("the input", x)
     require_same_dtype(x=x, zero_point=zero_point)
     if zero_point is None:
-        return cast(builder, x, FLOAT64)
+        return builder.cast(x, FLOAT64)
     if zero_point.size == 1:
         zero_point = builder.reshape(zero_point, ())
     elif axis is None:
         raise InputError(f"the zero point of x must be a scalar, got shape {zero_point.shape}")
     elif zero_point.ndim == 1:
         zero_point = along_axis(builder, zero_point, normal_axis(axis, x.ndim), x.ndim)
-    y = builder.emit(Sub(), cast(builder, x, FLOAT64), cast(builder, zero_point, FLOAT64))
+    y = builder.emit(Sub(), builder.cast(x, FLOAT64), builder.cast(zero_point, FLOAT64))
     require(y.shape == x.shape, f"the zero point {zero_point.shape} is larger than its tensor {x.shape}")
     return y
 
@@ -83,14 +81,14 @@ def conv_integer(
         pads=pads,
         strides=strides,
     )
-    return cast(builder, y, INT32)
+    return builder.cast(y, INT32)
 
 
 def matmul_integer(
     builder: Builder, a: Value, b: Value, a_zero_point: Value | None = None, b_zero_point: Value | None = None
 ) -> Value:
     y = builder.matmul(centered(builder, a, a_zero_point, -2), centered(builder, b, b_zero_point, -1))
-    return cast(builder, y, INT32)
+    return builder.cast(y, INT32)
 
 
 TABLE = (

@@ -7,11 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from minirt.dtypes import BOOL, INT64, is_float
+from minirt.dtypes import BOOL, FLOAT64, INT64, is_float
 from minirt.errors import UnsupportedError
 from minirt.formats.onnx.attributes import Strings
 from minirt.formats.onnx.binding import Converter
-from minirt.formats.onnx.converters.common import along_axis, cast, require_float, scaled, widened, with_scalar
+from minirt.formats.onnx.converters.common import along_axis, require_float, scaled, widened, with_scalar
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs import elementwise as ops
@@ -89,7 +89,7 @@ def variadic(op: Op) -> Callable[..., Value]:
 def mean(builder: Builder, first: Value, *others: Value) -> Value:
     require_float(first)
     total = variadic(ops.Add())(builder, *(widened(builder, x) for x in (first, *others)))
-    return cast(builder, with_scalar(builder, ops.Div(), total, 1 + len(others)), first.dtype)
+    return builder.cast(with_scalar(builder, ops.Div(), total, 1 + len(others)), first.dtype)
 
 
 def mod(builder: Builder, a: Value, b: Value, *, fmod: bool = False) -> Value:
@@ -103,8 +103,8 @@ def power(builder: Builder, x: Value, exponent: Value) -> Value:
     if x.dtype == exponent.dtype or x.dtype == np.float32:
         common = x.dtype
     else:
-        common = np.dtype(np.float64) if is_float(x.dtype) or is_float(exponent.dtype) else INT64
-    return cast(builder, builder.emit(ops.Pow(), cast(builder, x, common), cast(builder, exponent, common)), x.dtype)
+        common = FLOAT64 if is_float(x.dtype) or is_float(exponent.dtype) else INT64
+    return builder.cast(builder.emit(ops.Pow(), builder.cast(x, common), builder.cast(exponent, common)), x.dtype)
 
 
 def where(builder: Builder, condition: Value, a: Value, b: Value) -> Value:
@@ -179,11 +179,11 @@ def thresholded_relu(builder: Builder, x: Value, *, alpha: float = 1.0) -> Value
 
 # `saturate` and `round_mode` concern only casts to 8-bit floats, which are refused.
 def cast_to(builder: Builder, x: Value, *, to: np.dtype, saturate: bool = True, round_mode: str = "up") -> Value:
-    return cast(builder, x, to)
+    return builder.cast(x, to)
 
 
 def cast_like(builder: Builder, x: Value, like: Value, *, saturate: bool = True, round_mode: str = "up") -> Value:
-    return cast(builder, x, like.dtype)
+    return builder.cast(x, like.dtype)
 
 
 def identity(builder: Builder, x: Value) -> Value:
@@ -208,7 +208,7 @@ def dropout(
 def dropout_with_float_mask(
     builder: Builder, x: Value, *, outputs: Strings, ratio: float = 0.5, is_test: Literal[1] = 1
 ) -> Sequence[Value]:
-    return [cast(builder, result, x.dtype) for result in dropout(builder, x, outputs=outputs)]
+    return [builder.cast(result, x.dtype) for result in dropout(builder, x, outputs=outputs)]
 
 
 TABLE = (

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from minirt.blocks import ceil_div
 from minirt.formats.onnx.attributes import Ints, Strings
 from minirt.formats.onnx.binding import Converter
 from minirt.formats.onnx.converters.common import distinct_axes
@@ -75,7 +76,7 @@ def split(
     require(num_outputs in (None, count), f"num_outputs is {num_outputs}, but the node has {count} outputs")
     if not split:
         require(num_outputs is not None or length % count == 0, f"cannot split {length} into {count} equal parts")
-        size = -(-length // count)
+        size = ceil_div(length, count)
         split = (size,) * (count - 1) + (length - size * (count - 1),)
     require(len(split) == count, f"split {split} needs a size for each of {count} outputs")
     return builder.split(x, split, axis)

@@ -10,7 +10,7 @@ from minirt.dtypes import FLOAT32
 from minirt.errors import UnsupportedError
 from minirt.formats.onnx.attributes import Ints, Strings
 from minirt.formats.onnx.binding import Converter
-from minirt.formats.onnx.converters.common import along_axis, cast, require_float, spatial_axes, widened, with_scalar
+from minirt.formats.onnx.converters.common import along_axis, require_float, spatial_axes, widened, with_scalar
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import broadcast_shape, normal_axis, require, require_shape
@@ -22,7 +22,7 @@ from minirt.opdefs.reduce import ReduceMax, ReduceMean, ReduceSum
 def working_copy(builder: Builder, x: Value, stash_type: np.dtype = FLOAT32) -> Value:
     """`x` in the type that its statistics are taken in."""
     require_float(x)
-    return cast(builder, x, stash_type) if stash_type == np.float64 else widened(builder, x)
+    return builder.cast(x, stash_type) if stash_type == np.float64 else widened(builder, x)
 
 
 def moments(builder: Builder, x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
@@ -38,7 +38,7 @@ def inverse_deviation(builder: Builder, variance: Value, epsilon: float) -> Valu
 
 def per_channel(builder: Builder, name: str, vector: Value, x: Value) -> Value:
     require_shape(name, vector, x.shape[1:2])
-    return along_axis(builder, cast(builder, vector, x.dtype), 1, x.ndim)
+    return along_axis(builder, builder.cast(vector, x.dtype), 1, x.ndim)
 
 
 def batch_normalization(
@@ -66,11 +66,11 @@ def batch_normalization(
     for name, parameter in parameters.items():
         require_shape(name, parameter, shape)
     wide = x.dtype if x.dtype == np.float64 else FLOAT32
-    scale, bias, mean, variance = (cast(builder, parameter, wide) for parameter in parameters.values())
+    scale, bias, mean, variance = (builder.cast(parameter, wide) for parameter in parameters.values())
     factor = builder.emit(Mul(), scale, inverse_deviation(builder, variance, epsilon))
     shift = builder.emit(Sub(), bias, builder.emit(Mul(), mean, factor))
     for op, operand in ((Mul(), factor), (Add(), shift)):
-        x = builder.emit(op, x, along_axis(builder, cast(builder, operand, x.dtype), min(1, x.ndim - 1), x.ndim))
+        x = builder.emit(op, x, along_axis(builder, builder.cast(operand, x.dtype), min(1, x.ndim - 1), x.ndim))
     return x
 
 
@@ -78,7 +78,7 @@ def instance_normalization(builder: Builder, x: Value, scale: Value, bias: Value
     _, centered, variance = moments(builder, working_copy(builder, x), spatial_axes(x))
     deviations = inverse_deviation(builder, variance, epsilon)
     y = builder.emit(Mul(), centered, builder.emit(Mul(), deviations, per_channel(builder, "scale", scale, centered)))
-    return cast(builder, builder.emit(Add(), y, per_channel(builder, "bias", bias, y)), x.dtype)
+    return builder.cast(builder.emit(Add(), y, per_channel(builder, "bias", bias, y)), x.dtype)
 
 
 def grouped(builder: Builder, x: Value, groups: int) -> Value:
@@ -101,7 +101,7 @@ def group_normalization(
     _, centered, variance = moments(builder, grouped(builder, working_copy(builder, x, stash_type), num_groups), [2])
     y = builder.reshape(builder.emit(Mul(), centered, inverse_deviation(builder, variance, epsilon)), x.shape)
     y = builder.emit(Mul(), y, per_channel(builder, "scale", scale, y))
-    return cast(builder, builder.emit(Add(), y, per_channel(builder, "bias", bias, y)), x.dtype)
+    return builder.cast(builder.emit(Add(), y, per_channel(builder, "bias", bias, y)), x.dtype)
 
 
 def group_normalization_per_group(
@@ -130,14 +130,14 @@ def layer_normalization(
         if operand is not None:
             fits = broadcast_shape(**{"x": x.shape, name: operand.shape}) == x.shape
             require(fits, f"{name} {operand.shape} is larger than x {x.shape}")
-            y = builder.emit(op, y, cast(builder, operand, y.dtype))
-    return cast(builder, y, x.dtype), cast(builder, mean, stash_type), cast(builder, deviations, stash_type)
+            y = builder.emit(op, y, builder.cast(operand, y.dtype))
+    return builder.cast(y, x.dtype), builder.cast(mean, stash_type), builder.cast(deviations, stash_type)
 
 
 def mean_variance_normalization(builder: Builder, x: Value, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Value:
     _, centered, variance = moments(builder, working_copy(builder, x), axes or range(x.ndim))
     deviation = with_scalar(builder, Add(), builder.emit(Sqrt(), variance), epsilon)
-    return cast(builder, builder.emit(Div(), centered, deviation), x.dtype)
+    return builder.cast(builder.emit(Div(), centered, deviation), x.dtype)
 
 
 def divide_unless_zero(builder: Builder, x: Value, divisor: Value) -> Value:
@@ -150,7 +150,7 @@ def lp_normalization(builder: Builder, x: Value, *, axis: int = -1, p: Literal[1
     y = working_copy(builder, x)
     y = divide_unless_zero(builder, y, builder.reduce(ReduceMax, builder.emit(Abs(), y), [axis], keep_axes=True))
     total = builder.reduce(ReduceSum, builder.emit(Abs() if p == 1 else Square(), y), [axis], keep_axes=True)
-    return cast(builder, divide_unless_zero(builder, y, total if p == 1 else builder.emit(Sqrt(), total)), x.dtype)
+    return builder.cast(divide_unless_zero(builder, y, total if p == 1 else builder.emit(Sqrt(), total)), x.dtype)
 
 
 def local_response_normalization(
@@ -164,7 +164,7 @@ def local_response_normalization(
     divisor = builder.reshape(builder.emit(pool, squares), x.shape)
     for op, scalar in ((Mul(), alpha), (Add(), bias), (Pow(), beta)):
         divisor = with_scalar(builder, op, divisor, scalar)
-    return cast(builder, builder.emit(Div(), y, divisor), x.dtype)
+    return builder.cast(builder.emit(Div(), y, divisor), x.dtype)
 
 
 TABLE = (

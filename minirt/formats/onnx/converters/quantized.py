@@ -8,11 +8,12 @@ from typing import Literal
 
 import numpy as np
 
-from minirt.dtypes import FLOAT32, Quantization, highest, is_float, lowest
+from minirt.blocks import ceil_div
+from minirt.dtypes import FLOAT32, UINT8, Quantization, highest, is_float, lowest
 from minirt.errors import DTypeError, UnsupportedError
 from minirt.formats.onnx.attributes import Ints
 from minirt.formats.onnx.binding import Converter
-from minirt.formats.onnx.converters.common import cast, scaled
+from minirt.formats.onnx.converters.common import scaled
 from minirt.formats.onnx.converters.convolution import conv
 from minirt.formats.onnx.converters.linear import gemm
 from minirt.formats.onnx.converters.movement import concat
@@ -83,7 +84,7 @@ def per_element(builder: Builder, per_block: Array, x: Value, axis: int, block_s
     """Repeat each scale or zero point over its block of `x`."""
     axis = normal_axis(axis, x.ndim)
     require(block_size > 0, f"block_size must not be negative, got {block_size}")
-    shape = tuple(-(-size // block_size) if other == axis else size for other, size in enumerate(x.shape))
+    shape = tuple(ceil_div(size, block_size) if other == axis else size for other, size in enumerate(x.shape))
     require(per_block.shape == shape, f"blocks of {block_size} need scales of shape {shape}, got {per_block.shape}")
     builder.require_table(x.shape)
     return builder.constant(np.take(per_block, np.arange(x.shape[axis]) // block_size, axis))
@@ -101,16 +102,16 @@ def quantize_linear(
     precision: np.dtype | None = None,
     saturate: bool = True,  # concerns only 8-bit floats, which are refused
 ) -> Value:
-    implied = np.dtype(np.uint8) if zero_point is None else zero_point.dtype
+    implied = UINT8 if zero_point is None else zero_point.dtype
     to = implied if output_dtype is None else output_dtype
     zero_point = checked_zero_point(scale, zero_point, to)
-    x = cast(builder, x, scale.dtype if precision is None else precision)
+    x = builder.cast(x, scale.dtype if precision is None else precision)
     if not block_size:
         return to_integers(builder, x, scale, zero_point, to, axis)
     scales, zeros = (per_element(builder, array, x, axis, block_size) for array in (scale, zero_point))
-    steps = builder.emit(Round(), builder.emit(Div(), x, cast(builder, scales, x.dtype)))
-    shifted = builder.emit(Add(), cast(builder, steps, FLOAT32), cast(builder, zeros, FLOAT32))
-    return cast(builder, builder.emit(Clip(lowest(to), highest(to)), shifted), to)
+    steps = builder.emit(Round(), builder.emit(Div(), x, builder.cast(scales, x.dtype)))
+    shifted = builder.emit(Add(), builder.cast(steps, FLOAT32), builder.cast(zeros, FLOAT32))
+    return builder.cast(builder.emit(Clip(lowest(to), highest(to)), shifted), to)
 
 
 def dequantize_linear(
@@ -128,8 +129,8 @@ def dequantize_linear(
     if not block_size:
         return to_reals(builder, x, scale, zero_point, axis, to)
     scales, zeros = (per_element(builder, array, x, axis, block_size) for array in (scale, zero_point))
-    steps = builder.emit(Sub(), cast(builder, x, FLOAT32), cast(builder, zeros, FLOAT32))
-    return cast(builder, builder.emit(Mul(), steps, cast(builder, scales, FLOAT32)), to)
+    steps = builder.emit(Sub(), builder.cast(x, FLOAT32), builder.cast(zeros, FLOAT32))
+    return builder.cast(builder.emit(Mul(), steps, builder.cast(scales, FLOAT32)), to)
 
 
 def qlinear_conv(

@@ -3,12 +3,10 @@
 import math
 from collections.abc import Callable
 
-import numpy as np
-
-from minirt.dtypes import Shape, is_float
+from minirt.dtypes import FLOAT64, Shape, is_float
 from minirt.formats.onnx.attributes import Ints
 from minirt.formats.onnx.binding import Converter
-from minirt.formats.onnx.converters.common import cast, widened
+from minirt.formats.onnx.converters.common import widened
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import Op, normal_axis
@@ -47,10 +45,10 @@ def summation(before: Op | None, after: Op | None) -> Callable[..., Value]:
     def convert(
         builder: Builder, x: Value, axes: Ints = (), *, keepdims: bool = True, noop_with_empty_axes: bool = False
     ) -> Value:
-        y = cast(builder, x, np.dtype(np.float64)) if after and not is_float(x.dtype) else widened(builder, x)
+        y = builder.cast(x, FLOAT64) if after and not is_float(x.dtype) else widened(builder, x)
         y = builder.emit(before, y) if before else y
         y = builder.reduce(ReduceSum, y, reduced_axes(x, axes, noop_with_empty_axes), keepdims)
-        return cast(builder, builder.emit(after, y) if after else y, x.dtype)
+        return builder.cast(builder.emit(after, y) if after else y, x.dtype)
 
     return convert
 

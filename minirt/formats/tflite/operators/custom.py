@@ -98,7 +98,7 @@ def max_pool_with_argmax(call: Call) -> tuple[Value, Value]:
     padded_width = width + sum(op.padding[1])
     corners = window_corners(call, in_image.shape[1:3], padded_width, tuple(before for before, _ in op.padding))
     from_corner = call.emit(Sub(), with_row_length(call, in_image, width, padded_width), corners)
-    in_window = call.cast(with_row_length(call, from_corner, padded_width, op.window[1]), call.x.dtype)
+    in_window = call.builder.cast(with_row_length(call, from_corner, padded_width, op.window[1]), call.x.dtype)
     indices = call.emit(Add(), in_window, call.builder.constant(INDEX_MARGIN, call.x.dtype))
     return call.emit(pool_op(call, MaxPool), call.x), indices
 
@@ -110,7 +110,7 @@ def max_unpool(call: Call) -> Value:
     window, stride = (options.filter_height, options.filter_width), per_axis(call, "stride_{}")
     require(min(window + stride) >= 1, f"window {window} and stride {stride} must be at least 1")
     _, height, width, _ = possible_shape((x.shape[0], x.shape[1] * window[0], x.shape[2] * window[1], x.shape[3]))
-    from_corner = with_row_length(call, call.cast(indices, INT64), window[1], width)
+    from_corner = with_row_length(call, call.builder.cast(indices, INT64), window[1], width)
     positions = call.emit(Add(), from_corner, window_corners(call, x.shape[1:3], width))
     return call.emit(MaxUnpool((height, width)), x, positions)
 

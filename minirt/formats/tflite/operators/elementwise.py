@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from minirt.dtypes import INT64, is_float
+from minirt.dtypes import FLOAT64, INT64, is_float
 from minirt.formats.tflite.converter import Call, Converter, Domain
 from minirt.graph import compose
 from minirt.graph.ir import Value
@@ -69,11 +69,11 @@ def floor_div(call: Call) -> Value:
     a, b = call.all_inputs
     require_same_dtype(a=a, b=b)
     if is_float(a.dtype):
-        quotient = call.emit(ops.Div(), *(call.cast(x, np.dtype(np.float64)) for x in (a, b)))
-        return call.cast(call.emit(ops.Floor(), quotient), a.dtype)
-    dividend, divisor = call.cast(a, INT64), call.cast(b, INT64)
+        quotient = call.emit(ops.Div(), *(call.builder.cast(x, FLOAT64) for x in (a, b)))
+        return call.builder.cast(call.emit(ops.Floor(), quotient), a.dtype)
+    dividend, divisor = call.builder.cast(a, INT64), call.builder.cast(b, INT64)
     multiple = call.emit(ops.Sub(), dividend, call.emit(ops.Mod(), dividend, divisor))
-    return call.cast(call.emit(ops.Div(), multiple, divisor), a.dtype)
+    return call.builder.cast(call.emit(ops.Div(), multiple, divisor), a.dtype)
 
 
 def select(call: Call) -> Value:
@@ -93,7 +93,7 @@ def gelu(call: Call) -> Value:
 
 
 def cast(call: Call) -> Value:
-    return call.cast(call.x, call.output.dtype)
+    return call.builder.cast(call.x, call.output.dtype)
 
 
 def real_numbers(call: Call) -> Value:
@@ -102,7 +102,7 @@ def real_numbers(call: Call) -> Value:
     if source and source.quantization:
         return call.emit(Dequantize(source.quantization, "float32"), call.x)
     require(is_float(call.x.dtype), f"its input is {call.x}, and has no scale")
-    return call.cast(call.x, call.output.dtype) if is_float(call.output.dtype) else call.x
+    return call.builder.cast(call.x, call.output.dtype) if is_float(call.output.dtype) else call.x
 
 
 def fake_quant(call: Call) -> Value:

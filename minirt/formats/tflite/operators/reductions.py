@@ -46,14 +46,14 @@ def arg_extreme(kind: type[ArgExtreme]) -> Converter:
     def convert(call: Call) -> Value:
         shape, axis = call.x.shape, normal_axis(call.integer(1), call.x.ndim)
         indices = call.builder.reshape(call.emit(kind(axis), call.x), shape[:axis] + shape[axis + 1 :])
-        return call.cast(indices, call.output.dtype)
+        return call.builder.cast(indices, call.output.dtype)
 
     return Converter(convert, 2, domain=Domain.EITHER, needs_data=(1,))
 
 
 def top_k(call: Call) -> tuple[Value, Value]:
     values, indices = call.builder.emit_all(TopK(last_axis(call.x), call.integer(1)), call.x)
-    return values, call.cast(indices, call.operator.outputs[1].dtype)
+    return values, call.builder.cast(indices, call.operator.outputs[1].dtype)
 
 
 CONVERTERS = {

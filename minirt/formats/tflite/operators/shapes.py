@@ -57,7 +57,7 @@ def fill(call: Call) -> Value:
 
 
 def shape_of(call: Call) -> Value:
-    return call.cast(call.builder.constant(call.x.shape, INT64), call.output.dtype)
+    return call.builder.cast(call.builder.constant(call.x.shape, INT64), call.output.dtype)
 
 
 CONVERTERS = {
