@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from minirt.device import devices
 from minirt.errors import MinirtError
 from minirt.model import Model, load
+from minirt.runtime.forks import guard_forks
 from minirt.tensor import Tensor
 from minirt.version import VERSION
 
@@ -30,6 +31,8 @@ __all__ = [
     "trace",
 ]
 __version__ = VERSION
+
+guard_forks()
 
 # Running a model needs none of these, so each is imported from its module on first use.
 _LAZY = {"build": "native.build", "define_op": "custom_ops", "kernel": "python_kernels", "trace": "tracing"}

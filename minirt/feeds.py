@@ -7,20 +7,24 @@ from typing import Any
 import numpy as np
 
 from minirt.device import CPU, Array, DeviceArray
-from minirt.dtypes import Shape, TensorType, is_float
+from minirt.dtypes import Quantization, Shape, TensorType, highest, is_float, lowest
 from minirt.errors import DeviceError, DTypeError, InputError
 from minirt.graph.program import TensorSpec
 from minirt.limits import Limits, extent_of
-from minirt.tensor import as_array, dense_array, device_array
+from minirt.tensor import Tensor, as_array, dense_array, device_array
 
 # What `explain` and `profile` take a free size to be, other than the batch, before the model has seen an input.
 ASSUMED_SIZE = 224
 NOISE_BYTES = 16  # for each element, since it is made in float64
 
 
+def input_listing(specs: Sequence[TensorSpec]) -> str:
+    return f"the model's inputs are {', '.join(repr(spec.name) for spec in specs) or 'none'}"
+
+
 def checked_feeds(specs: Sequence[TensorSpec], feeds: Any, device: str = CPU) -> dict[str, Array]:
     names = dict.fromkeys(spec.name for spec in specs)
-    expected = f"the model's inputs are {', '.join(map(repr, names)) or 'none'}"
+    expected = input_listing(specs)
     if not isinstance(feeds, Mapping):
         raise DTypeError(f"feeds must be a dict from input names to arrays, got {type(feeds).__name__}; {expected}")
     for name in feeds:
@@ -44,19 +48,36 @@ def resident_feed(spec: TensorSpec, feed: Any, device: str) -> DeviceArray | Non
 
 def checked_feed(spec: TensorSpec, feed: Any) -> np.ndarray:
     array = as_array(feed, repr(spec.name), like=spec.dtype)
-    if not fits(spec, array.shape):
-        raise InputError(f"{spec.name!r} expects shape {shape_text(spec)}, got {array.shape}.{shape_hint(spec, array)}")
+    spelt = "x.numpy()" if isinstance(feed, Tensor) else "x"  # in a hint
+    require_shape(spec, array.shape, spelt)
     if spec.dtype is None or array.dtype == spec.dtype:
         return dense_array(array)
     if is_float(array.dtype) and is_float(spec.dtype):
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             return dense_array(array.astype(spec.dtype))
     if is_float(array.dtype) and spec.quantization:
         return dense_array(spec.quantization.quantize(array.astype(np.promote_types(array.dtype, "f4")), spec.dtype))
-    hint = f"Convert it with x.astype('{spec.dtype.name}')"
-    if array.dtype == np.uint8 and is_float(spec.dtype):
-        hint += ", and scale the pixels as the model was trained, often by 1 / 255"
+    hint = dtype_hint(spec.dtype, spec.quantization, array.dtype, spelt)
     raise DTypeError(f"{spec.name!r} expects dtype {spec.dtype.name}, got {array.dtype.name}. {hint}.")
+
+
+def dtype_hint(wanted: np.dtype, quantization: Quantization | None, given: np.dtype, x: str) -> str:
+    """A bare cast is the fix only where it keeps what the numbers mean."""
+    if quantization:
+        return "The input is quantized: pass floats, scaled as the model was trained, and minirt quantizes them"
+    hint = f"Convert it with {x}.astype('{wanted.name}')"
+    if is_float(wanted) and given == np.uint8:
+        return f"{hint}, and scale the pixels as the model was trained, often by 1 / 255"
+    if wanted.kind in "iu" and not np.can_cast(given, wanted):
+        return f"{hint}, once its values are whole numbers from {lowest(wanted)} to {highest(wanted)}"
+    return hint
+
+
+def require_shape(spec: TensorSpec, shape: Shape, x: str | None = None) -> None:
+    """`x` is how to spell the array in a hint, if there is an array."""
+    if not fits(spec, shape):
+        hint = shape_hint(spec, shape, x) if x else ""
+        raise InputError(f"{spec.name!r} expects shape {shape_text(spec)}, got {shape}.{hint}")
 
 
 def fits(spec: TensorSpec, shape: Shape) -> bool:
@@ -71,16 +92,16 @@ def shape_text(spec: TensorSpec) -> str:
     return "any" if spec.shape is None else str(spec.shape).replace("None", "?")
 
 
-def shape_hint(spec: TensorSpec, x: np.ndarray) -> str:
-    batched = x.shape if len(spec.shape or ()) == x.ndim else (1, *x.shape)
-    prefix = "x" if batched == x.shape else "x[None]"
+def shape_hint(spec: TensorSpec, shape: Shape, x: str) -> str:
+    batched = shape if len(spec.shape or ()) == len(shape) else (1, *shape)
+    prefix = x if batched == shape else f"{x}[None]"
     if fits(spec, batched):
         return f" The batch axis is missing: pass {prefix}."
     last = len(batched) - 1
     for layout, order in (("last", (0, last, *range(1, last))), ("first", (0, *range(2, last + 1), 1))):
         if last >= 2 and fits(spec, tuple(batched[axis] for axis in order)):
             return f" This looks like channels {layout}: pass {prefix}.transpose{order}."
-    if spec.shape and spec.shape[0] == 1 and batched == x.shape and fits(spec, (1, *x.shape[1:])):
+    if spec.shape and spec.shape[0] == 1 and batched == shape and fits(spec, (1, *shape[1:])):
         return " The model has a fixed batch of 1: run one input at a time, or export it with a free batch axis."
     return ""
 

@@ -49,7 +49,7 @@ def program_of(source: Source, limits: Limits) -> Program:
         for role in ("inputs", "outputs")
     )
     instructions = tuple(instruction(*node) for node in source["nodes"])
-    return Program(inputs, outputs, source["constants"], instructions, "traced function")
+    return Program(inputs, outputs, source["constants"], instructions)
 
 
 def instruction(

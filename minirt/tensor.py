@@ -68,7 +68,7 @@ def as_array(data: Any, name: str, like: np.dtype | None = None) -> np.ndarray:
         raise with_context(error, f"{name} ({type(data).__name__})") from None
     if not is_python_data(data):
         return array
-    with np.errstate(over="ignore", invalid="ignore"):
+    with np.errstate(all="ignore"):
         if like is not None and (is_float(like) or array.size == 0):
             return array.astype(like)
         if array.dtype.kind == "f":
@@ -91,7 +91,7 @@ def converted(data: Any, dtype: np.dtype) -> np.ndarray:
     """As NumPy converts: an array is cast, and a Python number that an integer type cannot hold is an error."""
     array = as_array(data, "data", like=dtype)
     try:
-        with np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(all="ignore"):
             return np.asarray(data if array.dtype != dtype and is_python_data(data) else array, dtype)
     except (OverflowError, ValueError) as error:
         raise InputError(f"data does not fit {dtype.name}: {error}") from None

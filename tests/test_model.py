@@ -7,6 +7,7 @@ import pytest
 import minirt
 from minirt import Tensor
 from tests import tflite_models as lite
+from tests.odd_bools import check_any_byte_is_true
 from tests.onnx_models import Net, assert_close, ints, run_onnxruntime
 from tests.ops.support import noise
 
@@ -128,8 +129,42 @@ def test_floats_are_quantized_for_an_input_with_a_scale():
     model = minirt.load(lite.build(lite.operator("DEQUANTIZE", x, output=lite.Tensor("float32"))))
     assert (model.inputs[0].quantization.scale, model.inputs[0].quantization.zero_point) == (0.5, -1)
     assert model(np.float32([0.7, -2, 1000])).tolist() == [0.5, -2, 64]
-    with pytest.raises(minirt.MinirtError, match="expects dtype int8, got uint8"):
+    with pytest.raises(
+        minirt.MinirtError, match=r"expects dtype int8, got uint8\. .* quantized: pass floats"
+    ):
         model(np.uint8([1, 2, 3]))
+
+
+def test_a_cast_that_could_change_the_values_is_advised_with_their_range():
+    net = Net()
+    model = minirt.load(net.serialize(net.op("Cast", net.feed(np.uint8([1])), to=1)))
+    with pytest.raises(minirt.MinirtError, match=r"x\.numpy\(\)\.astype\('uint8'\), once .* from 0 to 255"):
+        model(minirt.Tensor([0.5]))
+
+
+def test_channels_last_is_noticed_where_the_channels_are_free():
+    net = Net()
+    model = minirt.load(net.serialize(net.op("Conv", net.input(1, 3, 8, 8, dims="nchw"), net.weights(2, 3, 1, 1))))
+    with pytest.raises(minirt.MinirtError, match="check the layout"):
+        model(noise(1, 8, 8, 3))
+
+
+def test_any_byte_but_0_is_true():
+    check_any_byte_is_true("cpu")
+
+
+def test_the_callers_error_state_does_not_count():
+    with np.errstate(all="raise"):
+        model = minirt.trace(lambda x: x * 1e-60 + 1, noise(2))
+        assert model(np.float64([1e-60, 1])).tolist() == model([1e-60, 1]).tolist() == [1, 1]
+
+
+def test_threads_may_feed_more_shapes_than_there_are_plans():
+    net = Net()
+    model = minirt.load(net.serialize(net.op("Neg", net.input(1, dims=["size"]))))
+    inputs = [noise(size % 40 + 1) for size in range(200)]
+    with ThreadPoolExecutor(8) as callers:
+        assert all(np.array_equal(y, -x) for x, y in zip(inputs, callers.map(model, inputs), strict=True))
 
 
 def test_inner_tensors_come_in_the_files_layout_even_if_they_would_be_fused_away(model):

@@ -100,6 +100,14 @@ cdef inline void narrow_bfloat16(const char* x, char* y) noexcept nogil:
     memcpy(y, halves, sizeof(halves))
 
 
+cdef inline void widen_bool(const char* x, char* y) noexcept nogil:
+    cdef float[LANES] numbers
+    cdef Py_ssize_t lane
+    for lane in range(LANES):
+        numbers[lane] = x[lane] != 0   # NumPy takes any byte but 0 for true, and Pillow's masks hold 255
+    memcpy(y, numbers, sizeof(numbers))
+
+
 cdef void from_float16(const Block* block) noexcept nogil:
     convert(widen_float16, 2, 4, block)
 
@@ -111,6 +119,9 @@ cdef void from_bfloat16(const Block* block) noexcept nogil:
 
 cdef void to_bfloat16(const Block* block) noexcept nogil:
     convert(narrow_bfloat16, 4, 2, block)
+
+cdef void bool_to_float32(const Block* block) noexcept nogil:
+    convert(widen_bool, 1, 4, block)
 
 cdef void int8_to_int16(const Block* block) noexcept nogil:
     cast(block, <int8_t*>NULL, <int16_t*>NULL)
@@ -157,7 +168,7 @@ CONVERSIONS = {
     ("float32", "float16"): <size_t>to_float16,
     ("bfloat16", "float32"): <size_t>from_bfloat16,
     ("float32", "bfloat16"): <size_t>to_bfloat16,
-    ("bool", "float32"): <size_t>uint8_to_float32,
+    ("bool", "float32"): <size_t>bool_to_float32,
     ("int8", "int16"): <size_t>int8_to_int16,
     ("int32", "int64"): <size_t>int32_to_int64,
     ("int64", "int32"): <size_t>int64_to_int32,

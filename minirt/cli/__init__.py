@@ -1,5 +1,6 @@
 """The `minirt` command. Each subcommand is a module here, with a `main` that takes the parsed arguments."""
 
+import errno
 import importlib
 import io
 import os
@@ -7,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from minirt.cli.arguments import make_parser
-from minirt.errors import MinirtError, printable
+from minirt.errors import MinirtError, out_of_memory, printable
 
 # What a shell reports for a command that SIGINT or SIGPIPE ended.
 INTERRUPTED, PIPE_CLOSED = 130, 141
@@ -25,12 +26,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MinirtError as error:
         return fail(str(error))
     except MemoryError as error:
-        return fail(f"out of memory. {error}")
+        return fail(str(out_of_memory(error)))
     except KeyboardInterrupt:
         return INTERRUPTED
-    except BrokenPipeError:
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.ENOSPC):
+            raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more on exit
-        return PIPE_CLOSED
+        return PIPE_CLOSED if error.errno == errno.EPIPE else fail(f"cannot write the output: {error.strerror}")
     return 0
 
 

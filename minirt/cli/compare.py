@@ -103,7 +103,7 @@ def largest_error(got: np.ndarray, expected: np.ndarray) -> float:
     have, want = got.astype(np.float64), expected.astype(np.float64)
     finite = np.isfinite(have) & np.isfinite(want)
     scale = 1 if expected.dtype.kind in "iub" else np.abs(want[finite]).max(initial=0) or 1
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         return float(np.nan_to_num(np.abs(have[finite] - want[finite]).max(initial=0) / scale))
 
 

@@ -4,11 +4,10 @@ from argparse import Namespace
 from dataclasses import asdict
 from typing import Any
 
-import minirt
 from minirt.cli.inputs import example_feeds
 from minirt.cli.loading import load_model
 from minirt.cli.printing import print_json
-from minirt.errors import printable
+from minirt.errors import KernelError, MinirtError, printable
 from minirt.feeds import shape_text
 from minirt.graph.program import TensorSpec
 from minirt.reports import table_text
@@ -25,7 +24,9 @@ def main(arguments: Namespace) -> None:
     print(table_text([port_cells(role, spec) for role, spec in ports]), end="\n\n")
     try:
         print(model.explain(example_feeds(model, arguments.input, arguments.shape)))
-    except minirt.MinirtError as error:
+    except KernelError:  # a wrong --kernel, whatever the sizes
+        raise
+    except MinirtError as error:
         guessed = any(spec.shape is None or None in spec.shape for spec in model.inputs)
         if arguments.input or arguments.shape or not guessed:
             raise

@@ -9,7 +9,7 @@ import numpy as np
 
 from minirt.cli.array_files import read_array
 from minirt.errors import InputError
-from minirt.feeds import example_feed, fits, shape_text
+from minirt.feeds import example_feed, input_listing, require_shape
 from minirt.graph.program import TensorSpec
 from minirt.limits import Limits
 from minirt.model import Model
@@ -18,7 +18,7 @@ from minirt.model import Model
 def match_inputs(arguments: Sequence[str], specs: Sequence[TensorSpec]) -> dict[str, str]:
     """Give each `[NAME=]VALUE` to its input. Those with no name go to the other inputs in order."""
     names = [spec.name for spec in specs]
-    listing = f"the model's inputs are {', '.join(map(repr, names)) or 'none'}"
+    listing = input_listing(specs)
     named, unnamed = {}, []
     for argument in arguments:
         # Names and paths may both hold "=", so it is the model's names that decide where to split.
@@ -55,7 +55,6 @@ def noise(spec: TensorSpec, sizes: str | None, limits: Limits) -> np.ndarray:
     if not re.fullmatch(r"[0-9]{1,18}(x[0-9]{1,18})*", sizes):
         raise InputError(f"--shape takes sizes joined by x, such as 1x3x224x224, got {sizes!r}")
     shape = tuple(map(int, sizes.split("x")))
-    if not fits(spec, shape):
-        raise InputError(f"{spec.name!r} expects shape {shape_text(spec)}, got {shape}")
+    require_shape(spec, shape)
     limits.check("rank", len(shape), "--shape gives")
     return example_feed(replace(spec, shape=shape), limits)

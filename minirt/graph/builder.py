@@ -41,7 +41,7 @@ class Builder:
         return Graph(inputs, outputs, ()).with_nodes(self.nodes)
 
     def constant(self, data: Any, dtype: np.dtype | None = None) -> Value:
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             array = np.asarray(data, dtype)
         self._memory.spend(array.nbytes if array.base is None else 0, "a constant")
         return Value.of(array)

@@ -56,7 +56,6 @@ class Program(Record):
     outputs: tuple[TensorSpec, ...]
     constants: Mapping[str, np.ndarray]
     instructions: tuple[Instruction, ...]
-    description: str = ""  # such as "ONNX, opset 17"
 
     def check(self, limits: Limits) -> None:
         """What can be told before the shapes are known."""

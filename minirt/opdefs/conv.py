@@ -35,10 +35,12 @@ def check_filter(x: TensorType, w: TensorType, bias: TensorType | None, groups: 
     spatial_shape(x)
     require(w.ndim == x.ndim, f"w must have {x.ndim} axes as x {x.shape} has, got {w.shape}")
     require(groups >= 1, f"groups must be at least 1, got {groups}")
+    channels = w.shape[-2] * groups
     require(
-        x.shape[-1] == w.shape[-2] * groups,
-        f"x has {x.shape[-1]} channels but w expects {w.shape[-2] * groups}"
-        + (f" ({w.shape[-2]} in each of {groups} groups)" if groups > 1 else ""),
+        x.shape[-1] == channels,
+        f"x has {x.shape[-1]} channels but w expects {channels}"
+        + (f" ({w.shape[-2]} in each of {groups} groups)" if groups > 1 else "")
+        + (". Another axis of x has that size: check the layout" if channels in x.shape[1:-1] else ""),
     )
     require(w.shape[-1] % groups == 0, f"groups ({groups}) must divide the output channels of w ({w.shape[-1]})")
     require_shape("bias", bias, w.shape[-1:])

@@ -1,38 +1,39 @@
-"""Keeps a fork out of the making of a plan.
+"""Keeps a fork out of minirt's imports.
 
-The first plans import kernels, and a child that is forked in the middle of another thread's import waits for ever for
-that module's lock. Planning itself never waits here, so this can cause no deadlock.
+Much is imported on first use, and a child that is forked in the middle of another thread's import waits for ever for
+that module's lock. Only the fork waits here, so this can cause no deadlock.
 """
 
-import contextlib
 import os
+import sys
 import threading
 import time
-from collections.abc import Iterator
+from types import FrameType
 
-LONGEST_WAIT = 10.0  # seconds. A process that has been planning for so long has its imports behind it
-
-_planners: list[int] = []
+LONGEST_WAIT = 10.0  # seconds, in case the import needs something that the forking thread holds
 
 
-@contextlib.contextmanager
-def delaying_forks() -> Iterator[None]:
-    thread = threading.get_ident()
-    _planners.append(thread)
-    try:
-        yield
-    finally:
-        _planners.remove(thread)
+def is_in_our_import(frame: FrameType | None) -> bool:
+    """Whether a stack has an import that minirt began. The program's own imports are none of our business."""
+    importing = False
+    while frame:
+        importing |= frame.f_code.co_filename == "<frozen importlib._bootstrap>"
+        if importing and str(frame.f_globals.get("__name__")).partition(".")[0] == "minirt":
+            return True
+        frame = frame.f_back
+    return False
 
 
-def wait_for_planners() -> None:
+def another_thread_imports() -> bool:
+    stacks = sys._current_frames()
+    return any(is_in_our_import(frame) for thread, frame in stacks.items() if thread != threading.get_ident())
+
+
+def wait_for_imports() -> None:
     deadline = time.monotonic() + LONGEST_WAIT
-    while set(_planners) - {threading.get_ident()} and time.monotonic() < deadline:
+    while another_thread_imports() and time.monotonic() < deadline:
         time.sleep(0.001)
 
 
-def forget_other_threads() -> None:
-    _planners[:] = [thread for thread in _planners if thread == threading.get_ident()]
-
-
-os.register_at_fork(before=wait_for_planners, after_in_child=forget_other_threads)
+def guard_forks() -> None:
+    os.register_at_fork(before=wait_for_imports)

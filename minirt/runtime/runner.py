@@ -16,7 +16,6 @@ from minirt.graph.program import Program
 from minirt.registry import REFERENCE
 from minirt.runtime.batches import plan_in_turns
 from minirt.runtime.cache import RecentlyUsed
-from minirt.runtime.forks import delaying_forks
 from minirt.runtime.optimize import optimize
 from minirt.runtime.pins import Pins
 from minirt.runtime.plan import Plan, PlannedNode, Resources, make_plan
@@ -42,7 +41,6 @@ def optimized(graph: Graph, pins: Pins, resources: Resources, seen: list[Node]) 
     return in_half_precision(graph, resources.backend) if resources.precision == HALF else graph
 
 
-@delaying_forks()
 def plan_graph(graph: Graph, pins: Pins, resources: Resources, seen: list[Node]) -> Plan:
     """The one way from a graph to a plan, for models and eager ops alike."""
 

@@ -40,6 +40,11 @@ def test_info_survives_a_wrong_guess_at_free_sizes(cli, write_model):
     assert "MaxPool" in cli("info", "model.onnx", "--shape", "x=1x1x1000").out
 
 
+def test_info_does_not_blame_a_wrong_kernel_on_its_guess(cli):
+    outcome = cli("info", digits.MODEL, "--kernel", "Cnov=direct")
+    assert (outcome.status, "Cnov" in outcome.err) == (1, True)
+
+
 def test_bench_mixes_arrays_and_shapes(cli, x, write_model):
     write_model("Sub", inputs=("a", "b"))
     out = cli("bench", "model.onnx", "-i", "x.npy", "--shape", "1x3", "--threads", 1, "--profile").out

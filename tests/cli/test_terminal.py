@@ -29,6 +29,13 @@ def test_a_closed_pipe_is_quiet(command):
     assert (process.returncode, process.stderr) == (141, "")
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_disk_is_a_message():
+    with open("/dev/full", "w") as full:
+        process = in_a_process("kernels", stdout=full)
+    assert (process.returncode, process.stderr) == (1, "minirt: cannot write the output: No space left on device\n")
+
+
 def test_an_ascii_terminal(write_model, tmp_path):
     write_model(outputs=("größe",))
     assert "gr\\xf6\\xdfe" in in_a_process("info", tmp_path / "model.onnx", PYTHONIOENCODING="ascii").stdout

@@ -18,6 +18,7 @@ from minirt.runtime.runner import plan_graph
 from tests.cuda.compiling import compiled_together, functions_of
 from tests.effort import scaled
 from tests.graphs import evaluate
+from tests.odd_bools import check_any_byte_is_true
 from tests.onnx_models import Net, assert_close, ints
 from tests.random_graphs import RandomGraph
 
@@ -180,3 +181,7 @@ def test_plans_of_random_graphs_agree_with_the_references(device):
     planners = [lambda g=graph: plan_graph(g, Pins(None, "cuda"), Resources(device, 1), []) for graph in graphs]
     for sketch, graph, plan in zip(sketches, graphs, compiled_together(device, planners), strict=True):
         sketch.assert_same(plan.executable.run(sketch.feeds), evaluate(graph, sketch.feeds), floor=sketch.largest)
+
+
+def test_any_byte_but_0_is_true(device):
+    check_any_byte_is_true(device)

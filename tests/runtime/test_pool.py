@@ -84,11 +84,11 @@ def test_a_failure_on_any_thread_names_its_node_and_spoils_no_later_run():
         np.testing.assert_array_equal(run(sketch.feeds)["y0"], sketch.feeds["x0"][sketch.feeds["x1"]])
 
 
-def test_every_thread_treats_denormals_alike_and_the_caller_keeps_its_own():
+def test_every_thread_flushes_denormals_and_the_caller_keeps_its_own():
     sketch = Sketch()
     x = sketch.feed(np.full(200_000, 1e-30, np.float32))
     run = sketch.plan(sketch.emit(Mul(), x, sketch.number(1e-10)), threads=3).executable.run
-    assert len({number for _ in range(10) for number in np.unique(run(sketch.feeds)["y0"].view(np.uint32))}) == 1
+    assert not any(run(sketch.feeds)["y0"].view(np.uint32).any() for _ in range(10))
     assert math.ulp(0) * 2 > 0
 
 

@@ -190,14 +190,18 @@ DEVICE T* address_of(const Tensor& tensor, const Position& at) {
 // N channels from `at` on, as type To. The host asks for N > 1 only where they are adjacent and aligned.
 template <class To, class T, int N>
 DEVICE Vector<To, N> load(const Tensor& tensor, const Position& at) {
-    return convert_lanes<To>(load_vector<N>(address_of<T>(tensor, at)));
+    if constexpr (is_same<T, bool>) {  // NumPy takes any byte but 0 for true, and C++ only 1
+        return convert_lanes<To>(convert_lanes<bool>(load_vector<N>(address_of<uint8>(tensor, at))));
+    } else {
+        return convert_lanes<To>(load_vector<N>(address_of<T>(tensor, at)));
+    }
 }
 
 // The same for a tensor whose channels may all be one element.
 template <class To, class T, int N>
 DEVICE Vector<To, N> load_broadcast(const Tensor& tensor, const Position& at) {
     if (N > 1 && tensor.c == 0) {
-        return splat<N>(convert<To>(*address_of<T>(tensor, at)));
+        return splat<N>(load<To, T, 1>(tensor, at)[0]);
     }
     return load<To, T, N>(tensor, at);
 }

@@ -56,7 +56,7 @@ DEVICE void where(const WhereParams& p) {
     int index = thread_index();
     if (index < p.domain.count) {
         Position at = position_in(p.domain, index);
-        bool condition = *address_of<bool>(p.condition, at);
+        bool condition = load<bool, bool, 1>(p.condition, at)[0];
         *address_of<T>(p.y, at) = condition ? *address_of<T>(p.a, at) : *address_of<T>(p.b, at);
     }
 }

@@ -106,7 +106,7 @@ def copy(bench: Workbench, source: View, target: View) -> None:
 
 def fill(bench: Workbench, target: View, value: float) -> None:
     if target.size:
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             copy(bench, bench.constant(np.array(value, target.dtype)), target)
 
 

@@ -47,7 +47,7 @@ def indexable(count: int) -> int:
 
 
 def scalar(number: Any, dtype: np.dtype) -> Any:
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         return np.array(number, dtype)[()]
 
 

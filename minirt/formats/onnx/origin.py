@@ -1,5 +1,6 @@
 """Where a model's tensors have their bytes: in its own file, or in files beside it."""
 
+import os
 from pathlib import Path
 
 from minirt.errors import FileError, MissingFileError, ModelError
@@ -52,7 +53,9 @@ class Origin:
         except (ValueError, OSError, RuntimeError):
             raise ModelError(f"the place of its data makes no sense: {location!r}") from None
         if not location or not path.is_relative_to(self.folder.resolve()):
-            raise ModelError(f"its data must be in a file inside the model's folder, got {location!r}")
+            is_link = os.path.islink(self.folder / location)
+            hint = ", which is a link to somewhere else; copy the model and its data into one folder" if is_link else ""
+            raise ModelError(f"its data must be in a file inside the model's folder, got {location!r}{hint}")
         return path
 
 

@@ -52,8 +52,7 @@ def read_model(model: Message, origin: Origin) -> Program:
     inputs = tuple(read_spec(info, "input") for info in graph.input if info.name not in initialized)
     outputs = tuple(read_spec(info, "output") for info in graph.output)
     check_names(inputs, outputs, constants, instructions)
-    description = f"ONNX, opset {opsets['']}" if "" in opsets else "ONNX"
-    return Program(inputs, outputs, dict(constants), in_running_order(instructions), description)
+    return Program(inputs, outputs, dict(constants), in_running_order(instructions))
 
 
 def domain_of(message: Message) -> str:

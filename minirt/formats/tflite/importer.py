@@ -30,7 +30,7 @@ def parse(data: bytes, limits: Limits = DEFAULT_LIMITS) -> Program:
         raise UnsupportedError(f"the model needs what minirt does not support: {'; '.join(sorted(set(unsupported)))}")
     constants = find_constants(model)
     inputs, outputs = tuple(map(input_spec, model.inputs)), tuple(map(spec, model.outputs))
-    return Program(inputs, outputs, constants, tuple(instructions), "TFLite")
+    return Program(inputs, outputs, constants, tuple(instructions))
 
 
 def spec(tensor: Tensor) -> TensorSpec:

@@ -162,6 +162,8 @@ class TestExternalData:
         for location in ("../outside.data", str(outside), "link.data", ""):
             with pytest.raises(ModelError, match="inside the model's folder"):
                 self.parse_with(folder, location=location)
+        with pytest.raises(ModelError, match="is a link to somewhere else; copy"):
+            self.parse_with(folder, location="link.data")
 
     @pytest.mark.parametrize("place", [{"offset": "-4"}, {"offset": "x"}, {"length": "8"}, {"location": "a\0b"}])
     def test_senseless_place(self, folder, place):

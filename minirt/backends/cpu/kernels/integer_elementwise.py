@@ -80,7 +80,7 @@ for op, definition in OPS.items():
 
 def scale_and_zero_point(bench: Workbench, quantization: Quantization, ndim: int, shift: int = 0) -> list[View]:
     scale, zero_point = quantization.arrays(ndim)
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         return [bench.constant(np.asarray(array, FLOAT32)) for array in (scale, zero_point + shift)]
 
 

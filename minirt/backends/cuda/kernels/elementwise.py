@@ -48,7 +48,7 @@ def conversion_operands(node: Node, bench: Workbench, rounded_to: np.dtype) -> t
     integers, reals = sorted((node.x.dtype, node.y.dtype), key=is_float)
     working = FLOAT32 if integers.itemsize <= 2 and wide(reals) == FLOAT32 else FLOAT64
     scale, zero_point = node.op.quantization.arrays(node.x.ndim)
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         scale = scale.astype(rounded_to).astype(working)
     return bench.constant(scale), bench.constant(zero_point.astype(working)), working
 

@@ -137,7 +137,7 @@ def detection_options(data: bytes) -> Options:
         number = entries.get(key)
         if number is None or (key in DETECTION_COUNTS and not 0 <= number <= MAX_ELEMENTS):
             raise ModelError(f"its custom options need a usable number for {key!r}, got {number}")
-        with np.errstate(over="ignore"):  # in float32, so that a score can equal its threshold
+        with np.errstate(all="ignore"):  # in float32, so that a score can equal its threshold
             setattr(options, key, int(number) if key in DETECTION_COUNTS else float(np.float32(number)))
     return options
 
