@@ -7,6 +7,7 @@ FLAG_SOURCES := setup.py minirt/compiler_flags.py
 
 # How many times the usual number of random cases the long runs try.
 EFFORT ?= 10
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 # `make test PARALLEL=` runs the tests in one process, as a debugger needs.
 PARALLEL ?= --numprocesses auto --maxprocesses 8 --dist worksteal
 
@@ -39,7 +40,10 @@ bench: all .venv/test.stamp .venv/openvino.stamp
 docs: all
 	"$(BIN)/python" -m scripts.ops_page
 
-check-full: check-sanitizers check-pool check-fuzz check-service check-avx512 check-arm check-old-x86 check-cuda
+# check-service takes times, so it runs alone. The others run side by side, the longest first.
+check-full: check-service .venv/pycuda.stamp
+	$(MAKE) --jobs $(JOBS) --keep-going --output-sync=target \
+		check-arm check-cuda check-fuzz check-sanitizers check-avx512 check-old-x86 check-pool
 
 check-sanitizers: .venv/test.stamp
 	bash scripts/sanitize.sh "$(BIN)/python" tests/kernels
