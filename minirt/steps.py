@@ -1,43 +1,19 @@
 """What a kernel turns a node into: steps that read and write views of buffers."""
 
-import contextlib
-import hashlib
 import math
-import mmap
-import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from minirt.allocation import allocate
 from minirt.dtypes import Shape
-from minirt.errors import OutOfMemoryError
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.base import Order, reordered
 from minirt.records import Record
 from minirt.strides import Strides, dense_strides, pixel_stride, reshaped_strides
-
-ALIGNMENT = 64  # a cache line, and the widest vector
-HUGE_PAGE = 2 << 20
-
-
-def allocate(nbytes: int) -> np.ndarray:
-    """Zeroed, aligned bytes. Large blocks ask for huge pages, which spare the TLB and fill the caches evenly."""
-    huge = nbytes >= HUGE_PAGE // 2 and hasattr(mmap, "MADV_HUGEPAGE")
-    try:
-        if huge:
-            pages = mmap.mmap(-1, (nbytes // HUGE_PAGE + 2) * HUGE_PAGE, flags=mmap.MAP_PRIVATE)
-            block = np.frombuffer(pages, np.uint8)
-        else:
-            block = np.zeros(nbytes + ALIGNMENT, np.uint8)
-    except (MemoryError, OSError, OverflowError, ValueError):
-        raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes") from None
-    start = -block.ctypes.data % (HUGE_PAGE if huge else ALIGNMENT)
-    if huge:
-        with contextlib.suppress(OSError):  # Linux can be built without them
-            pages.madvise(mmap.MADV_HUGEPAGE, start, round(nbytes / HUGE_PAGE) * HUGE_PAGE)
-    return block[start : start + nbytes]
+from minirt.weight_cache import WeightCache, digest
 
 
 @dataclass(eq=False)
@@ -183,36 +159,6 @@ class Layout(Record):
 class Executable(Protocol):
     def run(self, feeds: dict[str, Any], seconds: np.ndarray | None = None) -> dict[str, np.ndarray] | None:
         """The outputs, or None unless the feeds are dense arrays of the planned types. `seconds` gets step times."""
-
-
-# Packed weights by a digest of what went into them. They live as long as a plan uses them.
-WeightCache = weakref.WeakValueDictionary[Hashable, np.ndarray]
-
-
-class SameBytes:
-    """Equal only for one and the same bytes object, which it keeps alive so that its address is not used again."""
-
-    def __init__(self, data: bytes) -> None:
-        self.data = data
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, SameBytes) and other.data is self.data
-
-    def __hash__(self) -> int:
-        return id(self.data)
-
-
-def digest(array: np.ndarray) -> Hashable:
-    """Equal only for equal constants. One that lies in a file's bytes cannot change, so its place is enough."""
-    owner: Any = array
-    while isinstance(owner, np.ndarray | memoryview):
-        owner = owner.obj if isinstance(owner, memoryview) else owner.base
-    if isinstance(owner, bytes):
-        return SameBytes(owner), array.ctypes.data, array.dtype, array.shape, array.strides
-    # In memory order, so that a transposed array is not copied.
-    order = tuple(np.argsort(array.strides, kind="stable")[::-1].tolist())
-    in_memory = np.ascontiguousarray(array.transpose(order)).reshape(-1).view(np.uint8)
-    return array.dtype, array.shape, order, hashlib.sha256(in_memory.data).digest()
 
 
 class Workbench:

@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from minirt.allocation import allocate
 from minirt.dtypes import FLOAT32, Quantization, is_float
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
@@ -16,7 +17,6 @@ from minirt.opdefs.quantize import Dequantize, Quantize
 from minirt.runtime.pins import Pins
 from minirt.runtime.plan import Resources
 from minirt.runtime.runner import plan_graph
-from minirt.steps import allocate
 from minirt.testing.case import Accuracy, Draw
 from minirt.testing.compare import check_close, tolerance_for
 

@@ -14,6 +14,7 @@ from onnx import helper, numpy_helper
 
 import minirt
 from minirt.formats.onnx import parse
+from tests.programs import by_references
 
 MICROSOFT = "com.microsoft"
 
@@ -27,7 +28,7 @@ def run_minirt(data, feeds):
 
 def run_references(data, feeds):
     """The same by the ops' references alone, with no pass and no plan."""
-    return parse(data, None).evaluate(feeds)
+    return by_references(parse(data, None), feeds)
 
 
 def run_onnxruntime(data, feeds):

@@ -29,7 +29,7 @@ LAYERS = [
     ],
     ["opdefs"],
     ["graph"],
-    ["steps"],
+    ["allocation", "weight_cache", "steps"],
     ["registry"],
     ["_kernels"],
     ["formats"],

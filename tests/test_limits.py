@@ -13,6 +13,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 import minirt
 from minirt import ops
+from minirt.formats.tflite.sparse import Level, densify
+from minirt.graph.passes.fusion import LONGEST_EPILOGUE
 from minirt.runtime import plan
 from tests import tflite_models as lite
 from tests.onnx_models import Net, floats, ints
@@ -192,3 +194,44 @@ def test_a_node_may_not_take_endless_steps(monkeypatch):
     net = Net()
     with pytest.raises(minirt.MinirtError, match="more than 100 steps"):
         net.run(net.op("Transpose", net.input(*[2] * 16)))
+
+
+def peak_bytes(call):
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_folding_factors_into_weights_stops_at_the_limit():
+    net, limit = Net(), 8 << 20
+    y = net.op("MatMul", net.input(1, 512), net.weights(512, 512))
+    for _ in range(100):
+        y = net.op("Mul", y, np.float32(1.01))
+    data = net.serialize(y)
+    assert peak_bytes(lambda: minirt.load(data, limits={"memory_bytes": limit})) < 3 * limit
+
+
+def test_dense_levels_cannot_outgrow_what_a_sparse_tensor_stores():
+    def expand():
+        with pytest.raises(minirt.MinirtError, match="does not fit"):
+            densify(np.int8([1]), (32,) * 4, [Level(32)] * 4, range(4), [])
+
+    assert peak_bytes(expand) < 2 * 32**4
+
+
+def test_a_long_chain_of_clamps_is_not_all_fused():
+    net = Net()
+    y = net.op("MatMul", net.input(1, 4), net.weights(4, 4))
+    for _ in range(100):
+        y = net.op("Relu", y)
+    assert len(minirt.load(net.serialize(y)).explain().to_dict()["nodes"]) == 101 - LONGEST_EPILOGUE
+
+
+def test_a_gather_with_a_large_batch_takes_few_nodes():
+    x, indices = np.arange(6000, dtype=np.float32).reshape(2000, 3), np.arange(2000, dtype=np.int32)[:, None] % 3
+    model = minirt.load(lite.build(lite.operator("GATHER", lite.fed(x), lite.fed(indices), axis=1, batchDims=1)))
+    np.testing.assert_array_equal(model(x, indices), np.take_along_axis(x, indices, 1))
+    assert len(model.explain().to_dict()["nodes"]) < 10

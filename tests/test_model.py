@@ -129,9 +129,7 @@ def test_floats_are_quantized_for_an_input_with_a_scale():
     model = minirt.load(lite.build(lite.operator("DEQUANTIZE", x, output=lite.Tensor("float32"))))
     assert (model.inputs[0].quantization.scale, model.inputs[0].quantization.zero_point) == (0.5, -1)
     assert model(np.float32([0.7, -2, 1000])).tolist() == [0.5, -2, 64]
-    with pytest.raises(
-        minirt.MinirtError, match=r"expects dtype int8, got uint8\. .* quantized: pass floats"
-    ):
+    with pytest.raises(minirt.MinirtError, match=r"expects dtype int8, got uint8\. .* quantized: pass floats"):
         model(np.uint8([1, 2, 3]))
 
 

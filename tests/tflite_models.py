@@ -18,6 +18,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 import minirt
 from minirt.formats.tflite import parse
+from tests.programs import by_references
 
 SAME, VALID = schema.Padding.SAME, schema.Padding.VALID
 NONE, RELU, RELU_N1_TO_1, RELU6, TANH = range(5)
@@ -212,7 +213,7 @@ def run_minirt(data, feeds):
 def run_references(data, feeds):
     """The same by the ops' references alone, with no pass and no plan."""
     program = parse(data)
-    results = program.evaluate({spec.name: array for spec, array in zip(program.inputs, feeds, strict=True)})
+    results = by_references(program, {spec.name: array for spec, array in zip(program.inputs, feeds, strict=True)})
     return [results[spec.name] for spec in program.outputs]
 
 

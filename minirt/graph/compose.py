@@ -15,8 +15,8 @@ from minirt.opdefs.resize import Resize
 
 
 def require_blocks(x: Value, block: int) -> None:
-    require(x.ndim == 4, f"x must have 4 axes (batch, height, width, channels), got shape {x.shape}")
-    require(block >= 1, f"block must be at least 1, got {block}")
+    require(x.ndim == 4, f"x must have 4 axes, got shape {x.shape}")
+    require(block >= 1, f"the block size must be at least 1, got {block}")
 
 
 def depth_to_space(builder: Builder, x: Value, block: int) -> Value:

@@ -87,10 +87,3 @@ class Program(Record):
                 raise ModelError(f"nothing defines the tensor {name!r}")
             values[name] = Value.of(self.constants[name])
         return values[name]
-
-    def evaluate(self, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """The outputs by the references alone: with constants for inputs, the builder folds everything."""
-        builder = Builder(fold_weights=True)
-        values = {name: Value.of(array) for name, array in feeds.items()}
-        self.expand(builder, self.instructions, values)
-        return {spec.name: builder.data(self.look_up(spec.name, values)) for spec in self.outputs}

@@ -27,8 +27,8 @@ from minirt.runtime.pins import Pins
 from minirt.runtime.plan import Resources
 from minirt.runtime.runner import plan_graph
 from minirt.runtime.threads import thread_count
-from minirt.steps import digest
 from minirt.tensor import Tensor, dense_array
+from minirt.weight_cache import digest
 
 PLANS_KEPT = 512  # every layer of a large network, at a few input sizes
 WEIGHT_SETS_KEPT = 4  # for a call whose kernel needs constant weights: each of these plans holds a copy of them

@@ -4,8 +4,9 @@ import bisect
 import math
 from collections.abc import Sequence
 
+from minirt.allocation import ALIGNMENT
 from minirt.blocks import round_up
-from minirt.steps import ALIGNMENT, Buffer
+from minirt.steps import Buffer
 
 
 class Gaps:

@@ -9,11 +9,12 @@ from minirt.graph.passes.constants import fold_constants
 from minirt.graph.passes.fusion import fuse_epilogues
 from minirt.graph.passes.quantization import use_integers
 from minirt.graph.passes.windows import simplify_windows
+from minirt.limits import Limits
 from minirt.opdefs.movement import Reshape
 from minirt.registry import REFERENCE, find_kernel
 
 
-def optimize(graph: Graph, device: str) -> Graph:
+def optimize(graph: Graph, device: str, limits: Limits) -> Graph:
     """Everything after the layout pass and the user's pins."""
 
     def has_kernel(node: Node) -> bool:
@@ -22,7 +23,7 @@ def optimize(graph: Graph, device: str) -> Graph:
 
     graph = fold_constants(use_integers(graph, has_kernel))
     graph = recognise_activations(graph)  # before the affine pass, which would fold the x + 3 of a hard-sigmoid
-    graph = fold_affine(simplify_windows(graph, has_kernel), has_kernel)
+    graph = fold_affine(simplify_windows(graph, has_kernel), has_kernel, limits.memory_bytes)
     return separate_outputs(fuse_epilogues(graph, has_kernel))
 
 

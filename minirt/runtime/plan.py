@@ -21,7 +21,8 @@ from minirt.runtime.arena import plan_arena
 from minirt.runtime.pipelines import form_pipelines
 from minirt.runtime.precision import FULL
 from minirt.runtime.storage import place_values
-from minirt.steps import Buffer, Executable, Layout, PythonStep, Step, View, WeightCache, Workbench
+from minirt.steps import Buffer, Executable, Layout, PythonStep, Step, View, Workbench
+from minirt.weight_cache import WeightCache
 
 MOST_STEPS = 50_000  # for one node. A copy over many axes that cannot be merged takes a step for each outer position
 

@@ -37,7 +37,7 @@ def optimized(graph: Graph, pins: Pins, resources: Resources, seen: list[Node]) 
     """After all the passes. `seen` gets the nodes that pins can name."""
     graph = cancel_transposes(graph)
     seen += graph.nodes
-    graph = optimize(pins.apply(graph), resources.backend)
+    graph = optimize(pins.apply(graph), resources.backend, resources.limits)
     return in_half_precision(graph, resources.backend) if resources.precision == HALF else graph
 
 

@@ -15,15 +15,17 @@ from typing import Any
 
 import numpy as np
 
+from minirt.allocation import allocate
 from minirt.blocks import round_up
 from minirt.device import CPU
 from minirt.dtypes import INT64
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.movement import Reshape
 from minirt.registry import Kernel, select_kernel
-from minirt.steps import Buffer, Layout, NativeStep, Step, View, WeightCache, Workbench, allocate
+from minirt.steps import Buffer, Layout, NativeStep, Step, View, Workbench
 from minirt.testing.case import Case
 from minirt.testing.placement import Place
+from minirt.weight_cache import WeightCache
 
 GUARD_BYTES = 256  # a few of the widest vectors, and a multiple of any device's alignment
 NAN_BYTE = 0xFF  # repeated, it is NaN in every float type

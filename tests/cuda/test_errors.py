@@ -16,7 +16,8 @@ from minirt.errors import DeviceError, OutOfMemoryError, UnsupportedError
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.elementwise import Relu
 from minirt.registry import select_kernel
-from minirt.steps import WeightCache, Workbench
+from minirt.steps import Workbench
+from minirt.weight_cache import WeightCache
 
 ROOT = Path(__file__).parents[2]
 

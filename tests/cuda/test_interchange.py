@@ -98,3 +98,15 @@ def test_shares_with_pytorch(device):
     for shared in (torch.from_dlpack(y), torch.as_tensor(y, device=device)):
         assert shared.data_ptr() == address_of(y)
         np.testing.assert_array_equal(shared.cpu(), 2 * (GRID + 1))
+
+
+def test_a_call_is_done_with_a_borrowed_array_when_it_returns(device, monkeypatch):
+    tensor, waits = Tensor(GRID, device=device), []
+    borrowed, gpu = Tensor(OnlyDLPack(tensor)), tensor._array.gpu
+    ops.mul(tensor, 2)
+    stream_type, synchronize = type(gpu.stream), type(gpu.stream).synchronize
+    monkeypatch.setattr(stream_type, "synchronize", lambda stream: (waits.append(stream), synchronize(stream)))
+    ops.mul(tensor, 2)
+    assert not waits
+    ops.mul(borrowed, 2)
+    assert waits

@@ -185,3 +185,16 @@ def test_plans_of_random_graphs_agree_with_the_references(device):
 
 def test_any_byte_but_0_is_true(device):
     check_any_byte_is_true(device)
+
+
+def test_a_view_that_is_both_the_data_and_the_indices_of_a_gather(device):
+    net = Net()
+    backwards = net.op("Slice", net.feed(ints(9, 9, 9, 9, 1, 3, 0, 2)), ints(7), ints(3), ints(0), ints(-1))
+    model = minirt.load(net.serialize(net.op("Gather", backwards, backwards)), device=device)
+    assert model(*net.feeds.values()).tolist() == [3, 2, 1, 0]
+
+
+def test_a_product_is_rounded_before_the_next_stage_adds_to_it(device):
+    mean = np.random.default_rng(0).random(1000, np.float32)
+    model = minirt.trace(lambda q, m: minirt.ops.sqrt(q - m * m), mean, mean, device=device)
+    assert not model(mean * mean, mean).any()

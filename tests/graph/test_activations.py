@@ -60,3 +60,10 @@ def test_float64_keeps_a_sixth_that_was_rounded_to_float32():
     sketch = Sketch(dtype=np.float64)
     y = sketch.emit(Mul(), ramp(sketch, sketch.feed(np.arange(9.0))), sketch.number(np.float32(1 / 6)))
     assert outline(sketch.after(recognise_activations, y)) == ["Add", "Clip", "Mul"]
+
+
+def test_a_ramp_far_from_zero_is_left_alone():
+    sketch = Sketch()
+    shifted = sketch.emit(Add(), sketch.feed(np.float32([1e5])), sketch.number(-1e5))
+    graph = sketch.graph(sixth(sketch, sketch.emit(Clip(0, 6), shifted)))
+    assert outline(recognise_activations(graph)) == outline(graph)

@@ -10,7 +10,7 @@ from tests.graphs import Sketch, outline
 
 
 def fold(graph):
-    return fold_affine(graph, lambda node: node.pin != "mine")
+    return fold_affine(graph, lambda node: node.pin != "mine", spare_bytes=1 << 30)
 
 
 def layer(sketch):

@@ -2,8 +2,9 @@ import itertools
 
 import numpy as np
 
+from minirt.allocation import ALIGNMENT
 from minirt.runtime.arena import plan_arena
-from minirt.steps import ALIGNMENT, Buffer
+from minirt.steps import Buffer
 from tests.effort import scaled
 
 

@@ -50,7 +50,7 @@ DEVICE To convert(From x) {
     } else if constexpr (is_same<To, bfloat16>) {
         return __float2bfloat16(float32(x));
     } else if constexpr (is_float<From> && !is_float<To> && !is_same<To, bool> && !is_same<To, uint64>) {
-        return To(int64(x));  // wraps as a CPU does, where the GPU's own conversion would saturate
+        return To(int64(x));  // wraps to a narrow type, where the GPU's own conversion would saturate
     } else {
         return To(x);
     }

@@ -21,6 +21,18 @@ DEVICE T clip(T x, T low, T high) {
     return raised > high ? high : raised;
 }
 
+// nvcc would fuse a plain product with the next stage's sum, and then sqrt(q - m * m) is NaN where q is m * m.
+template <class T>
+DEVICE T rounded_product(T a, T b) {
+    if constexpr (is_same<T, float32>) {
+        return __fmul_rn(a, b);
+    } else if constexpr (is_same<T, float64>) {
+        return __dmul_rn(a, b);
+    } else {
+        return a * b;
+    }
+}
+
 template <class T>
 DEVICE T sigmoid(T x) {
     return 1 / (1 + exp(-x));
@@ -111,7 +123,7 @@ DEVICE T power(T base, T exponent) {
 UNARY(Abs, absolute(x));
 UNARY(Neg, -x);
 UNARY(Sign, x > 0 ? T(1) : is_negative(x) ? T(-1) : x);
-UNARY(Square, x * x);
+UNARY(Square, rounded_product(x, x));
 UNARY(Ceil, ceil(x));
 UNARY(Floor, floor(x));
 UNARY(Round, rint(x));
@@ -149,14 +161,14 @@ struct RoundTo {
 BINARY(Add, a + b);
 BINARY(AddScaled, a + alpha * b);
 BINARY(Sub, a - b);
-BINARY(Mul, a * b);
+BINARY(Mul, rounded_product(a, b));
 BINARY(Div, quotient(a, b));
 BINARY(Mod, floored_remainder(a, b));
 BINARY(Fmod, truncated_remainder(a, b));
 BINARY(Pow, power(a, b));
 BINARY(Maximum, maximum(a, b));
 BINARY(Minimum, minimum(a, b));
-BINARY(SquaredDifference, (a - b) * (a - b));
+BINARY(SquaredDifference, rounded_product<T>(a - b, a - b));
 BINARY(PRelu, is_negative(a) ? T(a * b) : a);
 BINARY(And, a && b);
 BINARY(Or, a || b);

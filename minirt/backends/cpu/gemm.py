@@ -9,7 +9,7 @@ import numpy as np
 
 from minirt.backends.cpu.epilogue import residual_and_epilogue
 from minirt.backends.cpu.native import family, lanes, ref
-from minirt.backends.cpu.packing import into_panels, pack
+from minirt.backends.cpu.packing import broadcast, into_panels, pack
 from minirt.blocks import ceil_div, even_block
 from minirt.graph.ir import Stage, Value
 from minirt.records import Record
@@ -77,6 +77,8 @@ class Weights(Record):
                 yield from into_panels(target[:, :, 1:], self.matrices(w))
             if bias is not None:
                 biases = bias.reshape((bias.size // self.columns, 1, self.columns))  # for each product, or for all
+                if biases.shape[0] == 1:
+                    biases = broadcast(biases, (self.products, 1, self.columns))
                 count = biases.shape[0]
                 for first in range(0, self.products, count):
                     yield from into_panels(target[first : first + count, :, :1], biases)

@@ -7,12 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from minirt.allocation import ALIGNMENT
 from minirt.backends.cpu.native import ABSENT, family
 from minirt.blocks import ceil_div, even_block
 from minirt.dtypes import Shape
 from minirt.opdefs.base import inverse_order, reordered
 from minirt.opdefs.window import Padding
-from minirt.steps import ALIGNMENT, View, Workbench
+from minirt.steps import View, Workbench
 from minirt.strides import Strides, memory_order, merge_axes
 
 BLOCK_BYTES = 8192  # of each operand: all of a block's fit the first-level cache together

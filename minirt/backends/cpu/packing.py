@@ -39,6 +39,10 @@ def pack(
     return target
 
 
+def broadcast(source: Any, shape: Shape) -> Any:
+    return source.broadcast_to(shape) if isinstance(source, View) else np.broadcast_to(source, shape)
+
+
 def into_panels(target: Any, columns: Any) -> Iterable[tuple[Any, Any]]:
     """Deal `columns` [product, *depth, n] out to `target` [product, panels, *depth or their product, panel]."""
     products, *depth, count = columns.shape

@@ -13,8 +13,9 @@ from minirt.backends.cuda.loops import copy
 from minirt.backends.cuda.views import reach
 from minirt.dtypes import Shape, as_dtype
 from minirt.errors import DTypeError, InputError
-from minirt.steps import Buffer, Layout, View, WeightCache, Workbench
+from minirt.steps import Buffer, Layout, View, Workbench
 from minirt.strides import dense_strides, is_dense
+from minirt.weight_cache import WeightCache
 
 DEVICE_OF_POINTER = 9  # an attribute of cuPointerGetAttribute
 

@@ -15,15 +15,16 @@ from typing import Any
 
 import numpy as np
 
+from minirt.allocation import ALIGNMENT
 from minirt.backends.cuda.arrays import CudaArray, as_bytes, empty, read, upload, write
 from minirt.backends.cuda.compiler import load_functions
 from minirt.backends.cuda.gpu import Gpu, gpu_named
 from minirt.backends.cuda.launch import Fault, Launch
 from minirt.backends.cuda.memory import Block
-from minirt.blocks import ceil_div
+from minirt.blocks import round_up
 from minirt.dtypes import INT32
 from minirt.errors import InputError, MinirtError, with_context
-from minirt.steps import ALIGNMENT, Buffer, Layout, PythonStep, View
+from minirt.steps import Buffer, Layout, PythonStep, View
 
 WORD = INT32
 VECTOR_BYTES = 16  # the widest access of any kernel, to which a borrowed tensor may not be aligned
@@ -59,11 +60,11 @@ class Program:
         self.faults = Buffer(-1, len(self.fallible) * WORD.itemsize)
 
         inputs, outputs = ([view.buffer for view in ports.values()] for ports in (layout.inputs, layout.outputs))
-        self.start = self.end = ceil_div(layout.arena_size, ALIGNMENT) * ALIGNMENT
+        self.start = self.end = round_up(layout.arena_size, ALIGNMENT)
         self.offsets = {buffer: layout.offsets.get(buffer, 0) for buffer in layout.buffers}
         for buffer in (*inputs, self.faults, *outputs):
             self.offsets[buffer] = self.end
-            self.end += ceil_div(buffer.nbytes, ALIGNMENT) * ALIGNMENT
+            self.end += round_up(buffer.nbytes, ALIGNMENT)
         self.worth_copying = len(launches) > len(inputs) + len(outputs) + 1
         self.segments: dict[int, list[Callable[[], None]]] = {}  # by the address of the arena
 
@@ -132,6 +133,8 @@ class Program:
                 self.copy(address, arena + self.offsets[buffer], buffer)
         else:
             self.run_steps(self.addresses(arena) | inputs | outputs, seconds)
+        if not all(isinstance(x.owner, Block) for x in tensors.values()):
+            gpu.stream.synchronize()  # once a borrowed array is dropped, its library may reuse it on another stream
         read(gpu, arena + self.offsets[self.faults], faults)
         self.raise_faults(faults)
         return results

@@ -9,7 +9,7 @@ from minirt.dtypes import FLOAT32, Shape, is_float
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.base import reordered
 from minirt.steps import View, Workbench
-from minirt.strides import Strides, merge_axes
+from minirt.strides import Strides, memory_order, merge_axes
 
 RANK = 5
 VECTORS = (4, 2, 1)
@@ -58,7 +58,7 @@ def image(view: View) -> View:
 def merged(views: Sequence[View]) -> list[View]:
     """Views of one shape with the fewest axes, in the order in which the first lies in memory."""
     first = views[0]
-    order = tuple(sorted(range(len(first.shape)), key=lambda axis: -abs(first.strides[axis])))
+    order = memory_order(first.strides)
     shape, strides = merge_axes(reordered(first.shape, order), *(reordered(view.strides, order) for view in views))
     return [replace(view, shape=shape, strides=steps) for view, steps in zip(views, strides, strict=True)]
 

@@ -12,12 +12,12 @@ import tflite
 
 from minirt.dtypes import FLOAT32
 from minirt.errors import InputError, MinirtError, ModelError, OutOfMemoryError, UnsupportedError
+from minirt.formats.files import TFLITE_MAGIC
 from minirt.formats.tflite.options import DECODING_ERRORS, enum_names, has_newer_fields, read_options, vector
 from minirt.formats.tflite.schema import NUMBER_BYTES, ModelFile, Operator, Options, Tensor
 from minirt.formats.tflite.tensors import read_tensor
 from minirt.limits import Budget, Limits
 
-IDENTIFIER = b"TFL3"
 SCHEMA_VERSION = 3
 # Vtable slots of the fields whose generated accessors will not do: Tensor.name, and two of OperatorCode.
 NAME_SLOT, CUSTOM_CODE_SLOT, WIDE_CODE_SLOT = 10, 6, 10
@@ -27,8 +27,8 @@ OPTION_TABLES = enum_names(tflite.BuiltinOptions)
 
 
 def read_model(data: bytes, limits: Limits) -> ModelFile:
-    if data[4:8] != IDENTIFIER:
-        raise ModelError(f"not a TFLite file: bytes 4 to 8 should be {IDENTIFIER!r}, got {data[4:8]!r}")
+    if data[4:8] != TFLITE_MAGIC:
+        raise ModelError(f"not a TFLite file: bytes 4 to 8 should be {TFLITE_MAGIC!r}, got {data[4:8]!r}")
     try:
         return Reader(data, limits).read()
     except MinirtError:

@@ -45,9 +45,11 @@ def densify(
         raise ModelError(f"its sparse traversal order {order} and block map {blocked_axes} do not fit shape {shape}")
 
     dense = np.zeros(shape, values.dtype)
+    # Each node of a dense level leads to a stored value or a segment, so the file's own size bounds their number.
+    stored = max([values.size, *(level.segments.size for level in levels if level.segments is not None)])
     paths = np.zeros((ndim, 1), np.int64)  # the coordinates so far of each node of the current level
     for level, entry in zip(levels, order, strict=True):
-        counts, coordinates = level.children(paths.shape[1], dense.size)
+        counts, coordinates = level.children(paths.shape[1], min(stored, dense.size))
         axis = entry if entry < ndim else blocked_axes[entry - ndim]
         paths = np.repeat(paths, counts, axis=1)
         paths[axis] = paths[axis] * level.size + coordinates

@@ -56,6 +56,6 @@ def ramp(value: Value, height: float, around: Neighbourhood) -> tuple[Value, flo
         return None
     add = around.removable(clip[0].x, Add)
     for x, shift in both_orders(add[0]) if add else ():
-        if (number := scalar(shift)) is not None:
+        if (number := scalar(shift)) is not None and abs(number) <= height:  # a large one would cancel once divided
             return x, number
     return None

@@ -16,11 +16,17 @@ from minirt.opdefs.matmul import MatMul
 FOLDED_TYPES = (FLOAT32, FLOAT64)
 
 
-def fold_affine(graph: Graph, has_kernel: Callable[[Node], bool]) -> Graph:
-    """A layer that is pinned to a reference or to a user's kernel keeps the weights of the file."""
+def fold_affine(graph: Graph, has_kernel: Callable[[Node], bool], spare_bytes: int) -> Graph:
+    """A layer that is pinned to a reference or to a user's kernel keeps the weights of the file.
+
+    Each factor makes a copy of the weights, so folding stops once the copies have taken `spare_bytes`.
+    """
 
     def fold_if_allowed(node: Node, around: Neighbourhood) -> Node | None:
-        layer = fold(node, around)
+        nonlocal spare_bytes
+        layer = fold(node, around) if spare_bytes > 0 else None
+        if layer and isinstance(node.op, Mul | Div):
+            spare_bytes -= layer.input(1).nbytes
         return layer if layer and (not layer.pin or has_kernel(layer)) else None
 
     return rewrite(graph, fold_if_allowed)

@@ -7,6 +7,8 @@ from minirt.graph.ir import Graph, Node, Stage, Value
 from minirt.graph.passes.rewrite import Neighbourhood, rewrite
 from minirt.opdefs.elementwise import Binary, Unary
 
+LONGEST_EPILOGUE = 16  # a back end may take any number of clamps, but looks at them all for each new one
+
 
 def fuse_epilogues(graph: Graph, can_fuse: Callable[[Node], bool]) -> Graph:
     """`can_fuse` says whether the back end has a kernel for a node with that epilogue.
@@ -19,7 +21,7 @@ def fuse_epilogues(graph: Graph, can_fuse: Callable[[Node], bool]) -> Graph:
             producer = around.producer(result)
             if producer and not producer.scales and (result.shape, result.dtype) == (node.y.shape, node.y.dtype):
                 fused = replace(producer, outputs=node.outputs, epilogue=(*producer.epilogue, stage))
-                if can_fuse(fused):
+                if len(fused.epilogue) <= LONGEST_EPILOGUE and can_fuse(fused):
                     return fused
         return None
 

@@ -157,3 +157,17 @@ def test_an_empty_batch_keeps_its_other_sizes():
     x = net.input(0, 2, 3, 4)
     results = net.run(net.op("Reshape", x, ints(0, -1)), net.op("Resize", x, None, floats(1, 1, 2, 2)))
     assert [y.shape for y in results] == [(0, 24), (0, 2, 6, 8)]
+
+
+def test_float16_ops_that_take_several_steps_do_not_overflow_on_the_way():
+    net, half = Net(), np.float16
+    norm = net.op("BatchNormalization", net.feed(half([[300], [300.25]])), *(half([n]) for n in (1, 0, 300, 0)))
+    gemm = net.op("Gemm", net.feed(half([[200, 200]])), net.feed(half([[200], [200]])), alpha=0.125)
+    total = net.op("Sum", *(net.feed(half([n])) for n in (6e4, 6e4, -6e4)))
+    for got, wanted in zip(net.run(norm, gemm, total), ([[0], [79.06]], [[1e4]], [6e4]), strict=True):
+        np.testing.assert_allclose(got, half(wanted), atol=0.1, strict=True)
+
+
+def test_a_bias_after_many_small_products_is_not_copied_for_each():
+    net = Net()
+    net.check(net.op("Add", net.op("MatMul", net.input(60_000, 2, 3), net.input(60_000, 3, 4)), net.random(4)))

@@ -114,3 +114,11 @@ def test_integer_sums_are_exact_beyond_float32():
     net = Net()
     a, b = np.full((1, 4097), 255, np.uint8), np.full((4097, 1), 127, np.int8)
     assert net.run(net.op("MatMulInteger", net.feed(a), b))[0].item() == 4097 * 255 * 127
+
+
+@pytest.mark.parametrize("op", ["Ceil", "Floor", "Round"])
+@pytest.mark.parametrize("scale", [0.1, 0.01])
+def test_rounding_sees_the_float32_that_dequantize_gives(op, scale):
+    net, grid = Net(), (np.float32(scale), np.uint8(0))
+    reals = net.op("DequantizeLinear", net.feed(np.arange(256, dtype=np.uint8)), *grid)
+    net.check(net.op("QuantizeLinear", net.op(op, reals), *grid))

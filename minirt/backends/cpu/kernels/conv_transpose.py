@@ -13,6 +13,7 @@ from minirt.backends.cpu.kernels.conv import conv_strides, filter_matrices, grou
 from minirt.backends.cpu.kernels.winograd import TOLERANCES
 from minirt.backends.cpu.loops import copy, padded
 from minirt.backends.cpu.native import lanes
+from minirt.backends.phases import Phase, phases_of
 from minirt.blocks import ceil_div
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.conv import Conv, ConvTranspose
@@ -21,41 +22,32 @@ from minirt.registry import built_in, select_kernel
 from minirt.steps import View, Workbench
 
 
-class Phase:
-    """Along one axis of a transposed convolution: the outputs `first`, `first + stride`, ... and the taps they get.
+class PhaseTables:
+    """A phase's outputs, and how far from an output's own input each of its taps reads."""
 
-    Output `first + j * stride` gets tap `t` from input `j + (first + before - t * dilation) / stride`, where that is
-    whole. So each phase is an ordinary convolution, and no zero is ever multiplied.
-    """
-
-    def __init__(self, first: int, outputs: int, size: int, stride: int, dilation: int, before: int) -> None:
-        self.outputs = np.arange(first, outputs, stride)
-        taps = [tap for tap in range(size) if (first + before - tap * dilation) % stride == 0]
-        self.taps = slice(taps[0], None, stride // math.gcd(stride, dilation)) if taps else slice(0)
-        self.shifts = (first + before - np.array(taps, np.intp) * dilation) // stride
+    def __init__(self, phase: Phase, outputs: int) -> None:
+        self.outputs = np.arange(*phase.outputs.indices(outputs))
+        self.taps = phase.taps
+        self.shifts = np.arange(phase.size) * phase.dilation - phase.before
 
 
-def transposed_phases(node: Node) -> tuple[list[list[Phase]], Padding]:
+def transposed_phases(node: Node) -> tuple[list[list[PhaseTables]], Padding]:
     """The phases along each axis, and the border of zeros that they read around the input."""
-    op, x, w, y = node.op, node.x, node.input(1), node.y
-    assert isinstance(op, ConvTranspose)
     axes = [
-        [Phase(first, outputs, size, stride, dilation, before) for first in range(min(stride, outputs))]
-        for outputs, size, stride, dilation, (before, _) in zip(
-            y.shape[1:-1], w.shape[:-2], op.stride, op.dilation, op.padding, strict=True
-        )
+        [PhaseTables(phase, outputs) for phase in phases]
+        for phases, outputs in zip(phases_of(node), node.y.shape[1:-1], strict=True)
     ]
     border = tuple(
         (
             max(-int(phase.shifts.min(initial=0)) for phase in phases),
             max(0, *(len(phase.outputs) + int(phase.shifts.max(initial=0)) - length for phase in phases)),
         )
-        for phases, length in zip(axes, x.shape[1:-1], strict=True)
+        for phases, length in zip(axes, node.x.shape[1:-1], strict=True)
     )
     return axes, border
 
 
-def transposed_products(node: Node, axes: list[list[Phase]], border: Padding, x: View, y: View) -> list[Products]:
+def transposed_products(node: Node, axes: list[list[PhaseTables]], border: Padding, x: View, y: View) -> list[Products]:
     """`x` has its border."""
     op, w = node.op, node.input(1)
     assert isinstance(op, ConvTranspose)

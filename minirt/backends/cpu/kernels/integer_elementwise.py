@@ -19,12 +19,14 @@ from minirt.backends.cpu.quantized import (
 from minirt.dtypes import FLOAT32, Quantization
 from minirt.graph.ir import Node
 from minirt.opdefs.base import OPS
-from minirt.opdefs.elementwise import Cast, Mul, Not, Sub, Unary
+from minirt.opdefs.elementwise import Cast, Ceil, Floor, Mul, Not, Round, Sub, Unary
 from minirt.opdefs.quantize import Dequantize, Quantize
 from minirt.registry import built_in
 from minirt.steps import View, Workbench
 
 MOST_STEPS_IN_ONE = 1 << 14  # of the output in one of an input: float32 then holds a term to a quarter of a step
+# These jump at whole numbers, so it matters that Dequantize rounds: 10 steps of 0.1 are 1 only in float32.
+STEPWISE = (Ceil, Floor, Round)
 
 
 def function(name: str) -> int:
@@ -74,7 +76,7 @@ def look_up(node: Node, bench: Workbench) -> None:
 
 
 for op, definition in OPS.items():
-    if issubclass(definition, Unary) and definition not in (Cast, Not):
+    if issubclass(definition, Unary) and definition not in (Cast, Not, *STEPWISE):
         integer_kernel(op).strides(adjacent_channels).register(look_up)
 
 

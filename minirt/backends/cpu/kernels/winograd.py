@@ -11,20 +11,13 @@ from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.native import family, lanes, ref
 from minirt.backends.cpu.packing import into_panels
 from minirt.backends.cpu.sweep import in_three_axes
+from minirt.backends.winograd import FILTER_TRANSFORMS, TOLERANCES
 from minirt.blocks import ceil_div, even_block, round_up
 from minirt.dtypes import FLOAT32
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import Conv
 from minirt.registry import built_in
 from minirt.steps import View, Workbench
-
-# G: the filter as a polynomial, at the points 0, 1, -1, 2, -2 and infinity, with the interpolation's divisors.
-FILTER_TRANSFORMS = {
-    2: np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2,
-    4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
-}
-
-TOLERANCES = {2: 1e-5, 4: 5e-5}  # the larger transform has larger factors, which cancel
 
 SCRATCH_BYTES = 256 << 10  # half of the second-level cache, for a block's transformed tiles and results
 LEAST_TILES = 12  # in a block: with fewer, the weights come from memory more slowly than they are used

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from minirt.backends.cuda.epilogue import Output, Term, bias_terms, rounding_ter
 from minirt.backends.cuda.gemm import best_schedule, emit_convolution
 from minirt.backends.cuda.loops import copy, filled, reshaped
 from minirt.backends.cuda.views import adjacent_channels, is_vectorised, optional_view, wide
+from minirt.backends.phases import phases_of
 from minirt.blocks import ceil_div
 from minirt.dtypes import FLOAT32, INT8, INT32
 from minirt.graph.ir import Node, Value
@@ -45,39 +45,12 @@ def convolution(node: Node, bench: Workbench) -> None:
     emit_convolution(bench, bench.view(node.x), filter_matrix(bench, w), output, op.window_of(w.shape), groups)
 
 
-class Phase(NamedTuple):
-    """Along one axis of a transposed convolution: every `stride`-th output, and the taps that reach those.
-
-    Output `first + j * stride` gets tap `t` from input `j + (first + before - t * dilation) / stride`, where that is
-    whole. So a phase is an ordinary convolution whose taps run backwards, and no zero is ever multiplied.
-    """
-
-    outputs: slice
-    taps: slice
-    size: int
-    dilation: int
-    before: int
-
-    @classmethod
-    def of(cls, first: int, size: int, stride: int, dilation: int, before: int) -> "Phase":
-        common = math.gcd(stride, dilation)
-        start = next((tap for tap in range(size) if (first + before - tap * dilation) % stride == 0), size)
-        taps = slice(start, size, stride // common)
-        shift = (first + before - start * dilation) // stride
-        return cls(slice(first, None, stride), taps, len(range(size)[taps]), -dilation // common, -shift)
-
-
 @fusing("ConvTranspose", "direct").strides(adjacent_channels).register
 def transposed_convolution(node: Node, bench: Workbench) -> None:
     op, x, w = node.op, bench.view(node.x), node.input(1)
     assert isinstance(op, ConvTranspose)
     output = Output.of(bench.view(node.y), bias_terms(node, bench))
-    per_axis = zip(node.y.shape[1:-1], w.shape[:-2], op.stride, op.dilation, op.padding, strict=True)
-    axes = [
-        [Phase.of(first, size, stride, dilation, before) for first in range(min(stride, outputs))]
-        for outputs, size, stride, dilation, (before, _) in per_axis
-    ]
-    for phases in itertools.product(*axes):
+    for phases in itertools.product(*phases_of(node)):
         cuts, taps, sizes, dilations, befores = zip(*phases, strict=True)
         window = Window(sizes, (1,) * len(sizes), dilations, tuple((before, 0) for before in befores))
         part = output.with_views([view[(slice(None), *cuts)] for view in output.views])

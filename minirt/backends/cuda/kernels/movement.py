@@ -11,7 +11,7 @@ from minirt.graph.ir import Node, Value
 from minirt.opdefs.movement import Concat, Gather, Reshape, Viewing
 from minirt.registry import any_strides
 from minirt.steps import Workbench
-from minirt.strides import Strides, reshaped_strides
+from minirt.strides import Strides, is_dense, reshaped_strides
 
 
 def one_side_fits(node: Node, value: Value, strides: Strides) -> bool:
@@ -43,9 +43,9 @@ def concat(node: Node, bench: Workbench) -> None:
 
 
 def gather_strides(node: Node, value: Value, strides: Strides) -> bool:
-    return value is node.x or (
-        value is node.y and reshaped_strides(value.shape, strides, around_axis(node, value)) is not None
-    )
+    if value is node.input(1):  # even if it is x as well
+        return is_dense(value.shape, strides)
+    return value is node.x or reshaped_strides(value.shape, strides, around_axis(node, value)) is not None
 
 
 def around_axis(node: Node, value: Value) -> tuple[int, int, int]:

@@ -10,6 +10,7 @@ from minirt.backends.cuda.gemm import BYTES_PER_CYCLE, LAUNCH_CYCLES, best_sched
 from minirt.backends.cuda.launch import launch
 from minirt.backends.cuda.views import adjacent_channels, image
 from minirt.backends.cuda.windows import window_fields
+from minirt.backends.winograd import FILTER_TRANSFORMS, TOLERANCES
 from minirt.blocks import ceil_div
 from minirt.dtypes import FLOAT32, Shape
 from minirt.graph.ir import Node
@@ -18,10 +19,6 @@ from minirt.steps import Workbench
 
 POINTS = 36
 TILE = 4
-TOLERANCE = 5e-5  # the transforms have large factors, which cancel
-
-# G: the filter as a polynomial, at the points 0, 1, -1, 2, -2 and infinity, with the interpolation's divisors.
-FILTER_TRANSFORM = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 
 
 def winograd_refusal(node: Node) -> str | None:
@@ -49,14 +46,15 @@ def winograd_cycles(node: Node) -> float:
 WINOGRAD = fusing("Conv", "winograd").dtype("float32").unless(winograd_refusal).strides(adjacent_channels)
 
 
-@WINOGRAD.cost(winograd_cycles).tolerance(TOLERANCE).register
+@WINOGRAD.cost(winograd_cycles).tolerance(TOLERANCES[TILE]).register
 def winograd(node: Node, bench: Workbench) -> None:
     op, x, w, y = node.op, bench.view(node.x), node.input(1).constant, bench.view(node.y)
     assert isinstance(op, Conv) and w is not None
     grid, (inputs, outputs) = tile_grid(node), w.shape[-2:]
 
     def transform(target: np.ndarray) -> None:
-        np.copyto(target, np.tensordot(np.kron(FILTER_TRANSFORM, FILTER_TRANSFORM), w.reshape(9, inputs, outputs), 1))
+        both_axes = np.kron(FILTER_TRANSFORMS[TILE], FILTER_TRANSFORMS[TILE])
+        np.copyto(target, np.tensordot(both_axes, w.reshape(9, inputs, outputs), 1))
 
     filters = bench.packed("winograd points", [w], (POINTS, inputs, outputs), FLOAT32, transform)
     before, after = (bench.temporary((POINTS, math.prod(grid), channels), FLOAT32) for channels in (inputs, outputs))

@@ -53,7 +53,7 @@ BINARY: dict[str, Op] = {
     "Sub": ops.Sub(),
     "Xor": ops.NotEqual(),
 }
-VARIADIC: dict[str, Op] = {"Max": ops.Maximum(), "Min": ops.Minimum(), "Sum": ops.Add()}
+VARIADIC: dict[str, Op] = {"Max": ops.Maximum(), "Min": ops.Minimum()}
 
 
 def unary(op: Op) -> Callable[..., Value]:
@@ -84,6 +84,12 @@ def variadic(op: Op) -> Callable[..., Value]:
         return functools.reduce(functools.partial(builder.emit, op), others, first)
 
     return convert
+
+
+def sum_of(builder: Builder, first: Value, *others: Value) -> Value:
+    """A 16-bit sum of more than two is rounded once, since it may overflow on the way."""
+    terms = [widened(builder, x) if len(others) > 1 else x for x in (first, *others)]
+    return builder.cast(variadic(ops.Add())(builder, *terms), first.dtype)
 
 
 def mean(builder: Builder, first: Value, *others: Value) -> Value:
@@ -228,6 +234,7 @@ TABLE = (
     Converter("Identity", identity),
     Converter("IsNaN", is_nan),
     Converter("LeakyRelu", leaky_relu),
+    Converter("Sum", sum_of),
     Converter("Mean", mean),
     Converter("Mish", mish),
     Converter("Mod", mod),

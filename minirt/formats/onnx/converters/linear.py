@@ -8,10 +8,10 @@ from typing import Literal
 from minirt.errors import UnsupportedError
 from minirt.formats.onnx.attributes import Floats, Strings
 from minirt.formats.onnx.binding import Converter
-from minirt.formats.onnx.converters.common import scaled
+from minirt.formats.onnx.converters.common import scaled, widened
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
-from minirt.opdefs.base import broadcast_shape, require
+from minirt.opdefs.base import broadcast_shape, require, require_same_dtype
 from minirt.opdefs.elementwise import Add, Elu, HardSigmoid, LeakyRelu, Relu, Sigmoid, Softplus, Tanh, Unary
 from minirt.opdefs.recurrent import LSTM
 
@@ -39,6 +39,15 @@ def gemm(
         a = builder.transpose(a, (*range(a.ndim - 2), a.ndim - 1, a.ndim - 2))
     if transB:
         b = builder.transpose(b, (1, 0))
+    if alpha == 1 and beta in (0, 1):
+        return scaled_product(builder, a, b, c, alpha, beta)
+    require_same_dtype(a=a, b=b)
+    # A 16-bit product may overflow before the factors bring it back.
+    y = scaled_product(builder, widened(builder, a), widened(builder, b), c and widened(builder, c), alpha, beta)
+    return builder.cast(y, a.dtype)
+
+
+def scaled_product(builder: Builder, a: Value, b: Value, c: Value | None, alpha: float, beta: float) -> Value:
     if b.constant is not None:
         b, alpha = scaled(builder, b, alpha), 1.0
     if c is None or beta == 0:

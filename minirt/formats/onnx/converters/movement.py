@@ -12,6 +12,7 @@ from minirt.formats.onnx.binding import Converter
 from minirt.formats.onnx.converters.common import distinct_axes
 from minirt.formats.onnx.converters.windows import paired
 from minirt.graph.builder import Builder
+from minirt.graph.compose import require_blocks
 from minirt.graph.ir import Value
 from minirt.opdefs.base import normal_axis, require
 from minirt.opdefs.movement import Concat, Pad
@@ -131,11 +132,6 @@ def pad_by_attributes(
     builder: Builder, x: Value, *, pads: Ints, value: float = 0.0, mode: PadMode = "constant"
 ) -> Value:
     return pad(builder, x, pads, np.array(value), mode=mode)
-
-
-def require_blocks(x: Value, blocksize: int) -> None:
-    require(x.ndim == 4, f"x must have 4 axes, got shape {x.shape}")
-    require(blocksize >= 1, f"blocksize must be at least 1, got {blocksize}")
 
 
 def depth_to_space(builder: Builder, x: Value, *, blocksize: int, mode: BlockOrder = "DCR") -> Value:

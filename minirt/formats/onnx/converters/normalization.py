@@ -65,13 +65,13 @@ def batch_normalization(
     parameters = {"scale": scale, "bias": bias, "mean": mean, "variance": variance}
     for name, parameter in parameters.items():
         require_shape(name, parameter, shape)
-    wide = x.dtype if x.dtype == np.float64 else FLOAT32
-    scale, bias, mean, variance = (builder.cast(parameter, wide) for parameter in parameters.values())
+    y = widened(builder, x)
+    scale, bias, mean, variance = (builder.cast(parameter, y.dtype) for parameter in parameters.values())
     factor = builder.emit(Mul(), scale, inverse_deviation(builder, variance, epsilon))
     shift = builder.emit(Sub(), bias, builder.emit(Mul(), mean, factor))
     for op, operand in ((Mul(), factor), (Add(), shift)):
-        x = builder.emit(op, x, along_axis(builder, builder.cast(operand, x.dtype), min(1, x.ndim - 1), x.ndim))
-    return x
+        y = builder.emit(op, y, along_axis(builder, operand, min(1, x.ndim - 1), x.ndim))
+    return builder.cast(y, x.dtype)
 
 
 def instance_normalization(builder: Builder, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:

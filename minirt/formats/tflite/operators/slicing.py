@@ -6,7 +6,7 @@ from minirt.formats.tflite.converter import Call, mover
 from minirt.formats.tflite.schema import possible_shape
 from minirt.graph.ir import Value
 from minirt.opdefs.base import normal_axis, require
-from minirt.opdefs.movement import Concat
+from minirt.opdefs.indexing import GatherND
 
 
 def slice_(call: Call) -> Value:
@@ -92,15 +92,12 @@ def gather(call: Call) -> Value:
     count = math.prod(x.shape[:batch_axes])
     if count == 0:
         return builder.reshape(x, shape)
-    if batch_axes == 0:
-        return builder.gather(x, indices, axis)
-
-    def entries(tensor: Value) -> list[Value]:
-        return builder.split(builder.reshape(tensor, (count, *tensor.shape[batch_axes:])), [1] * count, 0)
-
-    # A gather for each entry of the batch, so that an index out of range cannot reach into the next entry.
-    parts = [builder.gather(*pair, axis - batch_axes + 1) for pair in zip(entries(x), entries(indices), strict=True)]
-    return builder.reshape(call.emit(Concat(0), *parts), shape)
+    if count == 1:
+        return builder.reshape(builder.gather(x, indices, axis), shape)
+    outer, inner = math.prod(x.shape[batch_axes:axis]), math.prod(x.shape[axis + 1 :])
+    rows = builder.transpose(builder.reshape(x, (count, outer, x.shape[axis], inner)), (0, 2, 1, 3))
+    picked = call.emit(GatherND(batch_axes=1), rows, builder.reshape(indices, (count, indices.size // count, 1)))
+    return builder.reshape(builder.transpose(picked, (0, 2, 1, 3)), shape)
 
 
 def reverse(call: Call) -> Value:

@@ -31,6 +31,14 @@ inline unsigned __umulhi(unsigned a, unsigned b) {
     return uint64_t(a) * b >> 32;
 }
 
+inline float __fmul_rn(float a, float b) {
+    return a * b;
+}
+
+inline double __dmul_rn(double a, double b) {
+    return a * b;
+}
+
 inline int __dp4a(int a, int b, int sum) {
     for (int shift = 0; shift < 32; shift += 8) {
         sum += int8_t(a >> shift) * int8_t(b >> shift);
