@@ -2,9 +2,10 @@
 
 import pytest
 
-from tests.checking import check_trial
+from minirt.testing.suite import subjects_of
+from tests.checking import check_trial, trials
 from tests.cuda.compiling import compile_ahead
-from tests.cuda.trials import GROUPS
+from tests.cuda.trials import GROUPS, KERNELS
 
 
 @pytest.mark.parametrize("group", GROUPS)
@@ -19,3 +20,9 @@ def test_kernels_agree_with_the_reference(device, group):
         except AssertionError as error:
             failures.append(f"with {variant[1:]}: {error}")
     assert not failures, f"{len(failures)} of {len(variants)} trials failed:\n\n" + "\n\n".join(failures[:10])
+
+
+def test_each_kernel_takes_every_type_that_it_declares():
+    """The usual run samples the types, and would seldom notice."""
+    for subject in (subject for kernel in KERNELS for subject in subjects_of(kernel)):
+        assert next(trials(subject, 1))

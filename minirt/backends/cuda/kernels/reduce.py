@@ -7,7 +7,7 @@ from minirt.backends.cuda.epilogue import Output, Term, fused_terms
 from minirt.backends.cuda.lines import Lines, emit_reduce
 from minirt.backends.cuda.loops import filled
 from minirt.backends.cuda.views import wide
-from minirt.dtypes import FLOAT64, highest, is_float, lowest
+from minirt.dtypes import FLOAT64, NUMBERS, highest, is_float, lowest
 from minirt.errors import InputError
 from minirt.graph.ir import Node
 from minirt.opdefs.reduce import AlongAxis, LogSoftmax, ReduceMean, Reduction
@@ -46,13 +46,11 @@ def reduce(node: Node, bench: Workbench) -> None:
     emit_reduce(bench, x, op.axes, function, start, Output.of(y, terms + fused_terms(node, bench), working))
 
 
-def mean_refusal(node: Node) -> str | None:
-    is_wide = isinstance(node.op, ReduceMean) and node.x.dtype.name in ("int64", "uint64")
-    return "cannot sum 64-bit integers exactly for a mean" if is_wide else None
+MEAN_TYPES = [name for name in NUMBERS if name not in ("int64", "uint64")]  # a sum of those may overflow
 
-
-for name in ("ReduceSum", "ReduceMean", "ReduceProd", "ReduceMax", "ReduceMin"):
-    fusing(name, "teams").unless(mean_refusal).strides(any_strides).register(reduce)
+fusing("ReduceMean", "teams").dtype(*MEAN_TYPES).strides(any_strides).register(reduce)
+for name in ("ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin"):
+    fusing(name, "teams").strides(any_strides).register(reduce)
 
 
 @on_cuda("Softmax", "teams").strides(any_strides).register
