@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from minirt.dtypes import Shape
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.base import inverse_order, reordered
+from minirt.opdefs.indexing import GatherND, ScatterND
 from minirt.registry import Kernel
 from minirt.strides import Strides, dense_strides
 from minirt.testing.case import Draw
@@ -80,10 +81,15 @@ WRITABLE: tuple[Callable[[Draw, Shape], Strides], ...] = (
 READABLE = (*WRITABLE, stepped, broadcast)
 
 
+def spoils_coordinates(node: Node, value: Value, strides: Strides) -> bool:
+    """Each coordinate has a range of its own, so one cannot stand for all."""
+    return isinstance(node.op, GatherND | ScatterND) and value is node.input(1) and strides[-1] == 0
+
+
 def choose_place(draw: Draw, kernel: Kernel, node: Node, value: Value) -> Place:
     if value.size and value.ndim and draw.chance(0.65):
         for _ in range(ATTEMPTS):
             strides = draw.pick(WRITABLE if value in node.outputs else READABLE)(draw, value.shape)
-            if kernel.takes_strides(node, value, strides):
+            if kernel.takes_strides(node, value, strides) and not spoils_coordinates(node, value, strides):
                 return place_with(draw, value.shape, strides)
     return dense(value)

@@ -26,6 +26,12 @@ def test_every_op_has_valid_cases_of_every_type_which_its_reference_kernel_passe
                 check_trial(each, thread_counts=(1,))
 
 
+@pytest.mark.parametrize("op", ["GatherND", "ScatterND"])
+def test_coordinates_stay_in_range_wherever_they_are_placed(op):
+    for each in trials(Subject(kernels_of(op, "cpu")[REFERENCE], "float32"), 200):
+        check_trial(each, thread_counts=(1,))
+
+
 @pytest.mark.parametrize("kernel", WITH_SEVERAL_TYPES, ids=lambda kernel: f"{kernel.op}-{kernel.label}")
 def test_the_types_that_are_declared_for_later_inputs_are_reached(kernel):
     missing = {(position, dtype) for position, dtypes in kernel.dtypes.items() for dtype in dtypes}
