@@ -49,7 +49,7 @@ def resident_feed(spec: TensorSpec, feed: Any, device: str) -> DeviceArray | Non
 def checked_feed(spec: TensorSpec, feed: Any) -> np.ndarray:
     array = as_array(feed, repr(spec.name), like=spec.dtype)
     spelt = "x.numpy()" if isinstance(feed, Tensor) else "x"  # in a hint
-    require_shape(spec, array.shape, spelt)
+    require_fit(spec, array.shape, spelt)
     if spec.dtype is None or array.dtype == spec.dtype:
         return dense_array(array)
     if is_float(array.dtype) and is_float(spec.dtype):
@@ -73,7 +73,7 @@ def dtype_hint(wanted: np.dtype, quantization: Quantization | None, given: np.dt
     return hint
 
 
-def require_shape(spec: TensorSpec, shape: Shape, x: str | None = None) -> None:
+def require_fit(spec: TensorSpec, shape: Shape, x: str | None = None) -> None:
     """`x` is how to spell the array in a hint, if there is an array."""
     if not fits(spec, shape):
         hint = shape_hint(spec, shape, x) if x else ""

@@ -10,6 +10,7 @@ from minirt import dlpack
 from minirt.device import CPU, Array, DeviceArray, cuda_module, device_name, moved, on_cpu
 from minirt.dtypes import FLOAT32, Shape, as_dtype, is_float
 from minirt.errors import DTypeError, InputError, MinirtError, with_context
+from minirt.limits import MOST_AXES
 
 BEYOND_INTEGERS = range(64, 1024)  # the bits of a Python int that only a float type can hold
 ALWAYS_ON_CPU = (np.ndarray, np.generic, float, int, list, tuple, type(None))
@@ -80,7 +81,7 @@ def as_array(data: Any, name: str, like: np.dtype | None = None) -> np.ndarray:
 
 def is_python_data(data: Any) -> bool:
     """Numbers, or nested lists of them. A list of arrays has their dtype."""
-    for _ in range(64):  # NumPy's most axes, since a list may hold itself
+    for _ in range(MOST_AXES):  # bounded, since a list may hold itself
         if not (isinstance(data, list | tuple) and data):
             break
         data = data[0]

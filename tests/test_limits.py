@@ -22,6 +22,15 @@ from tests.onnx_models import Net, floats, ints
 HUGE = 2**20
 
 
+def peak_bytes(call):
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 def onnx_chain(nodes, shape):
     net = Net()
     y = net.input(*shape)
@@ -143,13 +152,12 @@ BOMBS = {
 def test_a_small_file_that_asks_for_much_is_refused_before_it_gets_it(name):
     net, limit = Net(), 16 << 20
     data = net.serialize(BOMBS[name](net))
-    tracemalloc.start()
-    try:
+
+    def load():
         with pytest.raises(minirt.MinirtError, match=r"the limit is|takes up to"):
             minirt.load(data, limits={"memory_bytes": limit})
-        assert tracemalloc.get_traced_memory()[1] < 2 * limit
-    finally:
-        tracemalloc.stop()
+
+    assert peak_bytes(load) < 2 * limit
 
 
 def test_external_data_counts_towards_the_size(tmp_path):
@@ -194,15 +202,6 @@ def test_a_node_may_not_take_endless_steps(monkeypatch):
     net = Net()
     with pytest.raises(minirt.MinirtError, match="more than 100 steps"):
         net.run(net.op("Transpose", net.input(*[2] * 16)))
-
-
-def peak_bytes(call):
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def test_folding_factors_into_weights_stops_at_the_limit():

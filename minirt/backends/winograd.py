@@ -9,3 +9,8 @@ FILTER_TRANSFORMS = {
 }
 
 TOLERANCES = {2: 1e-5, 4: 5e-5}  # the larger transform has larger factors, which cancel
+
+
+def filter_transform(m: int) -> np.ndarray:
+    """G w G' as one matrix, from the nine taps to the points."""
+    return np.kron(FILTER_TRANSFORMS[m], FILTER_TRANSFORMS[m])

@@ -35,6 +35,10 @@ class PictureInput:
         return np.stack([one] * self.sizes["N"]).reshape([self.sizes[axis] for axis in self.layout])
 
 
+def cannot_be_probabilities(scores: np.ndarray) -> bool:
+    return bool(((scores < 0) | (scores > 1.001)).any())
+
+
 class Classifier:
     def __init__(self, model: Model, preset_name: str | None) -> None:
         if len(model.inputs) != 1:
@@ -55,7 +59,7 @@ class Classifier:
         self.output = self.scores_output(trials[0])
         scores = np.array([self.scores(results) for results in trials])
         self.class_count = scores.shape[1]
-        self.needs_softmax = bool(((scores < 0) | (scores > 1.001)).any())
+        self.needs_softmax = cannot_be_probabilities(scores)
 
     def suits(self, preset_name: str) -> bool:
         return len(PRESETS[preset_name].mean) <= self.input.sizes["C"]
@@ -95,7 +99,7 @@ class Classifier:
         if not np.isfinite(scores.max()):
             raise InputError("the model's scores for it are NaN or infinite")
         if not self.needs_softmax:
-            if scores.min() < 0 or scores.max() > 1.001:
+            if cannot_be_probabilities(scores):
                 raise InputError("the model's scores seemed to be probabilities, but for it are not; add a Softmax")
             return scores
         weights = np.exp(scores - scores.max())

@@ -9,7 +9,7 @@ import numpy as np
 
 from minirt.cli.array_files import read_array
 from minirt.errors import InputError
-from minirt.feeds import example_feed, input_listing, require_shape
+from minirt.feeds import example_feed, input_listing, require_fit
 from minirt.graph.program import TensorSpec
 from minirt.limits import Limits
 from minirt.model import Model
@@ -55,6 +55,6 @@ def noise(spec: TensorSpec, sizes: str | None, limits: Limits) -> np.ndarray:
     if not re.fullmatch(r"[0-9]{1,18}(x[0-9]{1,18})*", sizes):
         raise InputError(f"--shape takes sizes joined by x, such as 1x3x224x224, got {sizes!r}")
     shape = tuple(map(int, sizes.split("x")))
-    require_shape(spec, shape)
+    require_fit(spec, shape)
     limits.check("rank", len(shape), "--shape gives")
     return example_feed(replace(spec, shape=shape), limits)

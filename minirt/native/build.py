@@ -111,7 +111,8 @@ class Recipe:
             self.run([sys.executable, *self.translate, *outputs, str(self.source)], work)
             self.run([*self.compile, "-MMD", "-MF", "out.d", "out.c", "-o", "out.so", "-lm"], work)
             read = {*prerequisites(work / "out.c.dep"), *prerequisites(work / "out.d")} - {work / "out.c"}
-            if any(started < path.stat().st_mtime_ns <= (work / "out.so").stat().st_mtime_ns for path in read):
+            finished = (work / "out.so").stat().st_mtime_ns
+            if any(started < path.stat().st_mtime_ns <= finished for path in read):
                 raise KernelError(f"{self.source} or a file that it includes changed meanwhile; build it again")
             inputs = sorted(map(os.fsencode, read))
             library = self.library_for(inputs)

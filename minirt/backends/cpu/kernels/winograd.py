@@ -11,7 +11,7 @@ from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.native import family, lanes, ref
 from minirt.backends.cpu.packing import into_panels
 from minirt.backends.cpu.sweep import in_three_axes
-from minirt.backends.winograd import FILTER_TRANSFORMS, TOLERANCES
+from minirt.backends.winograd import TOLERANCES, filter_transform
 from minirt.blocks import ceil_div, even_block, round_up
 from minirt.dtypes import FLOAT32
 from minirt.graph.ir import Node
@@ -62,7 +62,7 @@ def transformed_weights(bench: Workbench, m: int, w: np.ndarray, panel: int) -> 
 
     def transform(target: np.ndarray) -> None:
         taps = np.moveaxis(filters, 0, 2).reshape(9, depth * columns)
-        both_axes = np.kron(FILTER_TRANSFORMS[m], FILTER_TRANSFORMS[m]).astype(np.float32)
+        both_axes = filter_transform(m).astype(np.float32)
         for point, factors in enumerate(both_axes):
             # einsum stays on this thread, where a BLAS call would leave a pool of its own spinning.
             matrix = np.einsum("t,tw->w", factors, taps).reshape(1, depth, columns)

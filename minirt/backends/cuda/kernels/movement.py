@@ -9,9 +9,9 @@ from minirt.backends.cuda.loops import check_range, copy, reshaped
 from minirt.backends.cuda.views import as_bits, five_axes, in_vectors, vector_width
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.movement import Concat, Gather, Reshape, Viewing
-from minirt.registry import any_strides
+from minirt.registry import any_strides, dense_only
 from minirt.steps import Workbench
-from minirt.strides import Strides, is_dense, reshaped_strides
+from minirt.strides import Strides, reshaped_strides
 
 
 def one_side_fits(node: Node, value: Value, strides: Strides) -> bool:
@@ -44,7 +44,7 @@ def concat(node: Node, bench: Workbench) -> None:
 
 def gather_strides(node: Node, value: Value, strides: Strides) -> bool:
     if value is node.input(1):  # even if it is x as well
-        return is_dense(value.shape, strides)
+        return dense_only(node, value, strides)
     return value is node.x or reshaped_strides(value.shape, strides, around_axis(node, value)) is not None
 
 

@@ -10,7 +10,7 @@ from minirt.backends.cuda.gemm import BYTES_PER_CYCLE, LAUNCH_CYCLES, best_sched
 from minirt.backends.cuda.launch import launch
 from minirt.backends.cuda.views import adjacent_channels, image
 from minirt.backends.cuda.windows import window_fields
-from minirt.backends.winograd import FILTER_TRANSFORMS, TOLERANCES
+from minirt.backends.winograd import TOLERANCES, filter_transform
 from minirt.blocks import ceil_div
 from minirt.dtypes import FLOAT32, Shape
 from minirt.graph.ir import Node
@@ -53,8 +53,7 @@ def winograd(node: Node, bench: Workbench) -> None:
     grid, (inputs, outputs) = tile_grid(node), w.shape[-2:]
 
     def transform(target: np.ndarray) -> None:
-        both_axes = np.kron(FILTER_TRANSFORMS[TILE], FILTER_TRANSFORMS[TILE])
-        np.copyto(target, np.tensordot(both_axes, w.reshape(9, inputs, outputs), 1))
+        np.copyto(target, np.tensordot(filter_transform(TILE), w.reshape(9, inputs, outputs), 1))
 
     filters = bench.packed("winograd points", [w], (POINTS, inputs, outputs), FLOAT32, transform)
     before, after = (bench.temporary((POINTS, math.prod(grid), channels), FLOAT32) for channels in (inputs, outputs))
