@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 NATIVE_SOURCES := $(wildcard $(addprefix minirt/_kernels/*.,pyx pxd pxi h))
 CYTHON_SOURCES := $(filter-out %.h,$(NATIVE_SOURCES)) $(wildcard minirt/native/*.pxd examples/*.pyx tests/plugins/*.pyx)
-FLAG_SOURCES := setup.py minirt/compiler_flags.py
+FLAG_SOURCES := setup.py minirt/_kernels/compiler_flags.py
 
 # How many times the usual number of random cases the long runs try.
 EFFORT ?= 10
@@ -46,13 +46,13 @@ check-full: check-service .venv/pycuda.stamp
 		check-arm check-cuda check-fuzz check-sanitizers check-avx512 check-old-x86 check-pool
 
 check-sanitizers: .venv/test.stamp
-	bash scripts/sanitize.sh "$(BIN)/python" tests/kernels
+	bash scripts/sanitize.sh "$(BIN)/python" tests/backends/cpu
 
 # What CI has time for: the executor and three families of kernels, for one instruction set.
 check-sanitizer-sample: all .venv/test.stamp
 	set=$$(grep -qsw avx2 /proc/cpuinfo && echo avx2 || echo portable) && \
 	MINIRT_ONLY=executor,gemm_$$set,pooling_$$set,strided_$$set bash scripts/sanitize.sh "$(BIN)/python" \
-		tests/kernels/test_properties.py -k "$$set and float32 and (direct or gemm or Pool or copy)"
+		tests/backends/cpu/test_properties.py -k "$$set and float32 and (direct or gemm or Pool or copy)"
 
 check-pool:
 	bash scripts/check_pool.sh
@@ -61,7 +61,7 @@ check-service: all .venv/test.stamp
 	"$(BIN)/python" -m benchmarks.service
 
 check-fuzz: all .venv/test.stamp
-	MINIRT_TEST_EFFORT=$(EFFORT) "$(BIN)/python" -m pytest $(PARALLEL) --ignore tests/cuda
+	MINIRT_TEST_EFFORT=$(EFFORT) "$(BIN)/python" -m pytest $(PARALLEL) --ignore tests/backends/cuda
 
 # The builds for other CPUs, on emulators. MODELS adds files to the demo's model.
 check-avx512 check-arm check-old-x86: check-%: all .venv/test.stamp
@@ -69,8 +69,8 @@ check-avx512 check-arm check-old-x86: check-%: all .venv/test.stamp
 
 # The emulator under the real PyCUDA, and then the real nvcc. Neither needs a GPU.
 check-cuda: all .venv/test.stamp .venv/pycuda.stamp
-	CUDA_VISIBLE_DEVICES= MINIRT_TEST_EFFORT=$(EFFORT) "$(BIN)/python" -m pytest -m "not gpu" tests/cuda
-	MINIRT_TEST_EFFORT=$(EFFORT) "$(BIN)/python" -m tests.cuda.nvcc_check
+	CUDA_VISIBLE_DEVICES= MINIRT_TEST_EFFORT=$(EFFORT) "$(BIN)/python" -m pytest -m "not gpu" tests/backends/cuda
+	MINIRT_TEST_EFFORT=$(EFFORT) "$(BIN)/python" -m tests.backends.cuda.nvcc_check
 
 # What scripts/check_gpu.sh needs on a machine with no network. PYTHON must be of that machine's version.
 gpu-wheels:

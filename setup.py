@@ -1,6 +1,6 @@
 """Builds the executor and the CPU detection, and each kernel family once for each instruction set.
 
-minirt/compiler_flags.py has the flags, and the environment variables that change them.
+minirt/_kernels/compiler_flags.py has the flags, and the environment variables that change them.
 """
 
 import os
@@ -15,7 +15,7 @@ from setuptools import Extension, setup
 
 KERNELS = Path("minirt/_kernels")
 STUBS = Path("build/stubs")
-FLAGS = "minirt/compiler_flags.py"
+FLAGS = "minirt/_kernels/compiler_flags.py"
 
 flags = SimpleNamespace(**runpy.run_path(FLAGS))  # the package cannot be imported yet
 

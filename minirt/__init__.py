@@ -3,18 +3,18 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from minirt.device import devices
-from minirt.errors import MinirtError
+from minirt.core.device import devices
+from minirt.core.errors import MinirtError
+from minirt.core.version import VERSION
 from minirt.model import Model, load
 from minirt.runtime.forks import guard_forks
 from minirt.tensor import Tensor
-from minirt.version import VERSION
 
 if TYPE_CHECKING:
     from minirt import ops
-    from minirt.custom_ops import define_op
-    from minirt.native.build import build
-    from minirt.python_kernels import kernel
+    from minirt.plugins.build import build
+    from minirt.plugins.custom_ops import define_op
+    from minirt.plugins.kernels import kernel
     from minirt.tracing import trace
 
 __all__ = [
@@ -35,7 +35,7 @@ __version__ = VERSION
 guard_forks()
 
 # Running a model needs none of these, so each is imported from its module on first use.
-_LAZY = {"build": "native.build", "define_op": "custom_ops", "kernel": "python_kernels", "trace": "tracing"}
+_LAZY = {"build": "plugins.build", "define_op": "plugins.custom_ops", "kernel": "plugins.kernels", "trace": "tracing"}
 
 
 def __getattr__(name: str) -> Any:

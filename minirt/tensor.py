@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from minirt import dlpack
-from minirt.device import CPU, Array, DeviceArray, cuda_module, device_name, moved, on_cpu
-from minirt.dtypes import FLOAT32, Shape, as_dtype, is_float
-from minirt.errors import DTypeError, InputError, MinirtError, with_context
-from minirt.limits import MOST_AXES
+from minirt.core import dlpack
+from minirt.core.device import CPU, Array, DeviceArray, cuda_module, device_name, moved, on_cpu
+from minirt.core.dtypes import FLOAT32, Shape, as_dtype, is_float
+from minirt.core.errors import DTypeError, InputError, MinirtError, with_context
+from minirt.core.limits import MOST_AXES
 
 BEYOND_INTEGERS = range(64, 1024)  # the bits of a Python int that only a float type can hold
 ALWAYS_ON_CPU = (np.ndarray, np.generic, float, int, list, tuple, type(None))

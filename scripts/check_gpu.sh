@@ -27,11 +27,11 @@ stage install 45 "$python" -m pip install --no-index --no-deps --upgrade --targe
 
 failed=0
 tests=("$python" -m pytest -q -m gpu)
-stage tests 130 "${tests[@]}" tests/cuda || failed=1
+stage tests 130 "${tests[@]}" tests/backends/cuda || failed=1
 # The kernels are in the cache by now. The suite's own guards see the writes that stay within the arena.
 for tool in memcheck racecheck; do
     stage $tool 60 compute-sanitizer --tool $tool --error-exitcode 1 \
-        "${tests[@]}" tests/cuda/test_properties.py || failed=1
+        "${tests[@]}" tests/backends/cuda/test_properties.py || failed=1
 done
 stage benchmark 120 "$python" -m benchmarks.gpu --json "$out/benchmark.json" "$@" || failed=1
 exit $failed

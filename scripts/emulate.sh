@@ -7,8 +7,8 @@ python=$1
 target=$2
 shift 2
 work=$PWD/build/emulated-$target
-suite=(-m pytest -q -p no:cacheprovider tests/kernels/test_{properties,page_ends,integer_packing}.py)
-suite+=(tests/graph/test_random_graphs.py::test_plans_agree_with_the_references tests/runtime/test_pipelines.py)
+suite=(-m pytest -q -p no:cacheprovider tests/backends/cpu/test_{properties,page_ends,integer_packing}.py)
+suite+=(tests/graph/test_random_graphs.py::test_plans_agree_with_the_references tests/compiler/test_pipelines.py)
 unset MINIRT_ISA
 
 need() {  # need PACKAGES COMMAND...
@@ -24,17 +24,17 @@ build_copy() {
 }
 
 check_models() {  # check_models INSTRUCTION_SET PYTHON_COMMAND...
-    "${@:2}" -m tests.emulation.models check "$work" "$1"
+    "${@:2}" -m tests._kernels.emulation.models check "$work" "$1"
 }
 
 mkdir -p "$work"
-"$python" -m tests.emulation.models record "$work" minirt/cli/digits/model.onnx "$@"
+"$python" -m tests._kernels.emulation.models record "$work" minirt/cli/digits/model.onnx "$@"
 export PYTHONPATH=.
 
 case $target in
 avx512)
     need libsimde-dev gcc -E -include simde/x86/avx512/dpbusd.h -x c /dev/null
-    build_copy MINIRT_BUILD_ISA=avx512 CC="$work/tests/emulation/avx512/cc"
+    build_copy MINIRT_BUILD_ISA=avx512 CC="$work/tests/_kernels/emulation/avx512/cc"
     check_models avx512 "$python"
     "$python" "${suite[@]}"
     ;;

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from minirt.cli.kernels import devices
-from minirt.dtypes import ALL_TYPES, FLOATS
+from minirt.core.dtypes import ALL_TYPES, FLOATS
+from minirt.dispatch.registry import REFERENCE, Kernel, all_kernels
 from minirt.opdefs.base import OPS, Op
-from minirt.registry import REFERENCE, Kernel, all_kernels
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "ops.md"
 

@@ -9,12 +9,12 @@ import math
 
 import numpy as np
 
-from minirt.allocation import allocate
-from minirt.dtypes import FLOAT32, Quantization, is_float
+from minirt.compiler.pins import Pins
+from minirt.core.allocation import allocate
+from minirt.core.dtypes import FLOAT32, Quantization, is_float
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.quantize import Dequantize, Quantize
-from minirt.runtime.pins import Pins
 from minirt.runtime.plan import Resources
 from minirt.runtime.runner import plan_graph
 from minirt.testing.case import Accuracy, Draw

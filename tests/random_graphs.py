@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from minirt.dtypes import Quantization
-from minirt.errors import InputError
+from minirt.core.dtypes import Quantization
+from minirt.core.errors import InputError
 from minirt.opdefs import elementwise as ops
 from minirt.opdefs.conv import ConvTranspose
 from minirt.opdefs.movement import PAD_MODES, Concat, Movement, Pad

@@ -87,7 +87,7 @@ def test_imports_go_one_way():
         ("graph", "from minirt.backends.cpu import gemm"),
         ("runtime", "def f():\n    from minirt import tensor"),
         ("runtime", "from minirt import Tensor"),
-        ("formats", "import minirt.registry"),
+        ("formats", "import minirt.dispatch.registry"),
         ("opdefs", "import minirt"),
         ("opdefs", "from ..graph import ir"),
         ("cli", "import onnx.helper"),

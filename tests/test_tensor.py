@@ -1,4 +1,4 @@
-"""Tensors on the CPU, and how they share memory with other libraries. tests/cuda has those on a GPU."""
+"""Tensors on the CPU, and how they share memory with other libraries. tests/backends/cuda has those on a GPU."""
 
 import gc
 import pickle
@@ -9,7 +9,7 @@ import pytest
 
 import minirt
 from minirt import Tensor, ops
-from minirt.dtypes import ALL_TYPES, as_dtype
+from minirt.core.dtypes import ALL_TYPES, as_dtype
 
 
 class OnlyDLPack:

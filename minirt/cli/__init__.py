@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from minirt.cli.arguments import make_parser
-from minirt.errors import MinirtError, out_of_memory, printable
+from minirt.core.errors import MinirtError, out_of_memory, printable
 
 # What a shell reports for a command that SIGINT or SIGPIPE ended.
 INTERRUPTED, PIPE_CLOSED = 130, 141

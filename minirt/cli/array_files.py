@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from minirt.cli.files import read_bytes, replacing
-from minirt.errors import FileError, InputError
+from minirt.core.errors import FileError, InputError
 
 ZIP_MAGIC = b"PK"
 LONGEST_ZIP_NAME = 0xFFFF  # in bytes

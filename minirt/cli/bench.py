@@ -8,7 +8,7 @@ from minirt.cli.inputs import example_feeds
 from minirt.cli.loading import load_model
 from minirt.cli.printing import print_json
 from minirt.cli.timing import duration, laps
-from minirt.feeds import checked_feeds
+from minirt.model.feeds import checked_feeds
 from minirt.reports.nodes import setting
 
 SECONDS = 1.0

@@ -3,9 +3,9 @@
 from argparse import Namespace
 
 from minirt.cli.plugins import kernel_pairs, load_plugins
-from minirt.device import backend_of, device_name
-from minirt.errors import InputError, KernelError
-from minirt.registry import REFERENCE, Kernel, all_kernels
+from minirt.core.device import backend_of, device_name
+from minirt.core.errors import InputError, KernelError
+from minirt.dispatch.registry import REFERENCE, Kernel, all_kernels
 from minirt.testing.check import CASES, Checker, Failure, named_kernel
 from minirt.testing.suite import usual_count
 

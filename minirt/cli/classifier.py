@@ -7,11 +7,11 @@ from PIL import Image
 
 from minirt.cli.pictures import fitted
 from minirt.cli.presets import PRESETS
-from minirt.dtypes import Quantization, highest, is_float, lowest
-from minirt.errors import InputError
-from minirt.feeds import ASSUMED_SIZE, shape_text
+from minirt.core.dtypes import Quantization, highest, is_float, lowest
+from minirt.core.errors import InputError
 from minirt.graph.program import TensorSpec
 from minirt.model import Model
+from minirt.model.feeds import ASSUMED_SIZE, shape_text
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from minirt.cli.files import check_destination, replacing
 from minirt.cli.labels import read_labels
 from minirt.cli.loading import load_model
 from minirt.cli.pictures import find_pictures, read_picture
-from minirt.errors import FileError, InputError, printable
+from minirt.core.errors import FileError, InputError, printable
 
 FORMULA_STARTS = ("=", "+", "-", "@")
 

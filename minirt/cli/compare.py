@@ -13,13 +13,13 @@ import numpy as np
 from minirt.cli.inputs import example_feeds
 from minirt.cli.loading import load_model
 from minirt.cli.printing import print_report
-from minirt.device import on_cpu
-from minirt.errors import KernelError
-from minirt.feeds import checked_feeds
+from minirt.core.device import on_cpu
+from minirt.core.errors import KernelError
+from minirt.dispatch.registry import REFERENCE, kernels_of
 from minirt.graph.ir import Graph, Node
+from minirt.model.feeds import checked_feeds
 from minirt.opdefs.conv import FusedConv
 from minirt.opdefs.quantize import Quantize
-from minirt.registry import REFERENCE, kernels_of
 from minirt.reports import Report
 from minirt.reports.nodes import node_cells, node_facts, setting
 from minirt.runtime.plan import PlannedNode, Resources, make_plan

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from minirt.errors import FileError, MissingFileError
+from minirt.core.errors import FileError, MissingFileError
 
 
 def read_bytes(path: str, role: str) -> bytes:

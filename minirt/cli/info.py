@@ -7,9 +7,9 @@ from typing import Any
 from minirt.cli.inputs import example_feeds
 from minirt.cli.loading import load_model
 from minirt.cli.printing import print_json
-from minirt.errors import KernelError, MinirtError, printable
-from minirt.feeds import shape_text
+from minirt.core.errors import KernelError, MinirtError, printable
 from minirt.graph.program import TensorSpec
+from minirt.model.feeds import shape_text
 from minirt.reports import table_text
 
 

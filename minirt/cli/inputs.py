@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from minirt.cli.array_files import read_array
-from minirt.errors import InputError
-from minirt.feeds import example_feed, input_listing, require_fit
+from minirt.core.errors import InputError
+from minirt.core.limits import Limits
 from minirt.graph.program import TensorSpec
-from minirt.limits import Limits
 from minirt.model import Model
+from minirt.model.feeds import example_feed, input_listing, require_fit
 
 
 def match_inputs(arguments: Sequence[str], specs: Sequence[TensorSpec]) -> dict[str, str]:

@@ -5,9 +5,9 @@ from argparse import Namespace
 
 from minirt import backends
 from minirt.cli.plugins import load_plugins
-from minirt.errors import KernelError
+from minirt.core.errors import KernelError
+from minirt.dispatch.registry import Kernel, all_kernels
 from minirt.opdefs.base import OPS
-from minirt.registry import Kernel, all_kernels
 from minirt.reports import table_text
 
 

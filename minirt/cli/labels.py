@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from minirt.cli.files import read_bytes
-from minirt.errors import InputError, with_context
+from minirt.core.errors import InputError, with_context
 
 STRUCTURED = re.compile(r"""[\[{]\s*(["'\[]|\d+\s*[:,])""")
 INDEXED = re.compile(r"""(?P<quote>"?)(?P<index>[0-9]{1,9})(?P=quote)(\s*[:,;]\s*|[.)]?\s+)(?P<name>.+)""")

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 import minirt
 from minirt.cli.plugins import kernel_choice, load_plugins
-from minirt.errors import InputError
+from minirt.core.errors import InputError
 
 
 def limit(text: str) -> tuple[str, int]:

@@ -7,7 +7,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from minirt.errors import InputError, KernelError, MinirtError, MissingFileError
+from minirt.core.errors import InputError, KernelError, MinirtError, MissingFileError
 
 
 def load_plugins(paths: Sequence[str]) -> None:

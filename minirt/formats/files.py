@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from minirt.errors import (
+from minirt.core.errors import (
     DTypeError,
     FileError,
     MinirtError,
@@ -14,9 +14,9 @@ from minirt.errors import (
     printable,
     with_context,
 )
-from minirt.formats.strangers import identify
+from minirt.core.limits import Limits
+from minirt.formats.mistaken_files import identify
 from minirt.graph.program import Program
-from minirt.limits import Limits
 
 TFLITE_MAGIC = b"TFL3"  # at byte 4
 CHUNK_BYTES = 1 << 20

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from minirt.dtypes import Shape, TensorType
-from minirt.errors import ModelError
+from minirt.core.dtypes import Shape, TensorType
+from minirt.core.errors import ModelError
+from minirt.core.limits import MOST_AXES, UNLIMITED, Budget, Limits, extent_of
 from minirt.graph.ir import Graph, Node, Value
-from minirt.limits import MOST_AXES, UNLIMITED, Budget, Limits, extent_of
 from minirt.opdefs.base import Op, Order, broadcast_shape, normal_axis, require
 from minirt.opdefs.conv import Conv, DepthwiseConv
 from minirt.opdefs.elementwise import Cast

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from minirt.dtypes import Quantization, TensorType, is_float
+from minirt.core.dtypes import Quantization, TensorType, is_float
+from minirt.core.immutable import Record
 from minirt.opdefs.base import Op
-from minirt.records import Record
 
 
 class Value(TensorType, eq=False):

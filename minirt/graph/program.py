@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from minirt.dtypes import Quantization, TensorType
-from minirt.errors import MinirtError, ModelError, with_context
+from minirt.core.dtypes import Quantization, TensorType
+from minirt.core.errors import MinirtError, ModelError, with_context
+from minirt.core.immutable import Record
+from minirt.core.limits import Limits
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
-from minirt.limits import Limits
-from minirt.records import Record
 
 
 class TensorSpec(Record):

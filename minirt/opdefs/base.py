@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from minirt.dtypes import ALL_TYPES, Shape, TensorType, dtype_name, is_float
-from minirt.errors import DTypeError, InputError
-from minirt.records import Record
+from minirt.core.dtypes import ALL_TYPES, Shape, TensorType, dtype_name, is_float
+from minirt.core.errors import DTypeError, InputError
+from minirt.core.immutable import Record
 
 OPS: dict[str, type["Op"]] = {}
 

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from minirt.dtypes import is_float
-from minirt.errors import DTypeError
+from minirt.core.dtypes import is_float
+from minirt.core.errors import DTypeError
 from minirt.opdefs.base import Op, require
 
 

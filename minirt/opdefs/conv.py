@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from minirt.dtypes import FLOAT32, FLOATS, Shape, TensorType
-from minirt.limits import extent_of
+from minirt.core.dtypes import FLOAT32, FLOATS, Shape, TensorType
+from minirt.core.limits import extent_of
 from minirt.opdefs.base import Op, require, require_same_dtype, require_shape
 from minirt.opdefs.window import TABLE_CHANNELS, Padding, Window, spatial_shape
 

@@ -5,8 +5,19 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from minirt.dtypes import ALL_TYPES, BOOL, BOOLEANS, FLOATS, NUMBERS, TensorType, as_dtype, highest, is_float, lowest
-from minirt.errors import DTypeError
+from minirt.core.dtypes import (
+    ALL_TYPES,
+    BOOL,
+    BOOLEANS,
+    FLOATS,
+    NUMBERS,
+    TensorType,
+    as_dtype,
+    highest,
+    is_float,
+    lowest,
+)
+from minirt.core.errors import DTypeError
 from minirt.opdefs.base import Op, Order, broadcast_shape, require, require_same_dtype
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from minirt.dtypes import FLOATS, TensorType, is_float
-from minirt.errors import DTypeError
+from minirt.core.dtypes import FLOATS, TensorType, is_float
+from minirt.core.errors import DTypeError
 from minirt.opdefs.base import Op, require
 from minirt.opdefs.resize import filter_weights
 from minirt.opdefs.window import spatial_shape

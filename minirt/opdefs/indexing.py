@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from minirt.dtypes import Shape, TensorType
+from minirt.core.dtypes import Shape, TensorType
 from minirt.opdefs.base import Op, require, require_axis, require_integers, require_same_dtype, require_shape
 from minirt.opdefs.movement import Movement, require_indices
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from minirt.dtypes import NUMBERS, TensorType
+from minirt.core.dtypes import NUMBERS, TensorType
 from minirt.opdefs.base import Op, broadcast_shape, require, require_same_dtype, require_shape
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from minirt.dtypes import INTEGERS, Shape, TensorType
-from minirt.errors import DTypeError
+from minirt.core.dtypes import INTEGERS, Shape, TensorType
+from minirt.core.errors import DTypeError
+from minirt.core.strides import Strides, reshaped_strides
 from minirt.opdefs.base import Op, Order, broadcast_shape, reordered, require, require_axis, require_same_dtype
 from minirt.opdefs.window import Padding
-from minirt.strides import Strides, reshaped_strides
 
 
 class Movement(Op, abstract=True):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minirt.dtypes import FLOATS, NUMBERS, Shape, TensorType, lowest
+from minirt.core.dtypes import FLOATS, NUMBERS, Shape, TensorType, lowest
 from minirt.opdefs.base import Op, require, require_same_dtype, require_shape
 from minirt.opdefs.window import Padding, Window, spatial_shape
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from minirt.dtypes import FLOATS, INTEGERS, Quantization, TensorType, as_dtype, highest, lowest
+from minirt.core.dtypes import FLOATS, INTEGERS, Quantization, TensorType, as_dtype, highest, lowest
 from minirt.opdefs.base import Op, Order, require, require_axis
 
 

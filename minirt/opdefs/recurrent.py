@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minirt.dtypes import FLOATS, TensorType
+from minirt.core.dtypes import FLOATS, TensorType
 from minirt.opdefs.base import Op, require, require_integers, require_same_dtype, require_shape
 from minirt.opdefs.elementwise import Sigmoid, Tanh, Unary
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minirt.dtypes import ALL_TYPES, FLOATS, NUMBERS, Shape, TensorType, highest, is_float, lowest
+from minirt.core.dtypes import ALL_TYPES, FLOATS, NUMBERS, Shape, TensorType, highest, is_float, lowest
 from minirt.opdefs.base import Op, Order, require, require_axis
 
 

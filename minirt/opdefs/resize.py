@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from minirt.dtypes import Shape, TensorType, highest, is_float, lowest
-from minirt.limits import extent_of
+from minirt.core.dtypes import Shape, TensorType, highest, is_float, lowest
+from minirt.core.limits import extent_of
 from minirt.opdefs.base import Op, Order, reordered, require
 
 ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {

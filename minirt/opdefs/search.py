@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minirt.dtypes import INT64, NUMBERS, Shape, TensorType
+from minirt.core.dtypes import INT64, NUMBERS, Shape, TensorType
 from minirt.opdefs.base import Op, Order, require, require_axis
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from minirt.dtypes import INT64, NUMBERS, Shape, TensorType
+from minirt.core.dtypes import INT64, NUMBERS, Shape, TensorType
 from minirt.opdefs.base import Op, require, require_integers, require_shape
 from minirt.opdefs.pool import Pool
 from minirt.opdefs.window import spatial_shape

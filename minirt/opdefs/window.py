@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from minirt.blocks import ceil_div
-from minirt.dtypes import Shape, TensorType
-from minirt.limits import extent_of
+from minirt.core.dtypes import Shape, TensorType
+from minirt.core.immutable import Record
+from minirt.core.limits import extent_of
+from minirt.core.rounding import ceil_div
 from minirt.opdefs.base import require
-from minirt.records import Record
 
 Padding = tuple[tuple[int, int], ...]
 

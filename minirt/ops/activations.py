@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minirt.dtypes import is_float
+from minirt.core.dtypes import is_float
 from minirt.graph import compose
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value

@@ -13,22 +13,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minirt.device import CPU, Array, backend_of, moved, on_cpu
-from minirt.dtypes import as_dtype
-from minirt.errors import KernelError, MinirtError, OutOfMemoryError, with_context
+from minirt.compiler.pins import Pins
+from minirt.core.device import CPU, Array, backend_of, moved, on_cpu
+from minirt.core.dtypes import as_dtype
+from minirt.core.errors import KernelError, MinirtError, OutOfMemoryError, with_context
+from minirt.core.limits import machine_limits
+from minirt.dispatch.weight_cache import digest
 from minirt.graph.ir import Graph, Value
-from minirt.limits import machine_limits
 from minirt.ops.call import Build, Call
 from minirt.ops.operands import on_one_device
 from minirt.ops.recording import recording_of
-from minirt.python_kernels import PythonKernel
+from minirt.plugins.kernels import PythonKernel
 from minirt.runtime.cache import RecentlyUsed
-from minirt.runtime.pins import Pins
 from minirt.runtime.plan import Resources
 from minirt.runtime.runner import plan_graph
 from minirt.runtime.threads import thread_count
 from minirt.tensor import Tensor, dense_array
-from minirt.weight_cache import digest
 
 PLANS_KEPT = 512  # every layer of a large network, at a few input sizes
 WEIGHT_SETS_KEPT = 4  # for a call whose kernel needs constant weights: each of these plans holds a copy of them

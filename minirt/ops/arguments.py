@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from minirt.dtypes import Shape
-from minirt.errors import DTypeError, InputError
+from minirt.core.dtypes import Shape
+from minirt.core.errors import DTypeError, InputError
 from minirt.opdefs.base import require
 from minirt.opdefs.window import Padding, same_padding
 

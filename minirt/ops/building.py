@@ -3,8 +3,8 @@
 import functools
 from collections.abc import Callable
 
-from minirt.dtypes import FLOAT32, FLOATS, is_float
-from minirt.errors import DTypeError
+from minirt.core.dtypes import FLOAT32, FLOATS, is_float
+from minirt.core.errors import DTypeError
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import Op

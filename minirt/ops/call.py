@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from minirt.errors import DTypeError, KernelError
+from minirt.core.errors import DTypeError, KernelError
+from minirt.core.immutable import Record
+from minirt.core.limits import machine_limits
+from minirt.dispatch.registry import describe_kernels, kernels_of
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Node, Value
-from minirt.limits import machine_limits
 from minirt.opdefs.movement import Reshape, Transpose
 from minirt.ops.operands import OPTIONAL
-from minirt.records import Record
-from minirt.registry import describe_kernels, kernels_of
 
 Results = Value | tuple[Value, ...]
 Build = Callable[..., Results]

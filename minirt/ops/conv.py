@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from minirt.dtypes import Shape
+from minirt.core.dtypes import Shape
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import require

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from minirt.dtypes import Shape
+from minirt.core.dtypes import Shape
+from minirt.core.immutable import Record
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import inverse_order, reordered, require
 from minirt.ops.arguments import choice
-from minirt.records import Record
 
 SPATIAL_LETTERS = {1: "W", 2: "HW", 3: "DHW"}
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from minirt.dtypes import FLOAT32
-from minirt.errors import DTypeError
+from minirt.core.dtypes import FLOAT32
+from minirt.core.errors import DTypeError
 from minirt.graph import compose
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value

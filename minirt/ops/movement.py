@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from minirt.errors import DTypeError
+from minirt.core.errors import DTypeError
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import require

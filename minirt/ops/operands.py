@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from minirt.device import CPU, Array
-from minirt.dtypes import FLOAT32, INT8, INT64, is_float
-from minirt.errors import DeviceError, DTypeError, InputError
+from minirt.core.device import CPU, Array
+from minirt.core.dtypes import FLOAT32, INT8, INT64, is_float
+from minirt.core.errors import DeviceError, DTypeError, InputError
 from minirt.tensor import Tensor, as_array, device_array, is_python_data
 
 Operand: TypeAlias = Tensor | ArrayLike

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minirt.dtypes import Shape, TensorType
+from minirt.core.dtypes import Shape, TensorType
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import reordered

@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from minirt.device import backend_of
-from minirt.dtypes import Shape
-from minirt.errors import InputError
+from minirt.core.device import backend_of
+from minirt.core.dtypes import Shape
+from minirt.core.errors import InputError
 from minirt.graph.ir import Node, Value
 from minirt.ops.call import Call
 from minirt.ops.operands import as_arrays

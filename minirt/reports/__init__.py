@@ -9,7 +9,7 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
-from minirt.errors import printable
+from minirt.core.errors import printable
 
 NUMERIC_COLUMNS = ("ms", "share", "GFLOP/s", "nominal", "moved", "roofline", "MFLOP", "weights", "memory", "error")
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from minirt.dispatch.registry import Kernel, find_kernel, kernels_of
 from minirt.graph.ir import Node
-from minirt.registry import Kernel, find_kernel, kernels_of
 from minirt.reports import Report, byte_size
 from minirt.reports.nodes import node_cells, node_facts, setting
 from minirt.runtime.plan import PlannedNode, Resources

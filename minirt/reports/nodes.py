@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from minirt.device import CPU, Array
-from minirt.dtypes import TensorType
+from minirt.core.device import CPU, Array
+from minirt.core.dtypes import TensorType
 from minirt.runtime.plan import PlannedNode, Resources
 
 LONGEST_NAME = 60  # TFLite joins the names of all that it fused, which can fill several lines

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from minirt.device import CPU
+from minirt.compiler.timing import repeated
+from minirt.core.device import CPU
 from minirt.reports import Report, byte_size
 from minirt.reports.nodes import node_cells, node_facts, setting
+from minirt.reports.roofline import bandwidth, peak_rate
 from minirt.runtime.plan import PlannedNode, Resources
-from minirt.runtime.roofline import bandwidth, peak_rate
 from minirt.runtime.runner import Arrays, Runner, Timings
-from minirt.runtime.timing import repeated
 
 SECONDS = 0.5
 

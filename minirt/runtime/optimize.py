@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from minirt.core.limits import Limits
+from minirt.dispatch.registry import REFERENCE, find_kernel
 from minirt.graph.ir import Graph, Node, Value
 from minirt.graph.passes.activations import recognise_activations
 from minirt.graph.passes.affine import fold_affine
@@ -9,9 +11,7 @@ from minirt.graph.passes.constants import fold_constants
 from minirt.graph.passes.fusion import fuse_epilogues
 from minirt.graph.passes.quantization import use_integers
 from minirt.graph.passes.windows import simplify_windows
-from minirt.limits import Limits
 from minirt.opdefs.movement import Reshape
-from minirt.registry import REFERENCE, find_kernel
 
 
 def optimize(graph: Graph, device: str, limits: Limits) -> Graph:

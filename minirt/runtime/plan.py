@@ -10,19 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from minirt.device import CPU, Array, backend_of
-from minirt.dtypes import Shape, TensorType
-from minirt.errors import UnsupportedError
+from minirt.compiler.arena import plan_arena
+from minirt.compiler.pipelines import form_pipelines
+from minirt.compiler.placement import place_values
+from minirt.core.device import CPU, Array, backend_of
+from minirt.core.dtypes import Shape, TensorType
+from minirt.core.errors import UnsupportedError
+from minirt.core.immutable import Record
+from minirt.core.limits import DEFAULT_LIMITS, Budget, Limits
+from minirt.dispatch.registry import Kernel, select_kernel
+from minirt.dispatch.steps import Buffer, Executable, Layout, PythonStep, Step, View, Workbench
+from minirt.dispatch.weight_cache import WeightCache
 from minirt.graph.ir import Graph, Node, Value
-from minirt.limits import DEFAULT_LIMITS, Budget, Limits
-from minirt.records import Record
-from minirt.registry import Kernel, select_kernel
-from minirt.runtime.arena import plan_arena
-from minirt.runtime.pipelines import form_pipelines
 from minirt.runtime.precision import FULL
-from minirt.runtime.storage import place_values
-from minirt.steps import Buffer, Executable, Layout, PythonStep, Step, View, Workbench
-from minirt.weight_cache import WeightCache
 
 MOST_STEPS = 50_000  # for one node. A copy over many axes that cannot be merged takes a step for each outer position
 

@@ -8,14 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from minirt.device import CPU
-from minirt.dtypes import FLOAT16, FLOAT32
-from minirt.errors import InputError, UnsupportedError
+from minirt.core.device import CPU
+from minirt.core.dtypes import FLOAT16, FLOAT32
+from minirt.core.errors import InputError, UnsupportedError
+from minirt.dispatch.registry import REFERENCE, find_kernel
 from minirt.graph.ir import Graph, Node, Value
 from minirt.opdefs.conv import Convolution
 from minirt.opdefs.elementwise import Cast
 from minirt.opdefs.matmul import MatMul
-from minirt.registry import REFERENCE, find_kernel
 
 FULL, HALF = "float32", "float16"
 

@@ -6,21 +6,21 @@ from typing import cast
 
 import numpy as np
 
-from minirt.device import CPU, Array, on_cpu
-from minirt.dtypes import TensorType
-from minirt.errors import InputError, MinirtError
+from minirt.compiler.batches import plan_in_turns
+from minirt.compiler.pins import Pins
+from minirt.compiler.sections import Section, split_into_sections
+from minirt.core.device import CPU, Array, on_cpu
+from minirt.core.dtypes import TensorType
+from minirt.core.errors import InputError, MinirtError
+from minirt.dispatch.registry import REFERENCE
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Graph, Node, Value
 from minirt.graph.passes.layout import cancel_transposes
 from minirt.graph.program import Program
-from minirt.registry import REFERENCE
-from minirt.runtime.batches import plan_in_turns
 from minirt.runtime.cache import RecentlyUsed
 from minirt.runtime.optimize import optimize
-from minirt.runtime.pins import Pins
 from minirt.runtime.plan import Plan, PlannedNode, Resources, make_plan
 from minirt.runtime.precision import HALF, in_half_precision
-from minirt.runtime.sections import Section, split_into_sections
 
 PLANS_KEPT = 16  # for each section: a plan is small, since the weights and the arena are shared
 
@@ -47,7 +47,7 @@ def plan_graph(graph: Graph, pins: Pins, resources: Resources, seen: list[Node])
     def plan(part: Graph) -> Plan:
         if not resources.autotune:
             return make_plan(part, resources)
-        from minirt.runtime.autotune import tuned_kernels
+        from minirt.compiler.autotune import tuned_kernels
 
         return make_plan(part, resources, tuned_kernels(part, resources))
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from minirt.errors import DTypeError, InputError
+from minirt.core.errors import DTypeError, InputError
 
 MEMBERSHIPS = Path("/proc/self/cgroup")
 CGROUPS = Path("/sys/fs/cgroup")

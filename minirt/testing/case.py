@@ -8,8 +8,8 @@ from typing import Literal, TypeVar
 
 import numpy as np
 
-from minirt.dtypes import Shape, is_float
-from minirt.errors import MinirtError
+from minirt.core.dtypes import Shape, is_float
+from minirt.core.errors import MinirtError
 from minirt.graph.ir import Node, Stage, Value
 from minirt.opdefs.base import Op
 

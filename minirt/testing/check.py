@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from minirt.device import CPU, backend_of, device_name
-from minirt.errors import InputError, KernelError, MinirtError
-from minirt.formats.custom import find_custom_op
+from minirt.core.device import CPU, backend_of, device_name
+from minirt.core.errors import InputError, KernelError, MinirtError
+from minirt.dispatch.registry import REFERENCE, Kernel, built_in, kernels_of
 from minirt.opdefs.base import OPS
-from minirt.registry import REFERENCE, Kernel, built_in, kernels_of
+from minirt.opdefs.custom import find_custom_op
 from minirt.testing import snippet
 from minirt.testing.compare import WrongResults
 from minirt.testing.given import given_trials

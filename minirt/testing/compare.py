@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from minirt.dtypes import is_float
+from minirt.core.dtypes import is_float
 from minirt.testing.case import Accuracy
 
 # The distance from 1 to the next number. 16-bit kernels sum in float32, so only their roundings come on top.

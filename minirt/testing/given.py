@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from minirt.errors import DTypeError, InputError, MinirtError
-from minirt.formats.custom import CustomOp
+from minirt.core.errors import DTypeError, InputError, MinirtError
+from minirt.dispatch.registry import Kernel
 from minirt.graph.ir import Value
 from minirt.opdefs.base import OPS, Op
-from minirt.registry import Kernel
+from minirt.opdefs.custom import CustomOp
 from minirt.tensor import as_array
 from minirt.testing.case import SUMMED, Accuracy, Draw, to_scale
 from minirt.testing.cases import generator_of

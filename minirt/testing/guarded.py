@@ -15,17 +15,17 @@ from typing import Any
 
 import numpy as np
 
-from minirt.allocation import allocate
-from minirt.blocks import round_up
-from minirt.device import CPU
-from minirt.dtypes import INT64
+from minirt.core.allocation import allocate
+from minirt.core.device import CPU
+from minirt.core.dtypes import INT64
+from minirt.core.rounding import round_up
+from minirt.dispatch.registry import Kernel, select_kernel
+from minirt.dispatch.steps import Buffer, Layout, NativeStep, Step, View, Workbench
+from minirt.dispatch.weight_cache import WeightCache
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.movement import Reshape
-from minirt.registry import Kernel, select_kernel
-from minirt.steps import Buffer, Layout, NativeStep, Step, View, Workbench
 from minirt.testing.case import Case
 from minirt.testing.placement import Place
-from minirt.weight_cache import WeightCache
 
 GUARD_BYTES = 256  # a few of the widest vectors, and a multiple of any device's alignment
 NAN_BYTE = 0xFF  # repeated, it is NaN in every float type

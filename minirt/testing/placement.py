@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from minirt.dtypes import Shape
+from minirt.core.dtypes import Shape
+from minirt.core.strides import Strides, dense_strides
+from minirt.dispatch.registry import Kernel
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.base import inverse_order, reordered
 from minirt.opdefs.indexing import GatherND, ScatterND
-from minirt.registry import Kernel
-from minirt.strides import Strides, dense_strides
 from minirt.testing.case import Draw
 
 ATTEMPTS = 3  # at strides that the kernel accepts, before settling for dense ones

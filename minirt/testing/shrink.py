@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from minirt.dtypes import FLOAT32, Quantization, TensorType, is_float
+from minirt.core.dtypes import FLOAT32, Quantization, TensorType, is_float
 from minirt.graph.ir import Node, Scales, Value
+from minirt.plugins.user_functions import has_variadic, parameters_of
 from minirt.testing.case import Case, Draw
 from minirt.testing.placement import dense
 from minirt.testing.suite import Trial, densely_placed, placed
-from minirt.user_functions import has_variadic, parameters_of
 
 Axis = tuple[Value, int]
 

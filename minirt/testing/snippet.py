@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from minirt.device import CPU
-from minirt.registry import Kernel
+from minirt.core.device import CPU
+from minirt.dispatch.registry import Kernel
 from minirt.testing.case import Case
 
 MOST_ELEMENTS = 400  # more would fill the screen

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from minirt.dtypes import FLOAT32, as_dtype
+from minirt.core.dtypes import FLOAT32, as_dtype
+from minirt.dispatch.registry import Kernel
 from minirt.graph.ir import Value
 from minirt.opdefs.base import OPS
 from minirt.opdefs.conv import Convolution
 from minirt.opdefs.matmul import MatMul
-from minirt.registry import Kernel
 from minirt.testing.case import Case, Draw
 from minirt.testing.cases import generator_of
 from minirt.testing.cases.epilogues import with_epilogue

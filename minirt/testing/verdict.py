@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from minirt.device import CPU
-from minirt.errors import MinirtError
+from minirt.core.device import CPU
+from minirt.core.errors import MinirtError
+from minirt.plugins.user_functions import Declined
 from minirt.testing.suite import THREAD_COUNTS, Trial, run_trial
-from minirt.user_functions import Declined
 
 
 @dataclass(frozen=True)

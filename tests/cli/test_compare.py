@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from benchmarks.models import MODELS, write_model
-from minirt.registry import kernels_of
+from minirt.dispatch.registry import kernels_of
 from tests.onnx_models import Net
 
 PLUGIN = """

@@ -21,7 +21,7 @@ from pathlib import Path
 import numpy as np
 
 import minirt
-from minirt import limits
+from minirt.core import limits
 from tests.fuzz.mutations import changed_array
 
 MODULES = {"onnx": "onnx_files", "tflite": "tflite_files", "ops": "op_arguments"}

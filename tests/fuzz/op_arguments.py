@@ -5,7 +5,7 @@ import inspect
 import numpy as np
 
 from minirt import ops
-from minirt.dtypes import ALL_TYPES, as_dtype
+from minirt.core.dtypes import ALL_TYPES, as_dtype
 from tests.fuzz.mutations import FLOATS, changed_array, changed_list, integer
 from tests.ops.calls import good_arguments
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from minirt.errors import InputError
+from minirt.core.errors import InputError
 from minirt.opdefs.pool import AvgPool, AvgPoolGrad, MaxPool, MaxPoolGrad
 from minirt.opdefs.unpool import MaxPoolIndices, MaxUnpool
 from tests.onnx_models import Net, ints

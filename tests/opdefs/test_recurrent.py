@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from minirt.errors import InputError
+from minirt.core.errors import InputError
 from minirt.opdefs.recurrent import DIRECTIONS, LSTM
 from tests.onnx_models import Net
 

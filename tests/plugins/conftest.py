@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import minirt
-from minirt import registry
+from minirt.dispatch import registry
 from minirt.opdefs.base import OPS
 
 

@@ -2,8 +2,8 @@ import pytest
 
 import minirt
 from minirt.backends.cpu import native as backend
-from minirt.errors import DTypeError, FileError, KernelError, MissingFileError
-from minirt.native.build import Recipe
+from minirt.core.errors import DTypeError, FileError, KernelError, MissingFileError
+from minirt.plugins.build import Recipe
 
 
 @pytest.fixture(autouse=True)
@@ -57,7 +57,7 @@ def test_each_instruction_set_and_version_has_a_build_of_its_own(folder, monkeyp
     names = set()
     for instruction_set, version in (("portable", "1"), ("avx2", "1"), ("avx2", "2")):
         monkeypatch.setattr(backend, "instruction_set", instruction_set)
-        monkeypatch.setattr("minirt.version.VERSION", version)
+        monkeypatch.setattr("minirt.core.version.VERSION", version)
         recipe = Recipe(folder / "a.pyx")
         assert ("-mfma" in recipe.compile) == (instruction_set == "avx2")
         names.add(recipe.name)

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import minirt
-from minirt.errors import InputError, KernelError, MinirtError
-from minirt.registry import add_kernel, kernels_of
+from minirt.core.errors import InputError, KernelError, MinirtError
+from minirt.dispatch.registry import add_kernel, kernels_of
 from minirt.testing import check_kernel, isolation
 
 RELU = minirt.kernel("Relu").dtype("float32").label("mine")

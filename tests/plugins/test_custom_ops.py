@@ -6,9 +6,9 @@ from flatbuffers import flexbuffers
 from onnx import numpy_helper
 
 import minirt
-from minirt.errors import KernelError, MinirtError, ModelError, UnsupportedError
+from minirt.core.errors import KernelError, MinirtError, ModelError, UnsupportedError
+from minirt.dispatch.registry import kernels_of
 from minirt.opdefs.base import OPS
-from minirt.registry import kernels_of
 from minirt.testing import check_kernel
 from tests import tflite_models as tfl
 from tests.onnx_models import Net, floats

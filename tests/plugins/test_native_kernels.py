@@ -7,7 +7,7 @@ import minirt
 from minirt import ops
 from minirt.backends.cpu import native as backend
 from minirt.cli import digits
-from minirt.errors import InputError, KernelError
+from minirt.core.errors import InputError, KernelError
 from minirt.testing import check_kernel
 
 RELU = minirt.kernel("Relu").device("cpu").dtype("float32").label("mine")
@@ -65,7 +65,7 @@ def test_a_module_for_another_instruction_set_is_refused(native, monkeypatch):
 
 def test_a_module_for_another_version_is_refused(native, monkeypatch):
     RELU.register_native(native.relu)
-    monkeypatch.setattr("minirt.version.VERSION", "99.0")
+    monkeypatch.setattr("minirt.core.version.VERSION", "99.0")
     with pytest.raises(KernelError, match=r"Relu node .*built for minirt .* but this is minirt 99\.0"):
         minirt.load(digits.MODEL, kernels={"Relu": "mine"})(digits.held_out_samples()[0])
 

@@ -4,7 +4,7 @@ import pytest
 import minirt
 from minirt import ops
 from minirt.cli import digits
-from minirt.errors import DeviceError, KernelError
+from minirt.core.errors import DeviceError, KernelError
 
 RELU = minirt.kernel("Relu").label("mine")
 CONV = minirt.kernel("Conv").label("mine")

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from minirt.backends.cpu.native import ABSENT, family, ref
+from minirt.core.strides import Strides, pixel_stride
+from minirt.dispatch.steps import View, Workbench
 from minirt.graph.ir import Node, Stage, Value
 from minirt.opdefs.base import Op
 from minirt.opdefs.elementwise import Add, Clip, Gelu, Mod, Relu
-from minirt.steps import View, Workbench
-from minirt.strides import Strides, pixel_stride
 
 MAX_STAGES = 4  # as in block.pxd
 

@@ -10,10 +10,10 @@ import numpy as np
 from minirt.backends.cpu.epilogue import residual_and_epilogue
 from minirt.backends.cpu.native import family, lanes, ref
 from minirt.backends.cpu.packing import broadcast, into_panels, pack
-from minirt.blocks import ceil_div, even_block
+from minirt.core.immutable import Record
+from minirt.core.rounding import ceil_div, even_block
+from minirt.dispatch.steps import Rows, View, Workbench
 from minirt.graph.ir import Stage, Value
-from minirt.records import Record
-from minirt.steps import Rows, View, Workbench
 
 WEIGHT_BLOCK_BYTES = 16 << 10  # half of the first-level cache, where they stay while the rows go by
 ROW_BLOCK_BYTES = 192 << 10  # of A, which stays in the second-level cache while the weights go by

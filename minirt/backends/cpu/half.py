@@ -4,10 +4,10 @@ import functools
 from dataclasses import replace
 
 from minirt.backends.cpu.loops import converted, copy
-from minirt.dtypes import FLOAT32
+from minirt.core.dtypes import FLOAT32
+from minirt.dispatch.registry import Prepare
+from minirt.dispatch.steps import Workbench
 from minirt.graph.ir import Node, Value
-from minirt.registry import Prepare
-from minirt.steps import Workbench
 
 HALVES = ("float16", "bfloat16")
 UP_TO_FLOAT32 = (*HALVES, "float32")

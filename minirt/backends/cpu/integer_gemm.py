@@ -12,12 +12,12 @@ from minirt.backends.cpu.loops import emit_loop, fill_border
 from minirt.backends.cpu.native import family, has_byte_dot, lanes, ref
 from minirt.backends.cpu.packing import into_panels, pack
 from minirt.backends.cpu.quantized import grid_of, layer_factors, per_tensor, quantization_of, unsigned_reading
-from minirt.blocks import ceil_div
-from minirt.dtypes import FLOAT32, INT8, INT16
+from minirt.core.dtypes import FLOAT32, INT8, INT16
+from minirt.core.immutable import Record
+from minirt.core.rounding import ceil_div
+from minirt.dispatch.steps import View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.window import Padding
-from minirt.records import Record
-from minirt.steps import View, Workbench
 
 
 class Requantization(Record):

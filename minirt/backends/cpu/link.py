@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from minirt.allocation import ALIGNMENT, allocate
 from minirt.backends.cpu.native import extension
-from minirt.blocks import round_up
-from minirt.errors import InputError, MinirtError, with_context
-from minirt.steps import Executable, Layout, NativeStep, PythonStep, Step, View
+from minirt.core.allocation import ALIGNMENT, allocate
+from minirt.core.errors import InputError, MinirtError, with_context
+from minirt.core.rounding import round_up
+from minirt.dispatch.steps import Executable, Layout, NativeStep, PythonStep, Step, View
 
 # Handing a step to a second core and hearing back takes about a microsecond, and its data is in the wrong cache.
 PARALLEL_CYCLES = 2_500

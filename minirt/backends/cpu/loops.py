@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from minirt.allocation import ALIGNMENT
 from minirt.backends.cpu.native import ABSENT, family
-from minirt.blocks import ceil_div, even_block
-from minirt.dtypes import Shape
+from minirt.core.allocation import ALIGNMENT
+from minirt.core.dtypes import Shape
+from minirt.core.rounding import ceil_div, even_block
+from minirt.core.strides import Strides, memory_order, merge_axes
+from minirt.dispatch.steps import View, Workbench
 from minirt.opdefs.base import inverse_order, reordered
 from minirt.opdefs.window import Padding
-from minirt.steps import View, Workbench
-from minirt.strides import Strides, memory_order, merge_axes
 
 BLOCK_BYTES = 8192  # of each operand: all of a block's fit the first-level cache together
 TRANSPOSED_COLUMNS = 32  # each is a cache line in flight, and a power-of-two stride crowds them into few sets

@@ -6,9 +6,9 @@ import importlib.util
 import os
 from typing import Any
 
-from minirt.compiler_flags import INSTRUCTION_SETS
-from minirt.errors import DeviceError
-from minirt.steps import View
+from minirt._kernels.compiler_flags import INSTRUCTION_SETS
+from minirt.core.errors import DeviceError
+from minirt.dispatch.steps import View
 
 ABSENT = {"slot": -1, "offset": 0}
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from minirt.backends.cpu.loops import copy, fill
-from minirt.dtypes import FLOAT32, Shape
+from minirt.core.dtypes import FLOAT32, Shape
+from minirt.dispatch.steps import View, Workbench
 from minirt.graph.ir import Value
-from minirt.steps import View, Workbench
 
 # Given the target and the sources, it yields (from, to) pairs. It only slices, splits and transposes them, which
 # works alike on NumPy arrays and on views.

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from minirt.backends.cpu.epilogue import only_clamps, split_clamp
-from minirt.dtypes import FLOAT32, Quantization
+from minirt.core.dtypes import FLOAT32, Quantization
+from minirt.dispatch.registry import BuiltIn, Refusal, built_in
 from minirt.graph.ir import Node
-from minirt.registry import BuiltIn, Refusal, built_in
 
 BYTES = ("int8", "uint8")
 MOST_TERMS = 2**31 // 255**2  # in a sum of products of bytes that 32 bits always hold

@@ -8,8 +8,8 @@ import numpy as np
 
 from minirt.backends.cpu.loops import copy, dense
 from minirt.backends.cpu.native import family, ref
-from minirt.steps import View, Workbench
-from minirt.strides import memory_order
+from minirt.core.strides import memory_order
+from minirt.dispatch.steps import View, Workbench
 
 
 class Pick(NamedTuple):

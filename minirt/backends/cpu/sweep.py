@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from minirt.blocks import ceil_div
+from minirt.core.rounding import ceil_div
+from minirt.dispatch.steps import Rows, View, Workbench
 from minirt.opdefs.window import Window
-from minirt.steps import Rows, View, Workbench
 
 # The input rows under one output row, and the weights, should fit the first-level cache.
 WORKING_SET_BYTES = 24 << 10

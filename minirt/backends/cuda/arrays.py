@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from minirt.backends.cuda.gpu import Gpu, gpu_named
-from minirt.device import DeviceArray
-from minirt.dtypes import Shape
+from minirt.core.device import DeviceArray
+from minirt.core.dtypes import Shape
 
 # Up to this many bytes, an upload is cheaper with a private copy of the data than with a wait for the stream.
 SMALL_UPLOAD = 64 << 10

@@ -16,8 +16,8 @@ from typing import Any
 from minirt.backends.cuda import sources
 from minirt.backends.cuda.gpu import Gpu
 from minirt.backends.cuda.sources import Function
-from minirt.cache_folder import cache_folder
-from minirt.errors import DeviceError, KernelError
+from minirt.core.errors import DeviceError, KernelError
+from minirt.core.files import cache_folder
 
 OPTIONS = ("-std=c++17",)  # and no fast math
 USUAL_TOOLKIT = "/usr/local/cuda"

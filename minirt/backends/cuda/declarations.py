@@ -1,9 +1,9 @@
 """How the registration of every built-in CUDA kernel starts."""
 
 from minirt.backends.cuda.epilogue import has_function
-from minirt.dtypes import is_float
+from minirt.core.dtypes import is_float
+from minirt.dispatch.registry import BuiltIn, built_in
 from minirt.graph.ir import Node
-from minirt.registry import BuiltIn, built_in
 
 MOST_FUSED = 6  # of the 8 stages of epilogue.cuh: a kernel may need two for itself, such as a bias
 

@@ -5,7 +5,7 @@ import importlib
 import os
 from typing import Any
 
-from minirt.errors import DeviceError
+from minirt.core.errors import DeviceError
 
 LIBRARY = "libcuda.so.1"
 NO_DEVICE = 100

@@ -10,11 +10,11 @@ import numpy as np
 from minirt.backends.cuda.launch import scalar
 from minirt.backends.cuda.sources import function_names, spelled
 from minirt.backends.cuda.views import optional_view, vector_width, wide
-from minirt.dtypes import highest, lowest
+from minirt.core.dtypes import highest, lowest
+from minirt.dispatch.steps import View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs import elementwise as ops
 from minirt.opdefs.base import Op
-from minirt.steps import View, Workbench
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from minirt.backends.cuda.lines import emit_reduce
 from minirt.backends.cuda.sources import spelled
 from minirt.backends.cuda.views import RANK, entry, five_axes, image, vector_width, wide
 from minirt.backends.cuda.windows import window_fields
-from minirt.blocks import ceil_div
+from minirt.core.rounding import ceil_div
+from minirt.dispatch.steps import View, Workbench
 from minirt.opdefs.window import Window
-from minirt.steps import View, Workbench
 
 MULTIPROCESSORS = 100
 PRODUCTS_PER_CYCLE = 128  # of each

@@ -12,7 +12,7 @@ import numpy as np
 
 from minirt.backends.cuda.driver import Driver
 from minirt.backends.cuda.memory import Pool
-from minirt.errors import DeviceError, OutOfMemoryError
+from minirt.core.errors import DeviceError, OutOfMemoryError
 
 NON_BLOCKING = 1  # a stream that ignores the default stream
 CAPTURE_THIS_THREAD = 1

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from minirt import dlpack
 from minirt.backends.cuda.arrays import CudaArray, upload
 from minirt.backends.cuda.gpu import Gpu, driver, gpu_named
 from minirt.backends.cuda.link import link
 from minirt.backends.cuda.loops import copy
 from minirt.backends.cuda.views import reach
-from minirt.dtypes import Shape, as_dtype
-from minirt.errors import DTypeError, InputError
-from minirt.steps import Buffer, Layout, View, Workbench
-from minirt.strides import dense_strides, is_dense
-from minirt.weight_cache import WeightCache
+from minirt.core import dlpack
+from minirt.core.dtypes import Shape, as_dtype
+from minirt.core.errors import DTypeError, InputError
+from minirt.core.strides import dense_strides, is_dense
+from minirt.dispatch.steps import Buffer, Layout, View, Workbench
+from minirt.dispatch.weight_cache import WeightCache
 
 DEVICE_OF_POINTER = 9  # an attribute of cuPointerGetAttribute
 

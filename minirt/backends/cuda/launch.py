@@ -10,10 +10,10 @@ import numpy as np
 
 from minirt.backends.cuda.sources import Argument, Function, entry_point, spelled, template_named
 from minirt.backends.cuda.views import reach
-from minirt.blocks import ceil_div
-from minirt.dtypes import Shape
-from minirt.errors import UnsupportedError
-from minirt.steps import Step, View, Workbench
+from minirt.core.dtypes import Shape
+from minirt.core.errors import UnsupportedError
+from minirt.core.rounding import ceil_div
+from minirt.dispatch.steps import Step, View, Workbench
 
 THREADS = 256  # in a block, for the kernels that give each thread a position of its own
 INDEX_LIMIT = 2**31 - 2**16  # leaves room for the threads that a last block has to spare

@@ -11,9 +11,9 @@ from minirt.backends.cuda.launch import launch
 from minirt.backends.cuda.loops import dense
 from minirt.backends.cuda.sources import Argument, constant, spelled
 from minirt.backends.cuda.views import RANK, five_axes, merged, pieces
-from minirt.blocks import ceil_div
+from minirt.core.rounding import ceil_div
+from minirt.dispatch.steps import View, Workbench
 from minirt.opdefs.base import inverse_order
-from minirt.steps import View, Workbench
 
 TEAM_SIZES = (1, 8, 32, 256)
 WARP = 32

@@ -15,16 +15,16 @@ from typing import Any
 
 import numpy as np
 
-from minirt.allocation import ALIGNMENT
 from minirt.backends.cuda.arrays import CudaArray, as_bytes, empty, read, upload, write
 from minirt.backends.cuda.compiler import load_functions
 from minirt.backends.cuda.gpu import Gpu, gpu_named
 from minirt.backends.cuda.launch import Fault, Launch
 from minirt.backends.cuda.memory import Block
-from minirt.blocks import round_up
-from minirt.dtypes import INT32
-from minirt.errors import InputError, MinirtError, with_context
-from minirt.steps import Buffer, Layout, PythonStep, View
+from minirt.core.allocation import ALIGNMENT
+from minirt.core.dtypes import INT32
+from minirt.core.errors import InputError, MinirtError, with_context
+from minirt.core.rounding import round_up
+from minirt.dispatch.steps import Buffer, Layout, PythonStep, View
 
 WORD = INT32
 VECTOR_BYTES = 16  # the widest access of any kernel, to which a borrowed tensor may not be aligned

@@ -9,8 +9,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
-from minirt.blocks import round_up
-from minirt.errors import OutOfMemoryError
+from minirt.core.errors import OutOfMemoryError
+from minirt.core.rounding import round_up
 
 SMALLEST = 512
 SIZES_PER_DOUBLING = 8  # so rounding up wastes an eighth at most

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from minirt.dtypes import FLOAT32, Shape, is_float
+from minirt.core.dtypes import FLOAT32, Shape, is_float
+from minirt.core.strides import Strides, memory_order, merge_axes
+from minirt.dispatch.steps import View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.base import reordered
-from minirt.steps import View, Workbench
-from minirt.strides import Strides, memory_order, merge_axes
 
 RANK = 5
 VECTORS = (4, 2, 1)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from minirt.backends.cuda.launch import indexable
-from minirt.dtypes import Shape
+from minirt.core.dtypes import Shape
 from minirt.opdefs.window import Window
 
 FLAT = {"length": 1, "taps": 1, "stride": 1, "dilation": 1, "before": 0}

@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args, get_origin
 
 import numpy as np
 
-from minirt.errors import ModelError, UnsupportedError
+from minirt.core.errors import ModelError, UnsupportedError
 from minirt.formats.onnx.origin import Origin
 from minirt.formats.onnx.schema import Message
 from minirt.formats.onnx.tensors import element_type, read_only, read_sparse_tensor, read_tensor

@@ -20,16 +20,16 @@ from typing import Any, get_args
 
 import numpy as np
 
-from minirt.dtypes import is_float
-from minirt.errors import MinirtError, ModelError, OutOfMemoryError, UnsupportedError
+from minirt.core.dtypes import is_float
+from minirt.core.errors import MinirtError, ModelError, OutOfMemoryError, UnsupportedError
+from minirt.core.immutable import Record
+from minirt.core.limits import require_short_list
 from minirt.formats.onnx.attributes import TYPE_NAMES, Floats, Ints, read_attribute
 from minirt.formats.onnx.origin import Origin
 from minirt.formats.onnx.schema import Message
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.graph.program import Instruction
-from minirt.limits import require_short_list
-from minirt.records import Record
 
 # A hint of the first opsets about reusing memory, which never changes a result.
 MEMORY_HINT = "consumed_inputs"

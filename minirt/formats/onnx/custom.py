@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from minirt.errors import ModelError, UnsupportedError
-from minirt.formats.custom import CustomOp
+from minirt.core.errors import ModelError, UnsupportedError
 from minirt.formats.onnx.attributes import ATTRIBUTE_TYPES
 from minirt.formats.onnx.origin import Origin
 from minirt.formats.onnx.schema import Message
 from minirt.graph.program import Instruction
+from minirt.opdefs.custom import CustomOp
 
 
 def bind_custom(kind: type[CustomOp], node: Message, name: str, origin: Origin) -> Instruction:

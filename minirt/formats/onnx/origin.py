@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from minirt.errors import FileError, MissingFileError, ModelError
-from minirt.formats.strangers import LFS_OPENING, LFS_POINTER
-from minirt.limits import Budget, Limits
+from minirt.core.errors import FileError, MissingFileError, ModelError
+from minirt.core.limits import Budget, Limits
+from minirt.formats.mistaken_files import LFS_OPENING, LFS_POINTER
 
 # External data by its location, offset and size.
 Pieces = dict[tuple[str, int, int], bytes]

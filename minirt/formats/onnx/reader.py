@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from minirt.errors import MinirtError, ModelError, OutOfMemoryError, UnsupportedError, with_context
-from minirt.formats.custom import find_custom_op
+from minirt.core.errors import MinirtError, ModelError, OutOfMemoryError, UnsupportedError, with_context
+from minirt.core.limits import DEFAULT_LIMITS, Limits
 from minirt.formats.onnx.attributes import read_constant
 from minirt.formats.onnx.binding import bind
 from minirt.formats.onnx.converters import find_converter
@@ -17,7 +17,7 @@ from minirt.formats.onnx.origin import Origin, Pieces
 from minirt.formats.onnx.schema import Message, decode_model
 from minirt.formats.onnx.tensors import element_type, read_sparse_tensor, read_tensor
 from minirt.graph.program import Instruction, Program, TensorSpec
-from minirt.limits import DEFAULT_LIMITS, Limits
+from minirt.opdefs.custom import find_custom_op
 
 Constants = list[tuple[str, np.ndarray]]
 

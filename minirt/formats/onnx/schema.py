@@ -9,7 +9,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from minirt.errors import ModelError
+from minirt.core.errors import ModelError
 
 # The classes exist only at run time, so a type checker cannot know their fields.
 Message = Any

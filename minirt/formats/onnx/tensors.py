@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from minirt.dtypes import Shape, as_dtype
-from minirt.errors import MinirtError, ModelError, UnsupportedError, with_context
+from minirt.core.dtypes import Shape, as_dtype
+from minirt.core.errors import MinirtError, ModelError, UnsupportedError, with_context
+from minirt.core.limits import MOST_AXES, extent_of
 from minirt.formats.onnx.origin import Origin
 from minirt.formats.onnx.schema import Message
-from minirt.limits import MOST_AXES, extent_of
 
 # ONNX's code: (dtype, the field that holds the elements unless they are raw bytes).
 ELEMENT_TYPES = {

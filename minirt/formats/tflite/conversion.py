@@ -12,8 +12,8 @@ from collections.abc import Sequence
 import numpy as np
 import tflite
 
-from minirt.dtypes import Quantization, is_float
-from minirt.errors import DTypeError, InputError, ModelError, OutOfMemoryError, UnsupportedError
+from minirt.core.dtypes import Quantization, is_float
+from minirt.core.errors import DTypeError, InputError, ModelError, OutOfMemoryError, UnsupportedError
 from minirt.formats.tflite.converter import Call, Converter, Domain
 from minirt.formats.tflite.options import default_options, enum_names
 from minirt.formats.tflite.schema import Operator, Options, Tensor

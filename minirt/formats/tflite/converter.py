@@ -5,12 +5,12 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from minirt.dtypes import Shape
-from minirt.errors import ModelError
+from minirt.core.dtypes import Shape
+from minirt.core.errors import ModelError
+from minirt.core.limits import require_short_list
 from minirt.formats.tflite.schema import Operator, Options, Tensor
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
-from minirt.limits import require_short_list
 from minirt.opdefs.base import Op, require
 
 

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from minirt.errors import ModelError, UnsupportedError, with_context
-from minirt.formats.custom import find_custom_op
+from minirt.core.errors import ModelError, UnsupportedError, with_context
+from minirt.core.limits import DEFAULT_LIMITS, Limits
 from minirt.formats.tflite.conversion import Conversion
 from minirt.formats.tflite.custom import custom_converter
 from minirt.formats.tflite.operators import BUILTIN, CUSTOM
 from minirt.formats.tflite.reader import read_model
 from minirt.formats.tflite.schema import ModelFile, Operator, Tensor
 from minirt.graph.program import Instruction, Program, TensorSpec
-from minirt.limits import DEFAULT_LIMITS, Limits
+from minirt.opdefs.custom import find_custom_op
 
 
 def parse(data: bytes, limits: Limits = DEFAULT_LIMITS) -> Program:

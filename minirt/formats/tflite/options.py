@@ -10,7 +10,7 @@ import flatbuffers
 import numpy as np
 import tflite
 
-from minirt.errors import ModelError
+from minirt.core.errors import ModelError
 from minirt.formats.tflite.schema import Options
 
 # What the flatbuffers package raises when an offset or a length points outside the data.

@@ -10,13 +10,13 @@ import flatbuffers
 import numpy as np
 import tflite
 
-from minirt.dtypes import FLOAT32
-from minirt.errors import InputError, MinirtError, ModelError, OutOfMemoryError, UnsupportedError
+from minirt.core.dtypes import FLOAT32
+from minirt.core.errors import InputError, MinirtError, ModelError, OutOfMemoryError, UnsupportedError
+from minirt.core.limits import Budget, Limits
 from minirt.formats.files import TFLITE_MAGIC
 from minirt.formats.tflite.options import DECODING_ERRORS, enum_names, has_newer_fields, read_options, vector
 from minirt.formats.tflite.schema import NUMBER_BYTES, ModelFile, Operator, Options, Tensor
 from minirt.formats.tflite.tensors import read_tensor
-from minirt.limits import Budget, Limits
 
 SCHEMA_VERSION = 3
 # Vtable slots of the fields whose generated accessors will not do: Tensor.name, and two of OperatorCode.

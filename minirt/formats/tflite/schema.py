@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from minirt.dtypes import Quantization, Shape
-from minirt.limits import MOST_RANK, extent_of
+from minirt.core.dtypes import Quantization, Shape
+from minirt.core.limits import MOST_RANK, extent_of
 from minirt.opdefs.base import require
 
 # The fields of an options table by their names in the schema, such as `options.stride_w`.

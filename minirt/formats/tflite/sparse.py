@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from minirt.dtypes import Shape
-from minirt.errors import ModelError
+from minirt.core.dtypes import Shape
+from minirt.core.errors import ModelError
 
 
 @dataclass(frozen=True)

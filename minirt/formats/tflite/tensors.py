@@ -6,12 +6,12 @@ from collections.abc import Callable
 import numpy as np
 import tflite
 
-from minirt.dtypes import ALL_TYPES, Quantization, Shape, as_dtype
-from minirt.errors import ModelError, UnsupportedError
+from minirt.core.dtypes import ALL_TYPES, Quantization, Shape, as_dtype
+from minirt.core.errors import ModelError, UnsupportedError
+from minirt.core.limits import MOST_RANK
 from minirt.formats.tflite.options import enum_names, has_newer_fields, vector
 from minirt.formats.tflite.schema import NUMBER_BYTES, Tensor, possible_shape
 from minirt.formats.tflite.sparse import Level, densify
-from minirt.limits import MOST_RANK
 
 TYPE_NAMES = {number: name.lower() for number, name in enum_names(tflite.TensorType).items()}
 INDEX_VECTORS = enum_names(tflite.SparseIndexVector)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from minirt.dtypes import is_float
+from minirt.core.dtypes import is_float
 from minirt.graph.ir import Graph, Node, Value
 from minirt.graph.passes.rewrite import Neighbourhood, both_orders, rewrite, scalar
 from minirt.opdefs.base import Op

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from minirt.dtypes import FLOAT32, FLOAT64
+from minirt.core.dtypes import FLOAT32, FLOAT64
 from minirt.graph.ir import Graph, Node, Value
 from minirt.graph.passes.rewrite import Neighbourhood, both_orders, per_channel, rewrite
 from minirt.opdefs.conv import Conv, ConvTranspose, DepthwiseConv

@@ -9,7 +9,7 @@ import itertools
 import operator
 from dataclasses import replace
 
-from minirt.dtypes import Shape
+from minirt.core.dtypes import Shape
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Graph, Node, Value
 from minirt.opdefs.base import Order, reordered

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minirt.dtypes import Quantization
+from minirt.core.dtypes import Quantization
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Graph, Node, Scales, Stage, Value
 from minirt.graph.passes.rewrite import Neighbourhood

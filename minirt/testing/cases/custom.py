@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from minirt.formats.custom import CustomOp
+from minirt.opdefs.custom import CustomOp
+from minirt.plugins.user_functions import parameters_of
 from minirt.testing.case import SUMMED, Case, Draw, to_scale
-from minirt.user_functions import parameters_of
 
 
 def alike(draw: Draw, kind: Any) -> Case:

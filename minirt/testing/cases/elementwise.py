@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from minirt.dtypes import ALL_TYPES, BOOL, FLOATS, Quantization, Shape, as_dtype, highest, is_float, lowest
+from minirt.core.dtypes import ALL_TYPES, BOOL, FLOATS, Quantization, Shape, as_dtype, highest, is_float, lowest
 from minirt.opdefs import elementwise as ops
 from minirt.opdefs.quantize import Dequantize, Quantize
 from minirt.testing.case import EXACT, Accuracy, Case, Draw

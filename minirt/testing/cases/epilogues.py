@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from minirt.dtypes import Shape, is_float
+from minirt.core.dtypes import Shape, is_float
 from minirt.graph.ir import Node, Stage, Value
 from minirt.opdefs import elementwise as ops
 from minirt.testing.case import Case, Draw

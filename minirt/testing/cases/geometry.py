@@ -1,6 +1,6 @@
 """Random windows, and inputs that they fit."""
 
-from minirt.dtypes import Shape
+from minirt.core.dtypes import Shape
 from minirt.opdefs.window import Window
 from minirt.testing.case import Draw
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minirt.dtypes import FLOAT32, Shape, is_float
+from minirt.core.dtypes import FLOAT32, Shape, is_float
 from minirt.graph.ir import Value
 from minirt.opdefs.conv import ACTIVATION_BOUNDS, Conv, ConvTranspose, DepthwiseConv, FusedConv
 from minirt.opdefs.matmul import MatMul

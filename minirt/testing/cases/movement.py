@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from minirt.dtypes import Shape, is_float
+from minirt.core.dtypes import Shape, is_float
 from minirt.graph.ir import Value
 from minirt.opdefs.movement import PAD_MODES, Concat, Expand, Gather, Pad, Reshape, Slice, Transpose
 from minirt.opdefs.resize import MODES, ROUNDINGS, Resize

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from minirt.dtypes import Shape, TensorType
+from minirt.core.dtypes import Shape, TensorType
 from minirt.opdefs.pool import AvgPool, AvgPoolGrad, MaxPool, MaxPoolGrad
 from minirt.opdefs.unpool import MaxPoolIndices, MaxUnpool
 from minirt.testing.case import BLOCK_EDGES, EDGES, EXACT, SUMMED, Case, Draw

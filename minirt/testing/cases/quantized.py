@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from minirt.dtypes import FLOAT32, Quantization, as_dtype, is_float
+from minirt.core.dtypes import FLOAT32, Quantization, as_dtype, is_float
 from minirt.graph.ir import Node, Scales, Value
 from minirt.opdefs.conv import Convolution
 from minirt.opdefs.matmul import MatMul

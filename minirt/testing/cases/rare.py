@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from minirt.dtypes import Shape
+from minirt.core.dtypes import Shape
 from minirt.graph.ir import Value
 from minirt.opdefs.detection import DetectionPostProcess
 from minirt.opdefs.elementwise import HardSigmoid, Relu, Sigmoid, Tanh

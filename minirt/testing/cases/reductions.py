@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from minirt.dtypes import Shape, is_float
+from minirt.core.dtypes import Shape, is_float
 from minirt.opdefs.reduce import AlongAxis, ReduceMax, ReduceMean, ReduceMin, ReduceProd, ReduceSum, Softmax
 from minirt.opdefs.search import ArgExtreme, TopK
 from minirt.testing.case import EXACT, SUMMED, Accuracy, Case, Draw

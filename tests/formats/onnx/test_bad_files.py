@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from minirt.errors import MinirtError, ModelError, UnsupportedError
+from minirt.core.errors import MinirtError, ModelError, UnsupportedError
 from minirt.formats.onnx import parse
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value

@@ -12,7 +12,7 @@ import onnx
 import pytest
 from onnx.backend.test.case import node as node_cases
 
-from minirt.errors import UnsupportedError
+from minirt.core.errors import UnsupportedError
 from minirt.formats.onnx import parse
 from minirt.formats.onnx.converters import CONVERTERS
 from minirt.formats.onnx.tensors import ELEMENT_TYPES

@@ -9,8 +9,8 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from minirt.dtypes import ALL_TYPES
-from minirt.errors import MissingFileError, ModelError
+from minirt.core.dtypes import ALL_TYPES
+from minirt.core.errors import MissingFileError, ModelError
 from minirt.formats.onnx import parse
 from tests.onnx_models import Net, floats, ints, run_minirt
 

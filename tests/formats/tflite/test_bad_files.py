@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
-from minirt.errors import InputError, MinirtError, ModelError, UnsupportedError
+from minirt.core.errors import InputError, MinirtError, ModelError, UnsupportedError
 from minirt.formats.tflite import parse
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value

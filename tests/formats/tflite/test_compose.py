@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from minirt.errors import InputError
+from minirt.core.errors import InputError
 from minirt.graph import compose
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value

@@ -7,7 +7,7 @@ import pytest
 from ai_edge_litert.interpreter import OpResolverType
 from flatbuffers import flexbuffers
 
-from minirt.errors import ModelError, UnsupportedError
+from minirt.core.errors import ModelError, UnsupportedError
 from tests.tflite_models import (
     Tensor,
     assert_close,

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
-from minirt.dtypes import Quantization
+from minirt.core.dtypes import Quantization
 from minirt.formats.tflite import parse
 from minirt.graph.program import TensorSpec
 from tests.tflite_models import (

@@ -9,11 +9,11 @@ from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal
 from minirt.backends.cpu.gemm import Products, Weights, emit_products, grid, panel_width, product_cycles, steps_along
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.loops import padded
+from minirt.core.strides import Strides
+from minirt.dispatch.registry import built_in
+from minirt.dispatch.steps import View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.conv import Conv
-from minirt.registry import built_in
-from minirt.steps import View, Workbench
-from minirt.strides import Strides
 
 # An image's few channels can each be a stream of their own. Many planes would thrash the cache.
 MOST_PLANES = 4

@@ -14,12 +14,12 @@ from minirt.backends.cpu.kernels.winograd import TOLERANCES
 from minirt.backends.cpu.loops import copy, padded
 from minirt.backends.cpu.native import lanes
 from minirt.backends.phases import Phase, phases_of
-from minirt.blocks import ceil_div
+from minirt.core.rounding import ceil_div
+from minirt.dispatch.registry import built_in, select_kernel
+from minirt.dispatch.steps import View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.conv import Conv, ConvTranspose
 from minirt.opdefs.window import Padding
-from minirt.registry import built_in, select_kernel
-from minirt.steps import View, Workbench
 
 
 class PhaseTables:

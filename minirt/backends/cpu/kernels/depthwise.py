@@ -11,11 +11,11 @@ from minirt.backends.cpu.loops import dense
 from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.packing import into_panels, pack
 from minirt.backends.cpu.sweep import emit_sweep
-from minirt.blocks import ceil_div
+from minirt.core.rounding import ceil_div
+from minirt.dispatch.registry import built_in
+from minirt.dispatch.steps import View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import Conv, DepthwiseConv
-from minirt.registry import built_in
-from minirt.steps import View, Workbench
 
 
 def with_multiplier(bench: Workbench, x: View, channels: int) -> View:

@@ -7,12 +7,12 @@ from minirt.backends.cpu.epilogue import any_pixel_stride, block_function, stage
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.loops import BLOCK_BYTES, emit_loop
 from minirt.backends.cpu.native import family, lanes
-from minirt.blocks import ceil_div, even_block
+from minirt.core.rounding import ceil_div, even_block
+from minirt.core.strides import Strides
+from minirt.dispatch.registry import built_in
+from minirt.dispatch.steps import Rows, Workbench
 from minirt.graph.ir import Node, Stage, Value
 from minirt.opdefs.base import OPS
-from minirt.registry import built_in
-from minirt.steps import Rows, Workbench
-from minirt.strides import Strides
 
 
 def adjacent_channels(node: Node, value: Value, strides: Strides) -> bool:

@@ -10,13 +10,13 @@ from minirt.backends.cpu.integer_gemm import IntegerLayer, Requantization
 from minirt.backends.cpu.kernels.conv import window_products
 from minirt.backends.cpu.kernels.winograd import TOLERANCES
 from minirt.backends.cpu.quantized import MOST_TERMS
-from minirt.dtypes import FLOAT32
+from minirt.core.dtypes import FLOAT32
+from minirt.dispatch.registry import built_in, select_kernel
+from minirt.dispatch.steps import Workbench
 from minirt.graph.ir import Node, Stage, Value
 from minirt.opdefs.base import Op
 from minirt.opdefs.conv import Conv, FusedConv
 from minirt.opdefs.elementwise import Add, Clip, Mul
-from minirt.registry import built_in, select_kernel
-from minirt.steps import Workbench
 
 
 class AddScaled(Op, abstract=True):

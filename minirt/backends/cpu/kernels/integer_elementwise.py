@@ -16,13 +16,13 @@ from minirt.backends.cpu.quantized import (
     per_tensor,
     unsigned_reading,
 )
-from minirt.dtypes import FLOAT32, Quantization
+from minirt.core.dtypes import FLOAT32, Quantization
+from minirt.dispatch.registry import built_in
+from minirt.dispatch.steps import View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.base import OPS
 from minirt.opdefs.elementwise import Cast, Ceil, Floor, Mul, Not, Round, Sub, Unary
 from minirt.opdefs.quantize import Dequantize, Quantize
-from minirt.registry import built_in
-from minirt.steps import View, Workbench
 
 MOST_STEPS_IN_ONE = 1 << 14  # of the output in one of an input: float32 then holds a term to a quarter of a step
 # These jump at whole numbers, so it matters that Dequantize rounds: 10 steps of 0.1 are 1 only in float32.

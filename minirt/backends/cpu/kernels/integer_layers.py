@@ -21,11 +21,11 @@ from minirt.backends.cpu.quantized import (
     quantization_of,
 )
 from minirt.backends.cpu.sweep import emit_sweep
-from minirt.blocks import ceil_div
+from minirt.core.rounding import ceil_div
+from minirt.core.strides import Strides
+from minirt.dispatch.steps import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.conv import Conv, DepthwiseConv
-from minirt.steps import Workbench
-from minirt.strides import Strides
 
 
 def filter_refusal(node: Node) -> str | None:

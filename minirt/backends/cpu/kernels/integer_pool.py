@@ -9,11 +9,11 @@ from minirt.backends.cpu.epilogue import any_pixel_stride
 from minirt.backends.cpu.native import family, ref
 from minirt.backends.cpu.quantized import BYTES, finite_float32, grid_of, integer_kernel, output_scale, per_tensor
 from minirt.backends.cpu.sweep import emit_sweep
+from minirt.dispatch.registry import built_in
+from minirt.dispatch.steps import View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.pool import AvgPool, MaxPool
 from minirt.opdefs.reduce import ReduceMax, Reduction
-from minirt.registry import built_in
-from minirt.steps import View, Workbench
 
 MOST_CELLS = 2**31 // 256  # in a sum of bytes that 32 bits always hold
 

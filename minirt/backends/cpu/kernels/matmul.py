@@ -8,10 +8,10 @@ import numpy as np
 from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal
 from minirt.backends.cpu.gemm import Products, Weights, emit_products, grid, steps_along
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
+from minirt.core.strides import Strides
+from minirt.dispatch.registry import built_in, dense_only
+from minirt.dispatch.steps import View, Workbench
 from minirt.graph.ir import Node, Value
-from minirt.registry import built_in, dense_only
-from minirt.steps import View, Workbench
-from minirt.strides import Strides
 
 
 def matmul_strides(node: Node, value: Value, strides: Strides) -> bool:

@@ -7,12 +7,12 @@ import numpy as np
 from minirt.backends.cpu.epilogue import any_pixel_stride
 from minirt.backends.cpu.loops import converted, copy, fill_border
 from minirt.backends.cpu.resample import Pick, emit_picks, emit_resample
-from minirt.dtypes import INT64
+from minirt.core.dtypes import INT64
+from minirt.core.strides import Strides, reshaped_strides
+from minirt.dispatch.registry import any_strides, built_in
+from minirt.dispatch.steps import View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.movement import Concat, Gather, Pad, Reshape, Viewing
-from minirt.registry import any_strides, built_in
-from minirt.steps import View, Workbench
-from minirt.strides import Strides, reshaped_strides
 
 
 def reshape_strides(node: Node, value: Value, strides: Strides) -> bool:

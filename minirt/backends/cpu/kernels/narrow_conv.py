@@ -10,10 +10,10 @@ from minirt.backends.cpu.kernels.conv import MOST_PLANES
 from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.packing import into_panels, pack
 from minirt.backends.cpu.sweep import emit_sweep
+from minirt.dispatch.registry import built_in
+from minirt.dispatch.steps import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import Conv
-from minirt.registry import built_in
-from minirt.steps import Workbench
 
 CYCLES_PER_PRODUCT = 0.55  # of a vector: nearly the two in each cycle that the core can start
 

@@ -7,13 +7,13 @@ from minirt.backends.cpu.half import in_float32
 from minirt.backends.cpu.loops import converted, fill
 from minirt.backends.cpu.native import ABSENT, family
 from minirt.backends.cpu.sweep import emit_sweep
-from minirt.dtypes import FLOATS, INT64
+from minirt.core.dtypes import FLOATS, INT64
+from minirt.dispatch.registry import built_in
+from minirt.dispatch.steps import View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import Convolution
 from minirt.opdefs.pool import Averaging, AvgPoolGrad, MaxPoolGrad, Pool
 from minirt.opdefs.window import Window
-from minirt.registry import built_in
-from minirt.steps import View, Workbench
 
 
 def emit_plain(bench: Workbench, kind: str, x: View, y: View, window: Window, padding: float, **fields: Any) -> None:

@@ -8,10 +8,10 @@ from minirt.backends.cpu.epilogue import any_pixel_stride
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.native import family, ref
 from minirt.backends.cpu.sweep import emit_sweep
+from minirt.dispatch.registry import built_in
+from minirt.dispatch.steps import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.pool import AvgPool, MaxPool
-from minirt.registry import built_in
-from minirt.steps import Workbench
 
 
 @built_in("MaxPool").label("simd").dtype(*UP_TO_FLOAT32).strides(any_pixel_stride).register

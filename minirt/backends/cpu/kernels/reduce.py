@@ -7,12 +7,12 @@ from minirt.backends.cpu.epilogue import any_pixel_stride
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.loops import copy, dense
 from minirt.backends.cpu.native import family, lanes
-from minirt.blocks import ceil_div
-from minirt.dtypes import FLOAT32
+from minirt.core.dtypes import FLOAT32
+from minirt.core.rounding import ceil_div
+from minirt.dispatch.registry import built_in
+from minirt.dispatch.steps import View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.reduce import AlongAxis, LogSoftmax, ReduceMean, Reduction
-from minirt.registry import built_in
-from minirt.steps import View, Workbench
 
 KINDS = {
     "ReduceSum": "sum",

@@ -3,12 +3,12 @@
 from minirt.backends.cpu.epilogue import any_pixel_stride
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.resample import Pick, emit_picks, emit_reordering_picks
+from minirt.core.strides import Strides, is_dense, memory_order
+from minirt.dispatch.registry import built_in
+from minirt.dispatch.steps import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.base import reordered
 from minirt.opdefs.resize import Resize
-from minirt.registry import built_in
-from minirt.steps import Workbench
-from minirt.strides import Strides, is_dense, memory_order
 
 
 def resize_refusal(node: Node) -> str | None:

@@ -12,12 +12,12 @@ from minirt.backends.cpu.native import family, lanes, ref
 from minirt.backends.cpu.packing import into_panels
 from minirt.backends.cpu.sweep import in_three_axes
 from minirt.backends.winograd import TOLERANCES, filter_transform
-from minirt.blocks import ceil_div, even_block, round_up
-from minirt.dtypes import FLOAT32
+from minirt.core.dtypes import FLOAT32
+from minirt.core.rounding import ceil_div, even_block, round_up
+from minirt.dispatch.registry import built_in
+from minirt.dispatch.steps import View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import Conv
-from minirt.registry import built_in
-from minirt.steps import View, Workbench
 
 SCRATCH_BYTES = 256 << 10  # half of the second-level cache, for a block's transformed tiles and results
 LEAST_TILES = 12  # in a block: with fewer, the weights come from memory more slowly than they are used

@@ -11,12 +11,12 @@ from minirt.backends.cuda.gemm import best_schedule, emit_convolution
 from minirt.backends.cuda.loops import copy, filled, reshaped
 from minirt.backends.cuda.views import adjacent_channels, is_vectorised, optional_view, wide
 from minirt.backends.phases import phases_of
-from minirt.blocks import ceil_div
-from minirt.dtypes import FLOAT32, INT8, INT32
+from minirt.core.dtypes import FLOAT32, INT8, INT32
+from minirt.core.rounding import ceil_div
+from minirt.dispatch.steps import View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.conv import Conv, Convolution, ConvTranspose, FusedConv
 from minirt.opdefs.window import Window
-from minirt.steps import View, Workbench
 
 PACKED = 4  # int8 channels in a word
 MOST_INT8_TERMS = 2**31 // 128**2 - 1  # so that a sum fits int32

@@ -6,10 +6,10 @@ from minirt.backends.cuda.launch import launch
 from minirt.backends.cuda.lines import ENOUGH_THREADS
 from minirt.backends.cuda.views import adjacent_channels, five_axes, image, in_vectors
 from minirt.backends.cuda.windows import window_fields
-from minirt.blocks import ceil_div
+from minirt.core.rounding import ceil_div
+from minirt.dispatch.steps import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import DepthwiseConv
-from minirt.steps import Workbench
 
 # The (size, stride) of the square windows that are unrolled.
 UNROLLED = {(3, 1), (3, 2), (5, 1), (5, 2)}

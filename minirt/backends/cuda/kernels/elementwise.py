@@ -8,13 +8,13 @@ from minirt.backends.cuda.launch import launch
 from minirt.backends.cuda.loops import check_range, copy, emit_map
 from minirt.backends.cuda.sources import spelled
 from minirt.backends.cuda.views import adjacent_channels, as_bits, optional_view, pieces, wide
-from minirt.dtypes import FLOAT32, FLOAT64, INTEGERS, is_float
+from minirt.core.dtypes import FLOAT32, FLOAT64, INTEGERS, is_float
+from minirt.dispatch.registry import any_strides
+from minirt.dispatch.steps import View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.base import OPS
 from minirt.opdefs.elementwise import Div, Mod
 from minirt.opdefs.quantize import Conversion
-from minirt.registry import any_strides
-from minirt.steps import View, Workbench
 
 
 def elementwise(node: Node, bench: Workbench) -> None:

@@ -10,11 +10,11 @@ from minirt.backends.cuda.lines import team_blocks, team_size
 from minirt.backends.cuda.loops import check_range, copy, dense, filled
 from minirt.backends.cuda.sources import Argument, spelled
 from minirt.backends.cuda.views import entry, optional_view, wide
-from minirt.dtypes import INT32
+from minirt.core.dtypes import INT32
+from minirt.dispatch.steps import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.elementwise import Sigmoid, Tanh
 from minirt.opdefs.recurrent import DIRECTIONS, LSTM
-from minirt.steps import Workbench
 
 
 def lstm_refusal(node: Node) -> str | None:

@@ -4,8 +4,8 @@ from minirt.backends.cuda.declarations import fusing
 from minirt.backends.cuda.epilogue import Output, bias_terms
 from minirt.backends.cuda.gemm import emit_matmul
 from minirt.backends.cuda.views import adjacent_channels
+from minirt.dispatch.steps import Workbench
 from minirt.graph.ir import Node
-from minirt.steps import Workbench
 
 
 @fusing("MatMul", "gemm").strides(adjacent_channels).register

@@ -7,11 +7,11 @@ from minirt.backends.cuda.declarations import on_cuda
 from minirt.backends.cuda.launch import launch
 from minirt.backends.cuda.loops import check_range, copy, reshaped
 from minirt.backends.cuda.views import as_bits, five_axes, in_vectors, vector_width
+from minirt.core.strides import Strides, reshaped_strides
+from minirt.dispatch.registry import any_strides, dense_only
+from minirt.dispatch.steps import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.movement import Concat, Gather, Reshape, Viewing
-from minirt.registry import any_strides, dense_only
-from minirt.steps import Workbench
-from minirt.strides import Strides, reshaped_strides
 
 
 def one_side_fits(node: Node, value: Value, strides: Strides) -> bool:

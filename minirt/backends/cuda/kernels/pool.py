@@ -10,10 +10,10 @@ from minirt.backends.cuda.launch import indexable, launch
 from minirt.backends.cuda.loops import check_range, copy, filled
 from minirt.backends.cuda.views import adjacent_channels, as_bits, image, in_vectors, wide
 from minirt.backends.cuda.windows import window_fields
-from minirt.dtypes import INT32, lowest
+from minirt.core.dtypes import INT32, lowest
+from minirt.dispatch.steps import View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.pool import Averaging, Pool
-from minirt.steps import View, Workbench
 
 
 def divisors(op: Averaging, bench: Workbench, x_shape: tuple[int, ...], dtype: np.dtype) -> View:

@@ -7,13 +7,13 @@ from minirt.backends.cuda.epilogue import Output, Term, fused_terms
 from minirt.backends.cuda.lines import Lines, emit_reduce
 from minirt.backends.cuda.loops import filled
 from minirt.backends.cuda.views import wide
-from minirt.dtypes import FLOAT64, NUMBERS, highest, is_float, lowest
-from minirt.errors import InputError
+from minirt.core.dtypes import FLOAT64, NUMBERS, highest, is_float, lowest
+from minirt.core.errors import InputError
+from minirt.dispatch.registry import any_strides
+from minirt.dispatch.steps import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.reduce import AlongAxis, LogSoftmax, ReduceMean, Reduction
 from minirt.opdefs.search import ArgExtreme
-from minirt.registry import any_strides
-from minirt.steps import Workbench
 
 # For each op, the function that folds, and given a dtype the value that changes nothing.
 FOLDS = {

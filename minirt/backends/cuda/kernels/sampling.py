@@ -11,11 +11,11 @@ from minirt.backends.cuda.epilogue import Output, fused_terms, rounding_terms
 from minirt.backends.cuda.launch import indexable, launch, scalar
 from minirt.backends.cuda.loops import emit_map, reshaped
 from minirt.backends.cuda.views import RANK, adjacent_channels, five_axes, image, in_vectors
-from minirt.dtypes import FLOAT64, is_float
+from minirt.core.dtypes import FLOAT64, is_float
+from minirt.dispatch.steps import View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.movement import Pad
 from minirt.opdefs.resize import Resize
-from minirt.steps import View, Workbench
 
 
 class Table(NamedTuple):

@@ -11,11 +11,11 @@ from minirt.backends.cuda.launch import launch
 from minirt.backends.cuda.views import adjacent_channels, image
 from minirt.backends.cuda.windows import window_fields
 from minirt.backends.winograd import TOLERANCES, filter_transform
-from minirt.blocks import ceil_div
-from minirt.dtypes import FLOAT32, Shape
+from minirt.core.dtypes import FLOAT32, Shape
+from minirt.core.rounding import ceil_div
+from minirt.dispatch.steps import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import Conv
-from minirt.steps import Workbench
 
 POINTS = 36
 TILE = 4

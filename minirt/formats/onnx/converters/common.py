@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from minirt.dtypes import FLOAT32, Shape, is_float
-from minirt.errors import DTypeError
+from minirt.core.dtypes import FLOAT32, Shape, is_float
+from minirt.core.errors import DTypeError
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import Op, normal_axis, require

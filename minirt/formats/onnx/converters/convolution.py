@@ -1,6 +1,6 @@
 """Convolution and transposed convolution. ONNX puts channels first, in tensors and in filters."""
 
-from minirt.dtypes import Shape
+from minirt.core.dtypes import Shape
 from minirt.formats.onnx.attributes import Ints
 from minirt.formats.onnx.binding import Converter
 from minirt.formats.onnx.converters.windows import AutoPad, explicit_window, resolve_window

@@ -6,8 +6,8 @@ every int32 exactly.
 
 from collections.abc import Sequence
 
-from minirt.dtypes import FLOAT64, INT32, UINT8
-from minirt.errors import InputError
+from minirt.core.dtypes import FLOAT64, INT32, UINT8
+from minirt.core.errors import InputError
 from minirt.formats.onnx.attributes import Ints
 from minirt.formats.onnx.binding import Converter
 from minirt.formats.onnx.converters.common import along_axis, require_float, with_scalar

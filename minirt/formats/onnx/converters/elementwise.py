@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from minirt.dtypes import BOOL, FLOAT64, INT64, is_float
-from minirt.errors import UnsupportedError
+from minirt.core.dtypes import BOOL, FLOAT64, INT64, is_float
+from minirt.core.errors import UnsupportedError
 from minirt.formats.onnx.attributes import Strings
 from minirt.formats.onnx.binding import Converter
 from minirt.formats.onnx.converters.common import along_axis, require_float, scaled, widened, with_scalar

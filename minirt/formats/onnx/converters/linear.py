@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Literal
 
-from minirt.errors import UnsupportedError
+from minirt.core.errors import UnsupportedError
 from minirt.formats.onnx.attributes import Floats, Strings
 from minirt.formats.onnx.binding import Converter
 from minirt.formats.onnx.converters.common import scaled, widened

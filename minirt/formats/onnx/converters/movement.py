@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from minirt.blocks import ceil_div
+from minirt.core.rounding import ceil_div
 from minirt.formats.onnx.attributes import Ints, Strings
 from minirt.formats.onnx.binding import Converter
 from minirt.formats.onnx.converters.common import distinct_axes

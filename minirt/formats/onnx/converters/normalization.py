@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from minirt.dtypes import FLOAT32
-from minirt.errors import UnsupportedError
+from minirt.core.dtypes import FLOAT32
+from minirt.core.errors import UnsupportedError
 from minirt.formats.onnx.attributes import Ints, Strings
 from minirt.formats.onnx.binding import Converter
 from minirt.formats.onnx.converters.common import along_axis, require_float, spatial_axes, widened, with_scalar

@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from minirt.dtypes import INT64
-from minirt.errors import UnsupportedError
+from minirt.core.dtypes import INT64
+from minirt.core.errors import UnsupportedError
 from minirt.formats.onnx.attributes import Ints, Strings
 from minirt.formats.onnx.binding import Converter
 from minirt.formats.onnx.converters.common import spatial_axes

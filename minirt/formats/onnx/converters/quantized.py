@@ -8,9 +8,9 @@ from typing import Literal
 
 import numpy as np
 
-from minirt.blocks import ceil_div
-from minirt.dtypes import FLOAT32, UINT8, Quantization, highest, is_float, lowest
-from minirt.errors import DTypeError, UnsupportedError
+from minirt.core.dtypes import FLOAT32, UINT8, Quantization, highest, is_float, lowest
+from minirt.core.errors import DTypeError, UnsupportedError
+from minirt.core.rounding import ceil_div
 from minirt.formats.onnx.attributes import Ints
 from minirt.formats.onnx.binding import Converter
 from minirt.formats.onnx.converters.common import scaled

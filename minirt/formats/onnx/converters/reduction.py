@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from minirt.dtypes import FLOAT64, Shape, is_float
+from minirt.core.dtypes import FLOAT64, Shape, is_float
 from minirt.formats.onnx.attributes import Ints
 from minirt.formats.onnx.binding import Converter
 from minirt.formats.onnx.converters.common import widened

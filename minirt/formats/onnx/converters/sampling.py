@@ -6,8 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from minirt.dtypes import Shape
-from minirt.errors import UnsupportedError
+from minirt.core.dtypes import Shape
+from minirt.core.errors import UnsupportedError
+from minirt.core.immutable import Record
 from minirt.formats.onnx.attributes import Floats, Ints
 from minirt.formats.onnx.binding import Converter
 from minirt.formats.onnx.converters.common import along_axis, distinct_axes
@@ -17,7 +18,6 @@ from minirt.opdefs.base import require
 from minirt.opdefs.elementwise import Where
 from minirt.opdefs.grid_sample import GridSample
 from minirt.opdefs.resize import ROUNDINGS, SNAP, Resize
-from minirt.records import Record
 
 CoordinateMode = Literal[
     "half_pixel",

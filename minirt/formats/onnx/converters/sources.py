@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from minirt.dtypes import INT64, is_float
+from minirt.core.dtypes import INT64, is_float
 from minirt.formats.onnx.attributes import Ints
 from minirt.formats.onnx.binding import Converter
 from minirt.graph.builder import Builder

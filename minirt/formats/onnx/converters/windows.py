@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from minirt.dtypes import Shape
+from minirt.core.dtypes import Shape
 from minirt.formats.onnx.attributes import Ints
 from minirt.opdefs.base import require
 from minirt.opdefs.window import Padding, Window, same_padding

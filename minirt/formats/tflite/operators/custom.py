@@ -5,8 +5,8 @@ import struct
 import numpy as np
 import tflite
 
-from minirt.dtypes import INT64, Shape, is_float
-from minirt.errors import ModelError
+from minirt.core.dtypes import INT64, Shape, is_float
+from minirt.core.errors import ModelError
 from minirt.formats.tflite.converter import Call, Converter, Weighted
 from minirt.formats.tflite.operators.windows import bias_vector, convolve_transposed, per_axis, pool_op
 from minirt.formats.tflite.options import read_number_map

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from minirt.dtypes import FLOAT64, INT64, is_float
+from minirt.core.dtypes import FLOAT64, INT64, is_float
 from minirt.formats.tflite.converter import Call, Converter, Domain
 from minirt.graph import compose
 from minirt.graph.ir import Value

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import tflite
 
-from minirt.dtypes import Shape
+from minirt.core.dtypes import Shape
 from minirt.formats.tflite.converter import Call, Converter, mover
 from minirt.formats.tflite.operators.shapes import with_new_axis
 from minirt.formats.tflite.schema import possible_shape

@@ -1,6 +1,6 @@
 """Operators that work along axes: reductions, normalisations and searches."""
 
-from minirt.dtypes import is_float
+from minirt.core.dtypes import is_float
 from minirt.formats.tflite.converter import Call, Converter, Domain
 from minirt.graph.ir import Value
 from minirt.opdefs.base import normal_axis

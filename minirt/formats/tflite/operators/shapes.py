@@ -1,6 +1,6 @@
 """Operators that read or change a shape, and leave the order of the elements alone."""
 
-from minirt.dtypes import INT64, Shape
+from minirt.core.dtypes import INT64, Shape
 from minirt.formats.tflite.converter import Call, Converter, Domain, mover
 from minirt.formats.tflite.options import vector
 from minirt.formats.tflite.schema import possible_shape

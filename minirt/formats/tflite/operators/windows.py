@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import tflite
 
-from minirt.dtypes import Shape
+from minirt.core.dtypes import Shape
 from minirt.formats.tflite.converter import Call, Converter, Weighted
 from minirt.formats.tflite.schema import possible_shape
 from minirt.graph.ir import Value

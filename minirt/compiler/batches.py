@@ -1,0 +1,144 @@
+"""Runs a large batch a few images at a time, so that its activations stay in the cache as a single image's do."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from minirt.core.device import CPU
+from minirt.core.dtypes import Shape, TensorType
+from minirt.dispatch.registry import find_kernel
+from minirt.dispatch.steps import Executable
+from minirt.graph.ir import Graph, Node, Value
+from minirt.opdefs.base import Op
+from minirt.opdefs.conv import Convolution
+from minirt.opdefs.elementwise import Elementwise
+from minirt.opdefs.matmul import MatMul
+from minirt.opdefs.movement import Concat, Pad, Reshape, Slice, Transpose
+from minirt.opdefs.pool import AvgPool, MaxPool
+from minirt.opdefs.quantize import Conversion
+from minirt.opdefs.reduce import AlongAxis, Reduction
+from minirt.opdefs.resize import Resize
+from minirt.runtime.plan import Plan, PlannedNode, types_of
+
+CACHED_MAP_BYTES = 2 << 20  # a few maps of this size fit a core's share of the last-level cache
+
+
+def with_batch(shape: Shape, batch: int) -> Shape:
+    return (batch, *shape[1:])
+
+
+def for_fewer_images(node: Node, images: int) -> Op | None:
+    """The node's op for so many images, if no image of its result depends on another or on its place in the batch."""
+    op, batch = node.op, node.y.shape[0]
+    fixed_weights = all(value.constant is not None for value in node.inputs[1:] if value)
+    match op:
+        case Reshape():
+            return Reshape(with_batch(op.shape, images))
+        case Slice() if (op.start[0], op.count[0], op.step[0]) == (0, batch, 1):
+            return replace(op, count=with_batch(op.count, images))
+        case Resize() if 0 not in op.changed_axes(node.x.shape):
+            return replace(op, shape=with_batch(op.shape, images))
+        case Convolution() if fixed_weights and not node.optional_input(4):  # the fifth is a side input
+            return op
+        case MatMul() if fixed_weights and node.input(1).ndim == 2:
+            return op
+        case Elementwise() if all(follows_batch(value, node.y) for value in node.inputs):
+            return op
+        case Concat() if op.axis and all(value.constant is None for value in node.reads()):
+            return op
+        case Transpose(perm=(0, *_)) | Pad(padding=((0, 0), *_)) | MaxPool() | AvgPool():
+            return op
+        case Reduction() if 0 not in op.axes:
+            return op
+        case AlongAxis() if op.axis:
+            return op
+        case Conversion() if op.quantization.axis is None:
+            return op
+    return None
+
+
+def follows_batch(operand: Value | None, y: Value) -> bool:
+    """Whether an operand that broadcasts to `y` has an entry for each image, or is the same for all."""
+    if operand is None or operand.constant is None:
+        return operand is None or operand.ndim == y.ndim
+    return operand.ndim < y.ndim or operand.shape[0] == 1
+
+
+def images_at_once(graph: Graph, activations: list[Value], batch: int) -> int:
+    """The whole batch, unless turns pay."""
+    inner = set(activations) - {*graph.inputs.values(), *graph.outputs.values()}
+    most = min(batch, CACHED_MAP_BYTES * batch // max(1, *(value.nbytes for value in activations))) or 1
+    # Much smaller turns would cost more in calls than they save.
+    images = next((count for count in range(most, most // 4, -1) if batch % count == 0), batch)
+    # Each turn reads the weights again, and its outputs are copied. The maps in between no longer reach memory.
+    weights = {value for node in graph.nodes for value in node.reads() if value.constant is not None}
+    saved = sum(value.nbytes for value in inner) - sum(value.nbytes for value in graph.outputs.values())
+    return images if 2 * saved * images > batch * sum(value.nbytes for value in weights) else batch
+
+
+def smaller_graph(graph: Graph) -> tuple[Graph, int] | None:
+    """The graph for a part of the batch, and the number of such parts, if taking them in turn is right and pays."""
+    activations = [*graph.inputs.values(), *(value for node in graph.nodes for value in node.outputs)]
+    leading = {value.shape[:1] for value in activations}
+    if len(leading) != 1 or leading.pop() in ((), (0,), (1,)) or not graph.inputs:
+        return None
+    batch = activations[0].shape[0]
+    images = images_at_once(graph, activations, batch)
+    if images == batch:
+        return None
+    smaller: dict[Any, Any] = {value: Value(with_batch(value.shape, images), value.dtype) for value in activations}
+    nodes = []
+    for node in graph.nodes:
+        op = for_fewer_images(node, images)
+        is_fixed = node.pin or (node.x.constant is not None and not isinstance(op, Elementwise))
+        if op is None or is_fixed or not all(follows_batch(stage.operand, node.y) for stage in node.epilogue):
+            return None
+        inputs = tuple(smaller.get(value, value) for value in node.inputs)
+        outputs = tuple(smaller[value] for value in node.outputs)
+        stages = tuple(replace(stage, operand=smaller.get(stage.operand, stage.operand)) for stage in node.epilogue)
+        nodes.append(replace(node, op=op, inputs=inputs, outputs=outputs, epilogue=stages))
+        if find_kernel(nodes[-1], CPU) is None:  # what was fused for the whole batch may not suit a part of it
+            return None
+    ports = ({name: smaller[value] for name, value in side.items()} for side in (graph.inputs, graph.outputs))
+    return Graph(next(ports), next(ports), nodes), batch // images
+
+
+class InTurns:
+    """An executable for a whole batch, made of one for a part of it."""
+
+    def __init__(self, part: Executable, turns: int, whole: Graph) -> None:
+        self.part, self.turns = part, turns
+        self.batch = next(iter(whole.inputs.values())).shape[0]
+        self.outputs = {name: TensorType(value.shape, value.dtype) for name, value in whole.outputs.items()}
+
+    def run(self, feeds: dict[str, Any], seconds: np.ndarray | None = None) -> dict[str, np.ndarray] | None:
+        if not all(type(x) is np.ndarray and x.shape[:1] == (self.batch,) for x in feeds.values()):
+            return None
+        results = {name: np.empty(kind.shape, kind.dtype) for name, kind in self.outputs.items()}
+        laps = None if seconds is None else np.zeros((self.turns, len(seconds)))
+        for turn in range(self.turns):
+            images = slice(turn * self.batch // self.turns, (turn + 1) * self.batch // self.turns)
+            parts = self.part.run({name: x[images] for name, x in feeds.items()}, None if laps is None else laps[turn])
+            if parts is None:
+                return None
+            for name, part in parts.items():
+                results[name][images] = part
+        if laps is not None:
+            laps.sum(axis=0, out=seconds)
+        return results
+
+
+def as_whole(planned: PlannedNode, node: Node, turns: int) -> PlannedNode:
+    counts = {name: turns * getattr(planned, name) for name in ("flops", "executed_flops", "activation_bytes")}
+    return replace(planned, inputs=types_of(node.inputs), outputs=types_of(node.outputs), **counts)
+
+
+def plan_in_turns(graph: Graph, device: str, make_plan: Callable[[Graph], Plan]) -> Plan:
+    found = smaller_graph(graph) if device == CPU else None
+    if found is None:
+        return make_plan(graph)
+    part, turns = make_plan(found[0]), found[1]
+    nodes = [as_whole(planned, node, turns) for planned, node in zip(part.nodes, graph.nodes, strict=True)]
+    return replace(part, executable=InTurns(part.executable, turns, graph), nodes=nodes)

@@ -1,0 +1,192 @@
+"""The kernel registry: how a kernel is declared, and how one is chosen for a node."""
+
+import importlib
+import numbers
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
+
+from minirt.core.dtypes import as_dtype, dtype_name
+from minirt.core.errors import KernelError
+from minirt.core.strides import Strides, is_dense
+from minirt.dispatch.steps import Workbench
+from minirt.graph.ir import Node, Value
+from minirt.opdefs.base import OPS
+
+REFERENCE = "reference"
+
+Prepare = Callable[[Node, Workbench], None]
+Refusal = Callable[[Node], str | None]
+StrideRule = Callable[[Node, Value, Strides], bool]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def dense_only(node: Node, value: Value, strides: Strides) -> bool:
+    return is_dense(value.shape, strides)
+
+
+def any_strides(node: Node, value: Value, strides: Strides) -> bool:
+    return True
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One way to run an op on a device."""
+
+    op: str
+    device: str = "cpu"
+    label: str = ""
+    priority: int = 0
+    # The dtypes that inputs may have, by position. An input that is not listed may have any.
+    dtypes: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
+    refusals: tuple[Refusal, ...] = ()
+    cost: Callable[[Node], float] = lambda node: 0
+    takes_strides: StrideRule = dense_only
+    # Which kinds of node it takes: `None` for both plain and quantized ones.
+    quantized: bool | None = False
+    fuses: bool = False  # it takes nodes with an epilogue
+    only_copies: bool = False  # it emits nothing for data that the planner has already put in place
+    built_in: bool = True  # any other kernel runs only when it is asked for
+    in_python: bool = False  # a user's function of NumPy arrays
+    tolerance: float = 1e-5  # relative to the largest output, in float32
+    prepare: Prepare = field(default=lambda node, bench: None, repr=False)
+
+    def refusal(self, node: Node) -> str | None:
+        """Why this kernel cannot run the node, or None if it can."""
+        for position, allowed in self.dtypes.items():
+            value = node.optional_input(position)
+            if value and dtype_name(value.dtype) not in allowed:
+                return f"takes {' or '.join(allowed)} for {node.op.input_names()[position]}, not {value.dtype.name}"
+        if self.quantized is not None and self.quantized != (node.scales is not None):
+            return "takes only quantized nodes" if self.quantized else "does not take quantized nodes"
+        if node.epilogue and not self.fuses:
+            return "does not fuse an epilogue"
+        return next(filter(None, (refuse(node) for refuse in self.refusals)), None)
+
+    @property
+    def signature(self) -> str:
+        names = OPS[self.op].input_names()
+        types = "; ".join(f"{names[position]}: {', '.join(allowed)}" for position, allowed in self.dtypes.items())
+        return ("quantized " if self.quantized else "") + (types or "any type")
+
+
+_kernels: dict[tuple[str, str], dict[str, Kernel]] = {}
+_loaded_devices: set[str] = set()
+
+
+def kernels_of(op: str, device: str) -> dict[str, Kernel]:
+    """An op's kernels by label. A device's back end is imported, and so registers its kernels, on first use."""
+    if device not in _loaded_devices:
+        importlib.import_module(f"minirt.backends.{device}.kernels")
+        _loaded_devices.add(device)
+    return _kernels.get((op, device), {})
+
+
+def all_kernels(device: str) -> list[Kernel]:
+    return [kernel for op in sorted(OPS) for kernel in sorted(kernels_of(op, device).values(), key=_rank)]
+
+
+def add_kernel(kernel: Kernel) -> None:
+    _kernels.setdefault((kernel.op, kernel.device), {})[kernel.label] = kernel
+
+
+def _rank(kernel: Kernel) -> tuple[int, str]:
+    return -kernel.priority, kernel.label
+
+
+def find_kernel(node: Node, device: str) -> Kernel | None:
+    """The pinned kernel, else the best by priority and then by cost. Import order never decides."""
+    candidates = kernels_of(node.op.name, device).values()
+    asked = (k for k in candidates if (k.label == node.pin if node.pin else k.built_in))
+    willing = [kernel for kernel in asked if kernel.refusal(node) is None]
+    if len(willing) == 1:
+        return willing[0]
+    return min(willing, key=lambda kernel: (-kernel.priority, kernel.cost(node), kernel.label), default=None)
+
+
+def select_kernel(node: Node, device: str) -> Kernel:
+    kernel = find_kernel(node, device)
+    if kernel is None:
+        wanted = f"kernel labelled {node.pin!r}" if node.pin else "kernel"
+        inputs = ", ".join(str(value) for value in node.inputs if value)
+        raise KernelError(f"no {device} {wanted} takes {node} with inputs {inputs}.\n{describe_kernels(node, device)}")
+    return kernel
+
+
+def describe_kernels(node: Node, device: str) -> str:
+    lines = [f"Registered for {node.op.name} on {device}:"]
+    for kernel in sorted(kernels_of(node.op.name, device).values(), key=_rank):
+        lines.append(f"  {kernel.label} ({kernel.signature}): {kernel.refusal(node) or 'would take it'}")
+    return "\n".join(lines)
+
+
+class Declaration:
+    """A kernel being declared. Each method returns a new declaration, so a partial one can be shared."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        if not isinstance(kernel.op, str) or kernel.op not in OPS:
+            raise KernelError(f"there is no op {kernel.op!r}; the ops are {', '.join(sorted(OPS))}")
+        self._kernel = kernel
+
+    def _with(self, **changes: Any) -> Self:
+        return type(self)(replace(self._kernel, **changes))
+
+    def device(self, device: str) -> Self:
+        """The device that it runs on."""
+        return self._with(device=device)
+
+    def dtype(self, *first_input: Any, **named_inputs: Any) -> Self:
+        """The dtypes that the first input may have, and by keyword a dtype or a tuple of them for any other."""
+        names = OPS[self._kernel.op].input_names()
+        constraints = dict(self._kernel.dtypes)
+        for name, allowed in [*([(names[0], first_input)] if first_input else []), *named_inputs.items()]:
+            if name not in names:
+                raise KernelError(f"{self._kernel.op} has no input {name!r}; its inputs are {', '.join(names)}")
+            specs = allowed if isinstance(allowed, tuple) else (allowed,)
+            # Naming bfloat16 must not import the package that defines it.
+            constraints[names.index(name)] = tuple(s if s == "bfloat16" else dtype_name(as_dtype(s)) for s in specs)
+        return self._with(dtypes=dict(sorted(constraints.items())))
+
+    def label(self, label: str) -> Self:
+        """The name by which it is asked for."""
+        return self._with(label=label)
+
+    def priority(self, priority: int) -> Self:
+        """Among the kernels that take a node unasked, the highest priority wins."""
+        return self._with(priority=priority)
+
+    def tolerance(self, tolerance: float) -> Self:
+        """The relative error that `check_kernel` allows it in float32. The default is 1e-5."""
+        if not isinstance(tolerance, numbers.Real) or not 0 <= tolerance < 1:
+            raise KernelError(f"a tolerance must be a number from 0 to below 1, got {tolerance!r}")
+        return self._with(tolerance=tolerance)
+
+
+class BuiltIn(Declaration):
+    """Declares one of minirt's own kernels, whose function prepares a node and emits its steps."""
+
+    def unless(self, refusal: Refusal) -> Self:
+        return self._with(refusals=(*self._kernel.refusals, refusal))
+
+    def cost(self, estimate: Callable[[Node], float]) -> Self:
+        return self._with(cost=estimate)
+
+    def strides(self, rule: StrideRule) -> Self:
+        return self._with(takes_strides=rule)
+
+    def quantized(self, quantized: bool | None = True) -> Self:
+        return self._with(quantized=quantized)
+
+    def fuses(self) -> Self:
+        return self._with(fuses=True)
+
+    def only_copies(self) -> Self:
+        return self._with(only_copies=True)
+
+    def register(self, prepare: Function) -> Function:
+        add_kernel(replace(self._kernel, prepare=prepare))
+        return prepare
+
+
+def built_in(op: str) -> BuiltIn:
+    return BuiltIn(Kernel(op))

@@ -1,0 +1,201 @@
+"""A loaded model, and `load`."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from minirt.compiler.pins import Pins
+from minirt.core.device import CPU, Array, device_name, moved
+from minirt.core.dtypes import TensorType
+from minirt.core.errors import DTypeError, InputError, out_of_memory
+from minirt.core.limits import Limits
+from minirt.formats.files import read_program
+from minirt.graph.program import Program, TensorSpec
+from minirt.model.feeds import checked_feeds, example_feed, shape_text
+from minirt.model.pickling import Source, program_of, source_and_options, state_of
+from minirt.runtime.cache import RecentlyUsed
+from minirt.runtime.plan import Resources
+from minirt.runtime.precision import FULL, checked_precision
+from minirt.runtime.runner import Runner
+from minirt.runtime.threads import thread_count
+from minirt.tensor import Tensor, device_array
+
+if TYPE_CHECKING:
+    from minirt.reports import Report
+
+OUTPUT_CHOICES_KEPT = 8
+
+
+class Model:
+    """A network that is ready to run. Get one from `minirt.load` or `minirt.trace`.
+
+    Call it on arrays, or `run` it on a dict of them. `inputs` and `outputs` tell what it takes and gives, and `explain`
+    and `profile` how it runs. Threads may share it, and it pickles as its source, weights and options.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        source: Source,
+        device: str,
+        threads: Any,
+        kernels: Any,
+        autotune: Any,
+        precision: str,
+        limits: Limits,
+    ) -> None:
+        program.check(limits)
+        self._program, self._source = program, source
+        if not isinstance(autotune, bool):
+            raise DTypeError(f"autotune must be True or False, got {autotune!r}")
+        device = device_name(device)
+        self._resources = Resources(
+            device, thread_count(threads), checked_precision(precision, device), autotune, limits
+        )
+        self._pins = Pins(kernels, self._resources.backend)
+        self._options = {
+            "device": device,
+            "threads": None if threads is None else int(threads),  # not the count: another machine has other cores
+            "kernels": self._pins.labels,
+            "autotune": self._resources.autotune,
+            "precision": precision,
+            "limits": dict(vars(limits)),
+        }
+        self._input_names = tuple(spec.name for spec in program.inputs)
+        self._runner = Runner(program, [spec.name for spec in program.outputs], self._pins, self._resources)
+        self._other_runners = RecentlyUsed[Runner](OUTPUT_CHOICES_KEPT)
+        self._latest_types: dict[str, TensorType] = {}
+        # The latest plan's own entry point, which checks its inputs in compiled code and returns None on a mismatch.
+        self._shortcut: Callable[[dict[str, Any]], dict[str, Any] | None] = lambda feeds: None
+        fixed = {spec.name: kind for spec in program.inputs if (kind := spec._fixed_type())}
+        if len(fixed) == len(program.inputs):
+            try:
+                self._remember(fixed)
+            except MemoryError as error:
+                raise out_of_memory(error) from None
+
+    @property
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        """For each input its `name`, `shape` (None where a size is free), `dtype` and `quantization`."""
+        return self._program.inputs
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        """For each output the same, as the file declares it."""
+        return self._program.outputs
+
+    def __call__(self, *inputs: Any) -> Any:
+        """Run on the inputs in order. Returns the output, or a tuple if there are several."""
+        if len(inputs) != len(self._input_names):
+            names = ", ".join(map(repr, self._input_names))
+            raise InputError(f"the model takes {len(self._input_names)} input(s) ({names}), got {len(inputs)}")
+        results = self.run(dict(zip(self._input_names, inputs, strict=True)))
+        ordered = tuple(results[spec.name] for spec in self._program.outputs)
+        return ordered[0] if len(ordered) == 1 else ordered
+
+    def run(self, feeds: Mapping[str, Any], *, outputs: Sequence[str] | None = None) -> dict[str, Any]:
+        """Run on inputs by name, and return the outputs by name. `outputs` may name any tensors of the file.
+
+        Arrays in give arrays out, and Tensors give Tensors on the model's device.
+        """
+        try:
+            if outputs is None and type(feeds) is dict and (results := self._shortcut(feeds)) is not None:
+                return results
+            return self._checked_run(feeds, outputs)
+        except MemoryError as error:
+            raise out_of_memory(error) from None
+
+    def _checked_run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None) -> dict[str, Any]:
+        if outputs is None and (tensors := self._shortcut_for_tensors(feeds)) is not None:
+            return tensors
+        device = self._resources.device
+        arrays = checked_feeds(self._program.inputs, feeds, device)
+        for name, array in arrays.items():
+            self._resources.limits.check("rank", len(array.shape), f"the input {name!r} has")
+        if outputs is None:
+            self._remember({name: TensorType(x.shape, x.dtype) for name, x in arrays.items()})
+        if not any(isinstance(feed, Tensor) or device_array(feed) for feed in feeds.values()):
+            return self._runner_for(outputs).run(arrays)
+        results = self._runner_for(outputs).run({name: moved(array, device) for name, array in arrays.items()})
+        return {name: Tensor._wrap(moved(array, device)) for name, array in results.items()}
+
+    def explain(self, feeds: Mapping[str, Any] | None = None) -> "Report":
+        """Each node's kernel, what was fused into it, its FLOPs and memory, and why each other kernel lost.
+
+        Without `feeds`, free sizes are those of the latest run, or before any run 1 for the batch and otherwise 224.
+        """
+        from minirt.reports.explain import explain
+
+        return explain(self._runner, self._example(feeds))
+
+    def profile(self, feeds: Mapping[str, Any] | None = None) -> "Report":
+        """Each node's median time over half a second of runs, its rate, and its share of this machine's roofline.
+
+        Without `feeds` it runs on noise, in the shapes that `explain` takes.
+        """
+        from minirt.reports.profile import profile
+
+        return profile(self._runner, self._example(feeds))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return state_of(self._source, self._options)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        source, options = source_and_options(state)
+        options = dict(options, limits=Limits.of(options.get("limits")))
+        Model.__init__(self, program_of(source, options["limits"]), source, **options)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{spec.name!r}: {spec.dtype} {shape_text(spec)}" for spec in specs)
+            for specs in (self.inputs, self.outputs)
+        )
+        return f"<minirt.Model ({inputs}) -> ({outputs}) on {self._resources.device}>"
+
+    def _shortcut_for_tensors(self, feeds: Any) -> dict[str, Tensor] | None:
+        if type(feeds) is not dict or self._resources.device != CPU:
+            return None
+        arrays = {name: feed._array for name, feed in feeds.items() if type(feed) is Tensor}
+        results = self._shortcut(arrays) if len(arrays) == len(feeds) else None
+        return None if results is None else {name: Tensor._wrap(array) for name, array in results.items()}
+
+    def _remember(self, types: dict[str, TensorType]) -> None:
+        if self._runner.is_one_plan:
+            self._shortcut = self._runner.plan(self._runner.sections[0], types).executable.run
+        self._latest_types = types
+
+    def _runner_for(self, outputs: Sequence[str] | None) -> Runner:
+        if outputs is None:
+            return self._runner
+        if not isinstance(outputs, list | tuple) or not all(isinstance(name, str) for name in outputs):
+            raise DTypeError(f"outputs must be a list of tensor names, got {outputs!r}")
+        names = tuple(outputs)
+        return self._other_runners.get(names, lambda: Runner(self._program, names, self._pins, self._resources))
+
+    def _example(self, feeds: Mapping[str, Any] | None) -> dict[str, Array]:
+        if feeds is not None:
+            return checked_feeds(self.inputs, feeds, self._resources.device)
+        limits = self._resources.limits
+        return {spec.name: example_feed(spec, limits, self._latest_types.get(spec.name)) for spec in self.inputs}
+
+
+def load(
+    source: str | os.PathLike[str] | bytes,
+    *,
+    device: str = CPU,
+    threads: int | None = None,
+    kernels: str | Mapping[str, str] | None = None,
+    autotune: bool = False,
+    precision: str = FULL,
+    limits: Mapping[str, int] | None = None,
+) -> Model:
+    """Load an ONNX or TFLite model from a path or from bytes.
+
+    `threads` defaults to the cores that this process may use. `kernels` pins kernels by label: one label for every
+    node that has it, such as "reference", or a dict whose keys are op names, node names or globs over node names.
+    `autotune` times the kernels that take each node when a plan is made, and keeps the winners in a cache on disk.
+    On a GPU, `precision="float16"` keeps the weights and activations of a float32 model in half precision.
+    `limits` changes what a model may ask for: any of "model_bytes", "rank", "nodes" and "memory_bytes".
+    """
+    bounds = Limits.of(limits)
+    return Model(*read_program(source, bounds), device, threads, kernels, autotune, precision, bounds)

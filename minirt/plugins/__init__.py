@@ -1,0 +1,1 @@
+"""Users' own kernels, in NumPy, Cython and CUDA, and their own ops."""

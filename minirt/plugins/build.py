@@ -1,0 +1,139 @@
+"""Compiles a user's Cython file as minirt's own kernels are compiled, and keeps the result.
+
+cache: <recipe>.inputs lists the files that a build read, and <recipe>-<digest of those files>.so is its result
+"""
+
+import hashlib
+import importlib
+import importlib.util
+import os
+import re
+import shlex
+import sys
+import sysconfig
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from minirt._kernels import compiler_flags
+from minirt.core.errors import DTypeError, FileError, KernelError, MissingFileError
+from minirt.core.files import cache_folder
+
+_modules: dict[Path, Any] = {}  # by library: an extension can be initialised only once
+
+
+def build(path: str | os.PathLike[str]) -> Any:
+    """Compile a `.pyx` or `.cu` file of kernels, and return it as a module.
+
+    Cython is compiled with minirt's own flags, for the instruction set in use. The result is kept in
+    `~/.cache/minirt`, and built again when the file, anything that it includes, or minirt changes.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise DTypeError(f"build takes the path of a .pyx or .cu file, got {type(path).__name__}")
+    source = Path(os.path.abspath(os.fsdecode(path)))
+    if source.suffix not in (".pyx", ".cu"):
+        raise KernelError(f"build takes the path of a .pyx or .cu file, got {source.name!r}")
+    if not os.path.isfile(source):
+        raise MissingFileError(f"the source file {source} does not exist")
+    if source.suffix == ".cu":
+        return importlib.import_module("minirt.plugins.cuda_source").build(source)
+    try:
+        return Recipe(source).module()
+    except OSError as error:
+        raise FileError(
+            f"cannot build {source} into {cache_folder('native')} (set by XDG_CACHE_HOME): {error}"
+        ) from error
+
+
+def digest(pieces: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(hashlib.sha256(piece).digest() for piece in pieces)).hexdigest()[:16]
+
+
+class Recipe:
+    """The two commands that turn a source into a library."""
+
+    def __init__(self, source: Path) -> None:
+        import Cython
+        import numpy
+
+        from minirt.plugins.stamp import PACKAGE, current_stamp, instruction_set
+
+        self.source = source
+        # Bound functions have signatures, which say what attributes a kernel takes.
+        directives = compiler_flags.CYTHON_DIRECTIVES | {"binding": True}
+        self.translate = ["-P", "-m", "cython", f"-I{source.parent}", f"-I{PACKAGE.parent}"]
+        self.translate += ["-X", ",".join(f"{name}={value}" for name, value in directives.items())]
+        folders = (PACKAGE / "_kernels", source.parent, sysconfig.get_path("include"), numpy.get_include())
+        self.compile = [
+            *shlex.split(compiler_flags.compiler()),
+            *compiler_flags.kernel_flags(instruction_set()),
+            *("-shared", "-fPIC", "-DNDEBUG", f'-DMINIRT_BUILD_STAMP="{current_stamp()}"'),
+            *(("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ()),
+            *(f"-I{folder}" for folder in folders),
+        ]
+        settings = (*self.translate, *self.compile, str(source), Cython.__version__, sys.version)
+        self.name = f"minirt_plugin_{digest([*map(os.fsencode, settings), source.read_bytes()])}"
+        self.listing = cache_folder("native") / f"{self.name}.inputs"
+
+    def module(self) -> Any:
+        library = self.cached_library() or self.make_library()
+        if library not in _modules:
+            spec = importlib.util.spec_from_file_location(self.name, library)
+            assert spec and spec.loader
+            try:
+                module = importlib.util.module_from_spec(spec)
+                spec.loader.exec_module(module)
+            except Exception as error:
+                raise KernelError(f"{self.source} compiled, but importing it raised {error!r}") from error
+            _modules[library] = module
+        return _modules[library]
+
+    def library_for(self, inputs: Sequence[bytes]) -> Path:
+        contents = (Path(os.fsdecode(name)).read_bytes() for name in inputs)
+        return self.listing.with_name(f"{self.name}-{digest(contents)}.so")
+
+    def cached_library(self) -> Path | None:
+        try:
+            library = self.library_for(self.listing.read_bytes().split(b"\0"))
+        except OSError:  # never built, or a file that it included is gone
+            return None
+        return library if library.exists() else None
+
+    def make_library(self) -> Path:
+        """Files enter the cache by renaming, so that processes can build side by side."""
+        import tempfile
+
+        cache_folder("native").mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache_folder("native")) as name:
+            work = Path(name).resolve()  # Cython's paths are relative to it
+            started = work.stat().st_mtime_ns
+            outputs = ["--depfile", "--module-name", self.name, "-o", "out.c"]
+            self.run([sys.executable, *self.translate, *outputs, str(self.source)], work)
+            self.run([*self.compile, "-MMD", "-MF", "out.d", "out.c", "-o", "out.so", "-lm"], work)
+            read = {*prerequisites(work / "out.c.dep"), *prerequisites(work / "out.d")} - {work / "out.c"}
+            finished = (work / "out.so").stat().st_mtime_ns
+            if any(started < path.stat().st_mtime_ns <= finished for path in read):
+                raise KernelError(f"{self.source} or a file that it includes changed meanwhile; build it again")
+            inputs = sorted(map(os.fsencode, read))
+            library = self.library_for(inputs)
+            (work / "inputs").write_bytes(b"\0".join(inputs))
+            os.replace(work / "out.so", library)
+            os.replace(work / "inputs", self.listing)
+        return library
+
+    def run(self, command: list[str], folder: Path) -> None:
+        import subprocess
+
+        try:
+            process = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+        except OSError as error:
+            raise KernelError(f"cannot run the C compiler {command[0]!r} ({error.strerror}); set CC to one") from None
+        if process.returncode:
+            raise KernelError(f"cannot compile {self.source}:\n{(process.stdout + process.stderr).strip()}")
+
+
+def prerequisites(rule: Path) -> list[Path]:
+    """The files in a rule for make, which both compilers can write."""
+    text = os.fsdecode(rule.read_bytes()).replace("\\\n", " ").partition(":")[2]
+    words = re.findall(r"(?:\\ |\S)+", text)
+    return [Path(os.path.normpath(rule.parent / re.sub(r"\\([ #])|\$(\$)", r"\1\2", word))) for word in words]

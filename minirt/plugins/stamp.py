@@ -1,0 +1,25 @@
+"""What a native module was built for. One that was built for anything else may misread the executor's structs."""
+
+import functools
+import hashlib
+import importlib
+from pathlib import Path
+
+from minirt.core import version
+
+PACKAGE = Path(__file__).parent.parent
+HEADERS = ("native/step.pxd", "native/simd.pxd", "_kernels/step.pxd", "_kernels/simd.pxd", "_kernels/simd.h")
+
+
+@functools.cache
+def headers_digest() -> str:
+    """Tells apart two checkouts that have the same version number."""
+    return hashlib.sha256(b"".join((PACKAGE / header).read_bytes() for header in HEADERS)).hexdigest()[:8]
+
+
+def instruction_set() -> str:
+    return importlib.import_module("minirt.backends.cpu.native").instruction_set
+
+
+def current_stamp() -> str:
+    return f"minirt {version.VERSION} (headers {headers_digest()}) on {instruction_set()}"
