@@ -1,7 +1,7 @@
 # Every target sets up what it needs in .venv. Only Python 3.11 or later and a C compiler must be there already.
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
-NATIVE_SOURCES := $(wildcard $(addprefix minirt/_kernels/*.,pyx pxd pxi h))
+NATIVE_SOURCES := $(shell find minirt/_kernels -name '*.pyx' -o -name '*.px[di]' -o -name '*.h')
 CYTHON_SOURCES := $(filter-out %.h,$(NATIVE_SOURCES)) $(wildcard minirt/native/*.pxd examples/*.pyx tests/plugins/*.pyx)
 FLAG_SOURCES := setup.py minirt/_kernels/compiler_flags.py
 
@@ -82,7 +82,7 @@ gpu-wheels:
 	rm build/gpu-wheels/numpy-*  # the machine's PyTorch keeps its own
 
 clean:
-	rm -rf build dist minirt.egg-info minirt/_kernels/*.so
+	rm -rf build dist minirt.egg-info minirt/_kernels/built/*.so
 
 # setuptools rebuilds what a changed source touches, but does not notice changed flags.
 build/extensions.stamp: $(FLAG_SOURCES) $(NATIVE_SOURCES) | .venv/base.stamp

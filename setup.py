@@ -24,11 +24,12 @@ if platform.system() == "Darwin":  # a universal Python would pass one architect
 
 
 def extension(name: str, source: Path, compiler_flags: list[str]) -> Extension:
+    """Cython finds the .pxd and .pxi files that a source uses. The headers are listed here."""
     return Extension(
-        f"minirt._kernels.{name}",
+        f"minirt._kernels.built.{name}",
         [source.as_posix()],
-        include_dirs=[KERNELS.as_posix(), numpy.get_include()],
-        depends=[FLAGS, *(header.as_posix() for header in sorted(KERNELS.glob("*.h")))],
+        include_dirs=[(KERNELS / "simd").as_posix(), (KERNELS / "executor").as_posix(), numpy.get_include()],
+        depends=[FLAGS, *(header.as_posix() for header in sorted(KERNELS.rglob("*.h")))],
         extra_compile_args=compiler_flags,
         extra_link_args=flags.sanitizer_flags(),
         libraries=["m"],
@@ -38,20 +39,18 @@ def extension(name: str, source: Path, compiler_flags: list[str]) -> Extension:
 def kernel_family(source: Path, instruction_set: str) -> Extension:
     """A one-line stub gives each build of a source a module name and a C file of its own."""
     stub = STUBS / f"{source.stem}_{instruction_set}.pyx"
-    if not stub.exists():
+    line = f'include "{source.as_posix()}"\n'
+    if not stub.exists() or stub.read_text() != line:
         STUBS.mkdir(parents=True, exist_ok=True)
-        stub.write_text(f'include "{source.name}"\n')
+        stub.write_text(line)
     return extension(stub.stem, stub, flags.kernel_flags(instruction_set))
 
 
-executor, cpu = KERNELS / "executor.pyx", KERNELS / "cpu.pyx"
+executor, detection = KERNELS / "executor/executor.pyx", KERNELS / "simd/detection.pyx"
 executor_flags = [*flags.base_flags(), "-pthread", "-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION"]
-extensions = [extension("executor", executor, executor_flags), extension("cpu", cpu, flags.base_flags())]
-families = sorted(set(KERNELS.glob("*.pyx")) - {executor, cpu})
-for instruction_set in flags.buildable_instruction_sets():
-    for family in families:
-        if family.stem != "byte_gemm" or flags.INSTRUCTION_SETS[instruction_set].has_byte_dot:
-            extensions.append(kernel_family(family, instruction_set))
+extensions = [extension("executor", executor, executor_flags), extension("detection", detection, flags.base_flags())]
+families = sorted(set(KERNELS.rglob("*.pyx")) - {executor, detection})
+extensions += [kernel_family(source, name) for name in flags.buildable_instruction_sets() for source in families]
 
 if only := os.environ.get("MINIRT_ONLY"):  # such as "executor,gemm_avx2", for a quick sample under the sanitizers
     extensions = [each for each in extensions if each.name.rpartition(".")[2] in only.split(",")]
@@ -61,7 +60,7 @@ if __name__ == "__main__":  # Cython's worker processes may import this file
         ext_modules=cythonize(
             extensions,
             build_dir="build/cython",
-            include_path=[".", KERNELS.as_posix()],
+            include_path=["."],
             nthreads=os.cpu_count() or 1,
             quiet=True,
             compiler_directives=dict(flags.CYTHON_DIRECTIVES),

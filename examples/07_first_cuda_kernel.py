@@ -9,7 +9,9 @@ A launch starts a grid of blocks, each with the same number of threads. With 10 
 
 The last block has threads to spare, and they run the same code as the rest. Forgetting them is the usual first bug.
 
-With no GPU, a clone runs this on the tests' emulator: python -m tests.backends.cuda.emulator examples/07_first_cuda_kernel.py
+With no GPU, a clone runs this on the tests' emulator:
+
+    python -m tests.backends.cuda.emulator examples/07_first_cuda_kernel.py
 """
 
 import math

@@ -1,11 +1,12 @@
 """A fast runtime for small CNNs, in code clear enough to teach from."""
 
+import functools
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from minirt.core.device import devices
 from minirt.core.errors import MinirtError
 from minirt.core.version import VERSION
+from minirt.dispatch.backend import devices
 from minirt.model import Model, load
 from minirt.runtime.forks import guard_forks
 from minirt.tensor import Tensor
@@ -33,6 +34,7 @@ __all__ = [
 __version__ = VERSION
 
 guard_forks()
+Tensor._ops = staticmethod(functools.cache(lambda: importlib.import_module("minirt.ops")))
 
 # Running a model needs none of these, so each is imported from its module on first use.
 _LAZY = {"build": "plugins.build", "define_op": "plugins.custom_ops", "kernel": "plugins.kernels", "trace": "tracing"}

@@ -1,16 +1,17 @@
 """A small tensor with a shape, a dtype and a device."""
 
 import contextlib
-import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import numpy as np
 
 from minirt.core import dlpack
-from minirt.core.device import CPU, Array, DeviceArray, cuda_module, device_name, moved, on_cpu
+from minirt.core.device import CPU, Array, DeviceArray, on_cpu
 from minirt.core.dtypes import FLOAT32, Shape, as_dtype, is_float
 from minirt.core.errors import DTypeError, InputError, MinirtError, with_context
 from minirt.core.limits import MOST_AXES
+from minirt.dispatch.backend import device_name, moved
 
 BEYOND_INTEGERS = range(64, 1024)  # the bits of a Python int that only a float type can hold
 ALWAYS_ON_CPU = (np.ndarray, np.generic, float, int, list, tuple, type(None))
@@ -26,7 +27,9 @@ def device_array(data: Any) -> DeviceArray | None:
     try:
         on_gpu = dlpack.device_kind(data) in (dlpack.ON_CUDA, dlpack.MANAGED)
         if on_gpu or hasattr(data, "__cuda_array_interface__"):
-            return cuda_module("interchange").borrow(data)
+            from minirt.backends.cuda.interchange import borrow
+
+            return borrow(data)
     except MinirtError:
         raise
     except (BufferError, KeyError, RuntimeError, TypeError, ValueError) as error:
@@ -113,6 +116,7 @@ class Tensor:
 
     __slots__ = ("_array",)
     __array_ufunc__ = None  # so that `array + tensor` comes here, and does not quietly leave the device
+    _ops: ClassVar[Callable[..., Any]]  # gives `minirt.ops`, which is built on this class. The package sets it
 
     def __init__(self, data: Any, dtype: Any = None, device: str | None = None) -> None:
         array: Array | None = device_array(data)
@@ -183,8 +187,7 @@ class Tensor:
                 raise BufferError(f"a tensor on {self.device} cannot be shared with DLPack device {dl_device}")
             array, place = self.numpy(), (dlpack.ON_CPU, 0)
         if isinstance(array, DeviceArray):
-            resident = moved(array.numpy(), array.device) if copy else array
-            assert isinstance(resident, DeviceArray)
+            resident: Any = moved(array.numpy(), array.device) if copy else array
             resident.wait()
             array, copy = dlpack.stand_in(resident.address, self.shape, self.dtype, resident), False
         return dlpack.export(
@@ -211,41 +214,34 @@ class Tensor:
         return f"Tensor({contents}, shape={self.shape}, dtype={self.dtype.name}, device={self.device!r})"
 
     def __add__(self, other: Any) -> "Tensor":
-        return _ops().add(self, other)
+        return self._ops().add(self, other)
 
     def __radd__(self, other: Any) -> "Tensor":
-        return _ops().add(other, self)
+        return self._ops().add(other, self)
 
     def __sub__(self, other: Any) -> "Tensor":
-        return _ops().sub(self, other)
+        return self._ops().sub(self, other)
 
     def __rsub__(self, other: Any) -> "Tensor":
-        return _ops().sub(other, self)
+        return self._ops().sub(other, self)
 
     def __mul__(self, other: Any) -> "Tensor":
-        return _ops().mul(self, other)
+        return self._ops().mul(self, other)
 
     def __rmul__(self, other: Any) -> "Tensor":
-        return _ops().mul(other, self)
+        return self._ops().mul(other, self)
 
     def __truediv__(self, other: Any) -> "Tensor":
-        return _ops().div(self, other)
+        return self._ops().div(self, other)
 
     def __rtruediv__(self, other: Any) -> "Tensor":
-        return _ops().div(other, self)
+        return self._ops().div(other, self)
 
     def __matmul__(self, other: Any) -> "Tensor":
-        return _ops().matmul(self, other)
+        return self._ops().matmul(self, other)
 
     def __rmatmul__(self, other: Any) -> "Tensor":
-        return _ops().matmul(other, self)
+        return self._ops().matmul(other, self)
 
     def __neg__(self) -> "Tensor":
-        return _ops().neg(self)
-
-
-@functools.cache
-def _ops() -> Any:
-    from minirt import ops  # which imports this module
-
-    return ops
+        return self._ops().neg(self)

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from minirt.core.device import CPU, device_name
+from minirt.core.device import CPU
 from minirt.core.dtypes import Shape
 from minirt.core.errors import DTypeError, InputError
 from minirt.core.limits import Limits
+from minirt.dispatch.backend import FULL, device_name
 from minirt.graph.ir import Graph, Value
 from minirt.model import Model
 from minirt.model.pickling import RENAMING, Source, program_of
 from minirt.ops.recording import Recording, TracedTensor
-from minirt.runtime.precision import FULL
 from minirt.tensor import Tensor, as_array
 
 

@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 mkdir -p build
-"${CC:-gcc}" -O1 -g -fsanitize=thread -pthread -I minirt/_kernels tests/_kernels/pool_stress.c -o build/pool_stress
+"${CC:-gcc}" -O1 -g -fsanitize=thread -pthread -I minirt/_kernels/executor tests/_kernels/pool_stress.c -o build/pool_stress
 
 # Older sanitizers cannot start where Linux randomises many bits of an address. A container may forbid the remedy.
 fixed_addresses=(setarch "$(uname -m)" -R)

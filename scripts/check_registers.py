@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-BUILT = Path(__file__).parent.parent / "minirt" / "_kernels"
+BUILT = Path(__file__).parent.parent / "minirt" / "_kernels" / "built"
 ACCUMULATORS = {"avx2": 12, "avx512": 24, "neon": 24, "neondot": 24}  # as in simd.h
 PRODUCTS_PER_SPILL = 20  # this many hide a store: the integer 5x5 tile is one register short with AVX2
 
@@ -35,10 +35,9 @@ def product_tiles(most_vectors: int, accumulators: int) -> list[Tile]:
 
 def hot_tiles(accumulators: int) -> dict[str, tuple[str, list[Tile]]]:
     """For each family: a part of the name of the functions that hold its tiles, and the tiles."""
-    floats, integers = (("cover_region", product_tiles(vectors, accumulators)) for vectors in (3, 2))
+    floats, integers = (("multiply_region", product_tiles(vectors, accumulators)) for vectors in (3, 2))
     depthwise = "convolve", [Tile(pixels, pixels * width) for pixels in (7, 8) for width in (3, 5)]
-    products = {"gemm": floats, "winograd": floats, "integer_gemm": integers, "byte_gemm": integers}
-    return products | {"depthwise": depthwise, "integer_depthwise": depthwise}
+    return {"gemm": floats, "integer_gemm": integers, "depthwise": depthwise, "integer_depthwise": depthwise}
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ arm)
     export QEMU_CPU=cortex-a53  # has no dot product
     check_models neon "${arm_python[@]}"
     "${arm_python[@]}" "${suite[@]}"
-    "$python" ../../scripts/check_registers.py --objdump aarch64-linux-gnu-objdump minirt/_kernels
+    "$python" ../../scripts/check_registers.py --objdump aarch64-linux-gnu-objdump minirt/_kernels/built
     ;;
 old-x86)
     need qemu-user qemu-x86_64 --version

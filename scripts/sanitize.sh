@@ -23,7 +23,7 @@ mkdir -p "$copy"
 find "$copy" -mindepth 1 -maxdepth 1 ! -name build -exec rm -rf {} +
 tar -c --exclude='*.so' --exclude=__pycache__ minirt tests setup.py pyproject.toml README.md LICENSE | tar -x -C "$copy"
 # MINIRT_ONLY names the extensions that setup.py builds. The others are then the ordinary ones.
-[ -z "${MINIRT_ONLY:-}" ] || cp minirt/_kernels/*.so "$copy/minirt/_kernels"
+[ -z "${MINIRT_ONLY:-}" ] || cp minirt/_kernels/built/*.so "$copy/minirt/_kernels/built"
 cd "$copy"
 MINIRT_SANITIZE=address,undefined "$python" setup.py --quiet build_ext --inplace
 

@@ -9,14 +9,17 @@ import math
 
 import numpy as np
 
+from minirt.compiler.driver import make_plan
 from minirt.compiler.pins import Pins
+from minirt.compiler.settings import Settings
 from minirt.core.allocation import allocate
 from minirt.core.dtypes import FLOAT32, Quantization, is_float
+from minirt.dispatch.backend import open_backend
+from minirt.dispatch.weight_cache import WeightCache
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.quantize import Dequantize, Quantize
-from minirt.runtime.plan import Resources
-from minirt.runtime.runner import plan_graph
+from minirt.runtime.runner import Linked
 from minirt.testing.case import Accuracy, Draw
 from minirt.testing.compare import check_close, tolerance_for
 
@@ -97,13 +100,17 @@ class Sketch(Builder):
         self.assert_same(evaluate(changed, self.feeds), evaluate(graph, self.feeds), steps)
         return changed
 
-    def plan(self, *outputs, kernels=None, threads=1, floor=1):
-        """The optimised plan, once it has been seen to give the references' results in a poisoned arena."""
-        graph, resources = self.graph(*outputs), Resources("cpu", threads)
-        resources.idle_arenas.append(allocate(POISONED_ARENA_BYTES))
-        resources.idle_arenas[0].fill(0xFF)
-        plan = plan_graph(graph, Pins(kernels, "cpu"), resources, [])
+    def linked(self, *outputs, kernels=None, threads=1, floor=1):
+        """The plan and its executable, which has been seen to give the references' results in a poisoned arena."""
+        graph, backend = self.graph(*outputs), open_backend("cpu")
+        backend.idle_arenas.append(allocate(POISONED_ARENA_BYTES))
+        backend.idle_arenas[0].fill(0xFF)
+        plan = make_plan(graph, Settings(backend, threads, WeightCache(), Pins(kernels, "cpu")))
+        executable = backend.link(plan)
         feeds = {name: array.copy() for name, array in self.feeds.items()}
-        self.assert_same(plan.executable.run(feeds), evaluate(graph, self.feeds), floor=floor)
+        self.assert_same(executable.run(feeds), evaluate(graph, self.feeds), floor=floor)
         assert all(feeds[name].tobytes() == array.tobytes() for name, array in self.feeds.items())
-        return plan
+        return Linked(plan, executable)
+
+    def plan(self, *outputs, **options):
+        return self.linked(*outputs, **options).plan

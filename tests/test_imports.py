@@ -1,6 +1,7 @@
 """Which part of the package may import which, and what a plain `import minirt` may cost."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -14,39 +15,28 @@ PACKAGE = Path(minirt.__file__).parent
 
 # Each layer imports only from itself and from those above it.
 LAYERS = [
-    [
-        "version",
-        "errors",
-        "records",
-        "cache_folder",
-        "compiler_flags",
-        "dtypes",
-        "limits",
-        "strides",
-        "blocks",
-        "device",
-        "dlpack",
-    ],
+    ["core"],
     ["opdefs"],
     ["graph"],
-    ["allocation", "weight_cache", "steps"],
-    ["registry"],
-    ["_kernels"],
+    ["dispatch"],
+    ["_kernels", "native"],
     ["formats"],
     ["backends"],
+    ["compiler"],
     ["runtime"],
-    ["user_functions", "native", "custom_ops"],
-    ["python_kernels", "reports", "tensor", "feeds", "sources", "ops", "model", "tracing"],
+    ["plugins", "reports", "tensor", "ops", "model", "tracing"],
     ["__init__"],
     ["testing", "cli", "__main__"],
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 
 # What a part must not know of, although it lies above.
-STRANGERS = {
-    "formats": {"steps", "registry", "_kernels"},
+UNKNOWN_TO = {
+    "formats": {"dispatch", "_kernels"},
     "backends": {"formats"},
-    "runtime": {"formats", "_kernels"},
+    "compiler": {"formats", "_kernels", "backends"},
+    "runtime": {"formats", "_kernels", "backends"},
+    "reports": {"formats", "_kernels", "backends"},
 }
 PEERS = {"onnx", "onnxruntime", "openvino", "ai_edge_litert", "torch", "tensorflow"}
 ON_DEMAND = {"PIL", "rich", "ml_dtypes", "tflite", "flatbuffers", "pycuda", "Cython", "setuptools"}
@@ -65,7 +55,7 @@ def forbidden_imports(part, source):
     for name in imported_names(source):
         top, second, *_ = *name.split("."), ""
         target = second if second in DEPTH else "__init__"
-        upstream = top == "minirt" and (DEPTH[target] > DEPTH[part] or target in STRANGERS.get(part, ()))
+        upstream = top == "minirt" and (DEPTH[target] > DEPTH[part] or target in UNKNOWN_TO.get(part, ()))
         if upstream or top in PEERS or not top:
             yield name
 
@@ -97,10 +87,38 @@ def test_a_wrong_import_is_noticed(part, source):
     assert list(forbidden_imports(part, source))
 
 
+def import_cycle(sources):
+    """Among modules, given the source of each by its name. An import of a name is one of the module that has it."""
+
+    def module_of(name):
+        return name if name in sources or not name else module_of(name.rpartition(".")[0])
+
+    imports = {name: {*map(module_of, imported_names(source))} - {name} for name, source in sources.items()}
+    try:
+        graphlib.TopologicalSorter(imports).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return None
+
+
+def test_there_is_no_import_cycle():
+    names = {path: ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts) for path in PACKAGE.rglob("*.py")}
+    assert import_cycle({name.removesuffix(".__init__"): path.read_bytes() for path, name in names.items()}) is None
+
+
+def test_a_cycle_is_noticed_even_within_a_function():
+    assert import_cycle({"p": "", "p.a": "from p.b import f", "p.b": "def f():\n    from p import a"})
+
+
+def test_no_kernel_has_an_include_within_an_include():
+    included = list(PACKAGE.rglob("*.pxi"))
+    assert included and [path.name for path in included if "\ninclude " in path.read_text()] == []
+
+
 def test_running_an_onnx_model_imports_only_what_it_needs():
     script = "import sys, minirt; minirt.load(sys.argv[1])([[[[0.0] * 8] * 8]]); print(*sys.modules)"
     command = [sys.executable, "-c", script, digits.MODEL]
     modules = subprocess.run(command, cwd=PACKAGE.parent, capture_output=True, text=True, check=True).stdout.split()
     assert "minirt.formats.onnx" in modules
-    assert not {"minirt.ops", "minirt.native", "minirt.reports", "minirt.testing"} & set(modules)
+    assert not {"minirt.ops", "minirt.plugins", "minirt.reports", "minirt.testing"} & set(modules)
     assert not {name.partition(".")[0] for name in modules} & (PEERS | ON_DEMAND)

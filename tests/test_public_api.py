@@ -4,11 +4,24 @@
 """
 
 import inspect
+import re
+import subprocess
+import sys
 from pathlib import Path
+
+import numpy as np
 
 import minirt
 import minirt.testing
+from minirt.cli import digits
 from minirt.cli.arguments import ARGUMENTS, COMMANDS
+from minirt.cli.compare import compare
+from minirt.dispatch.backend import KINDS
+from minirt.dispatch.registry import all_kernels
+from minirt.dispatch.workbench import Workbench
+from minirt.graph.ir import Node, Value
+from minirt.opdefs.elementwise import Relu
+from minirt.plugins.bench import Bench
 
 PROMISES = Path(__file__).with_name("public_api.txt")
 
@@ -47,13 +60,52 @@ def command_lines():
             yield f"minirt {command} {spellings}" + (f" (default {default})" if default else "")
 
 
+def key_lines(name, facts):
+    for key, value in facts.items():
+        yield f"{name}[{key!r}]"
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            yield from key_lines(f"{name}[{key!r}][i]", value[0])
+
+
+def report_lines():
+    model = minirt.load(digits.MODEL)
+    yield from key_lines("explain().to_dict()", model.explain().to_dict())
+    yield from key_lines("profile().to_dict()", model.profile().to_dict())
+    yield from key_lines("minirt compare --json", compare(model._runner, model._example(None))[0].to_dict())
+    yield from members("explain()", type(model.explain()))
+    yield from members("model.inputs[i]", model.inputs[0])
+    yield from (f"limits[{name!r}]" for name in model.__getstate__()["options"]["limits"])
+
+
+def plugin_lines():
+    x = Value((1,), np.dtype("f4"))
+    bench = Bench(Node(Relu(), (x,), (x,), ""), Workbench(), "cpu", "")
+    yield from members("bench", bench)
+    yield from members("bench.outputs[i]", bench.outputs[0])
+    for header in sorted(Path(minirt.__file__).with_name("native").glob("*.pxd")):
+        code = re.sub(r'(?s)""".*?"""|#[^\n]*', "", header.read_text())
+        imported = " ".join(re.findall(r"from minirt\S+ cimport (\([^)]*\)|.*)", code))
+        defined = re.findall(r"cdef inline \S+ (\w+\([^)]*\))", code)
+        for name in (*re.findall(r"\w+", imported), *defined):
+            yield f"minirt.native.{header.stem}.{' '.join(name.split())}"
+
+
+def label_lines():
+    for device in KINDS:
+        yield from (f"kernel {device} {kernel.op}={kernel.label}" for kernel in all_kernels(device))
+
+
 def public_lines():
     builder = members("minirt.kernel(...)", type(minirt.kernel("Relu")))
-    return sorted({*module_lines(minirt), *module_lines(minirt.testing), *builder, *command_lines()})
+    python = {*module_lines(minirt), *module_lines(minirt.testing), *builder}
+    return sorted({*python, *command_lines(), *report_lines(), *plugin_lines(), *label_lines()})
 
 
-def test_the_names_signatures_and_flags_are_those_promised():
-    assert public_lines() == PROMISES.read_text().splitlines()
+def test_the_names_signatures_keys_labels_and_flags_are_those_promised():
+    # In a process of its own, where no other test has registered a kernel.
+    command = [sys.executable, "-c", "from tests.test_public_api import *; print(*public_lines(), sep='\\n')"]
+    listed = subprocess.run(command, cwd=PROMISES.parent.parent, capture_output=True, text=True, check=True).stdout
+    assert listed.splitlines() == PROMISES.read_text().splitlines()
 
 
 def test_every_public_function_and_class_has_a_docstring():

@@ -1,4 +1,1 @@
-"""Native code: Cython kernels over a header of vector primitives, and the executor that runs their steps.
-
-Each kernel family is built once for each instruction set, as the extension `<family>_<instruction set>`.
-"""
+"""Native code, a folder for each family. docs/architecture.md has a reading order and a glossary."""

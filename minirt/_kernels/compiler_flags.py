@@ -14,7 +14,6 @@ class InstructionSet(NamedTuple):
     machines: tuple[str, ...] | None  # as the compiler's target starts; None for all
     flags: tuple[str, ...]
     gcc_flags: tuple[str, ...] = ()
-    has_byte_dot: bool = False  # and so a build of byte_gemm.pyx
 
 
 X86, ARM = ("x86_64", "amd64"), ("aarch64", "arm64")
@@ -23,19 +22,19 @@ AVX512_FLAGS = (*AVX2_FLAGS, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512v
 # Without these, GCC spills registers in the tiles of 24 sums.
 AVX512_GCC_FLAGS, NEON_GCC_FLAGS = ("-fira-region=all",), ("-fno-schedule-insns",)
 
-# simd.h picks its primitives by the macro MINIRT_<NAME>. cpu.h must test for all that the flags allow.
+# simd.h picks its primitives by the macro MINIRT_<NAME>. detection.h must test for all that the flags allow.
 INSTRUCTION_SETS = {
     "portable": InstructionSet(None, ()),
     "avx2": InstructionSet(X86, AVX2_FLAGS),
-    "avx512": InstructionSet(X86, AVX512_FLAGS, AVX512_GCC_FLAGS, has_byte_dot=True),
+    "avx512": InstructionSet(X86, AVX512_FLAGS, AVX512_GCC_FLAGS),
     "neon": InstructionSet(ARM, (), NEON_GCC_FLAGS),
-    "neondot": InstructionSet(ARM, ("-march=armv8.2-a+dotprod",), NEON_GCC_FLAGS, has_byte_dot=True),
+    "neondot": InstructionSet(ARM, ("-march=armv8.2-a+dotprod",), NEON_GCC_FLAGS),
 }
 
 COMMON_FLAGS = (
-    "-O3",  # -O2 leaves a tile's loops rolled up and its sums in memory, at a third of the speed
+    "-O3",  # -O2 leaves a microkernel's loops rolled up and its sums in memory, at a third of the speed
     "-fno-wrapv",  # Python's own flags turn it on, and it hampers index arithmetic
-    "-ffp-contract=off",  # only vfma fuses, so that every copy of a tile rounds alike
+    "-ffp-contract=off",  # only vfma fuses, so that every copy of a microkernel rounds alike
     "-fno-math-errno",
     "-g0",
 )

@@ -1,1 +1,1 @@
-"""A package for each device. Its `kernels` register themselves on import, and its `link` makes steps runnable."""
+"""A package for each kind of device. dispatch/backend.py says what one must provide."""

@@ -1,13 +1,13 @@
 """A transposed convolution as several ordinary ones."""
 
 import math
-from typing import NamedTuple
 
+from minirt.core.immutable import Record
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import ConvTranspose
 
 
-class Phase(NamedTuple):
+class Phase(Record):
     """Along one axis of a transposed convolution: every `stride`-th output, and the taps that reach those.
 
     Output `first + j * stride` gets tap `t` from input `j + (first + before - t * dilation) / stride`, where that is
@@ -29,10 +29,9 @@ class Phase(NamedTuple):
         return cls(slice(first, None, stride), taps, len(range(size)[taps]), -dilation // common, -shift)
 
 
-def phases_of(node: Node) -> list[list[Phase]]:
+def phases_of(node: Node[ConvTranspose]) -> list[list[Phase]]:
     """Those along each spatial axis."""
     op = node.op
-    assert isinstance(op, ConvTranspose)
     per_axis = zip(node.y.shape[1:-1], node.input(1).shape[:-2], op.stride, op.dilation, op.padding, strict=True)
     return [
         [Phase.of(first, size, stride, dilation, before) for first in range(min(stride, outputs))]

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.lib import format as npy
 
-from minirt.cli.files import read_bytes, replacing
+from minirt.cli.files import output_file, read_bytes
 from minirt.core.errors import FileError, InputError
 
 ZIP_MAGIC = b"PK"
@@ -31,7 +31,7 @@ def read_array(path: str) -> np.ndarray:
 
 def write_arrays(path: str, arrays: Mapping[str, np.ndarray]) -> None:
     """numpy.savez takes names as keywords, and so cannot store one called "file" or "allow_pickle"."""
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with output_file(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             member = f"{name}.npy"
             if "\0" in member or len(member.encode()) > LONGEST_ZIP_NAME:

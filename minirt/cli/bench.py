@@ -31,7 +31,7 @@ def main(arguments: Namespace) -> None:
         facts = {f"{label.replace(' ', '_')}_seconds": seconds for label, seconds in figures.items()}
         print_json({"runs": len(times), **facts, "profile": profile and profile.to_dict()})
         return
-    print(f"{len(times):,} runs {setting(model._resources, feeds)}")
+    print(f"{len(times):,} runs {setting(model._settings, feeds)}")
     for label, seconds in figures.items():
         print(f"{label:10}{duration(seconds):>12}")
     if profile:

@@ -3,8 +3,9 @@
 from argparse import Namespace
 
 from minirt.cli.plugins import kernel_pairs, load_plugins
-from minirt.core.device import backend_of, device_name
+from minirt.core.device import backend_of
 from minirt.core.errors import InputError, KernelError
+from minirt.dispatch.backend import device_name
 from minirt.dispatch.registry import REFERENCE, Kernel, all_kernels
 from minirt.testing.check import CASES, Checker, Failure, named_kernel
 from minirt.testing.suite import usual_count

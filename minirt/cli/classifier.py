@@ -1,7 +1,5 @@
 """Works out from a model how to feed it a picture, and how to read its answer."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from PIL import Image
 
@@ -9,13 +7,13 @@ from minirt.cli.pictures import fitted
 from minirt.cli.presets import PRESETS
 from minirt.core.dtypes import Quantization, highest, is_float, lowest
 from minirt.core.errors import InputError
+from minirt.core.immutable import Record
 from minirt.graph.program import TensorSpec
 from minirt.model import Model
 from minirt.model.feeds import ASSUMED_SIZE, shape_text
 
 
-@dataclass(frozen=True)
-class PictureInput:
+class PictureInput(Record):
     layout: str  # "NHWC", "NCHW" or "NHW"
     sizes: dict[str, int]  # by letter
 

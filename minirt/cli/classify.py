@@ -5,23 +5,23 @@ import io
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from minirt.cli.classifier import Classifier
-from minirt.cli.files import check_destination, replacing
+from minirt.cli.files import check_destination, output_file
 from minirt.cli.labels import read_labels
 from minirt.cli.loading import load_model
 from minirt.cli.pictures import find_pictures, read_picture
 from minirt.core.errors import FileError, InputError, printable
+from minirt.core.immutable import Record
 
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-class Row(NamedTuple):
+class Row(Record):
     path: str
     rank: int
     class_index: int
@@ -84,10 +84,10 @@ def print_rows(rows: Sequence[Row]) -> None:
 def write_csv(path: str, rows: Iterable[Row]) -> None:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(Row._fields)
+    writer.writerow(Row._defaults)
     for row in rows:
         writer.writerow([as_text(row.path), row.rank, row.class_index, as_text(row.label), f"{row.score:.6g}"])
-    with replacing(path) as file:
+    with output_file(path) as file:
         file.write(text.getvalue().encode(errors="backslashreplace"))  # a file's name need not be Unicode
 
 

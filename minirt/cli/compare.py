@@ -1,11 +1,11 @@
 """`minirt compare`: runs each node's kernel beside its reference, and names the first that differs.
 
-Both get the inputs that the fast kernels before them gave, so one wrong node does not make the rest look wrong.
+It watches the plan that really runs. Both get the inputs that the fast kernels before them gave, so one
+wrong node does not make the rest look wrong.
 """
 
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,16 +13,17 @@ import numpy as np
 from minirt.cli.inputs import example_feeds
 from minirt.cli.loading import load_model
 from minirt.cli.printing import print_report
-from minirt.core.device import on_cpu
+from minirt.compiler.settings import Settings
 from minirt.core.errors import KernelError
-from minirt.dispatch.registry import REFERENCE, kernels_of
-from minirt.graph.ir import Graph, Node
+from minirt.dispatch.plan import Plan
+from minirt.dispatch.registry import REFERENCE
+from minirt.graph.ir import Node
 from minirt.model.feeds import checked_feeds
 from minirt.opdefs.conv import FusedConv
 from minirt.opdefs.quantize import Quantize
 from minirt.reports import Report
-from minirt.reports.nodes import node_cells, node_facts, setting
-from minirt.runtime.plan import PlannedNode, Resources, make_plan
+from minirt.reports.nodes import node_cells, node_facts, reported_nodes, setting
+from minirt.reports.observe import observe, unpiped
 from minirt.runtime.runner import Arrays, Runner
 from minirt.testing.case import Accuracy
 from minirt.testing.compare import tolerance_for, wrong_elements
@@ -43,17 +44,18 @@ def main(arguments: Namespace) -> None:
 
 def compare(runner: Runner, feeds: Arrays) -> tuple[Report, str | None]:
     """The report, and what is wrong if anything is."""
-    resources, facts, rows = runner.resources, [], []
+    settings, facts, rows = runner.settings, [], []
     for section, inputs in runner.walk(feeds):
         if not section.immediate:
-            graph, plan = runner.graph(section, inputs), runner.plan(section, inputs)
-            for planned, found in compared_nodes(graph, plan.nodes, inputs, resources):
-                facts.append(node_facts(planned) | found)
-                rows.append(verdict_cells(found) | node_cells(planned, resources.device))
+            plan, device = runner.make_plan(section, inputs), settings.backend.device
+            for node, found in zip(reported_nodes(plan, device), compared_nodes(plan, inputs, settings), strict=True):
+                if found:
+                    facts.append(node_facts(node) | found)
+                    rows.append(verdict_cells(found) | node_cells(node, device))
     wrong = next((fact for fact in facts if fact["wrong"]), None)
     verdict = complaint(wrong) if wrong else None
     summary = [
-        f"{len(facts)} nodes compared, {setting(resources, feeds)}",
+        f"{len(facts)} nodes compared, {setting(settings, feeds)}",
         verdict or "Each agrees with its reference.",
     ]
     notes = ["error is the largest difference: relative to the largest output for floats, and in steps for integers."]
@@ -67,22 +69,24 @@ def complaint(node: dict[str, Any]) -> str:
     )
 
 
-def compared_nodes(
-    graph: Graph, planned_nodes: Sequence[PlannedNode], inputs: Arrays, resources: Resources
-) -> Iterator[tuple[PlannedNode, dict[str, Any]]]:
-    """Runs a plan with the same kernels, in which the result of every node is an output."""
-    pairs = list(zip(graph.nodes, planned_nodes, strict=True))
-    kernels = {node: kernels_of(node.op.name, resources.backend)[planned.kernel] for node, planned in pairs}
-    inner = {str(index): y for index, y in enumerate(y for node in graph.nodes for y in node.outputs)}
-    results, _ = make_plan(replace(graph, outputs=inner), resources, kernels).run_timed(inputs)
-    arrays = {value: on_cpu(inputs[name]) for name, value in graph.inputs.items()}
-    arrays |= {value: on_cpu(results[name]) for name, value in inner.items()}
-    for node, planned in pairs:
-        if planned.kernel != REFERENCE:
+def compared_nodes(plan: Plan, inputs: Arrays, settings: Settings) -> Iterator[dict[str, Any] | None]:
+    """For each node how far it is from its reference, or None if it is that.
+
+    The maps within a pipeline never exist whole, so they are taken from a second run, of the same steps one by one.
+    """
+    seen = observe(plan, inputs, settings)
+    one_by_one = observe(unpiped(plan), inputs, settings) if plan.pipelines else seen
+    for planned, turns, fallbacks in zip(plan.nodes, seen, one_by_one, strict=True):
+        node, results, expected = planned.node, [], []
+        for turn, fallback in zip(turns, fallbacks, strict=True):
+            found = (other if array is None else array for array, other in zip(turn, fallback, strict=True))
+            arrays = dict(zip((*node.reads(), *node.outputs), found, strict=True))
             arrays |= {value: value.constant for value in node.reads() if value.constant is not None}
-            operands = [arrays[stage.operand] for stage in node.epilogue if stage.operand]
-            expected = node.evaluate([arrays[x] if x else None for x in node.inputs], operands)
-            yield planned, differences(node, [arrays[y] for y in node.outputs], expected, kernels[node].tolerance)
+            if planned.kernel.label != REFERENCE:
+                operands = [arrays[stage.operand] for stage in node.epilogue if stage.operand]
+                expected += node.evaluate([arrays[x] if x else None for x in node.inputs], operands)
+                results += [arrays[y] for y in node.outputs]
+        yield differences(node, results, expected, planned.kernel.tolerance) if results else None
 
 
 def differences(

@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from minirt.core.errors import FileError, MissingFileError
+from minirt.core.files import replacing
 
 
 def read_bytes(path: str, role: str) -> bytes:
@@ -37,20 +37,9 @@ def check_destination(path: str, suffix: str, sources: Iterable[str]) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: str) -> Iterator[BinaryIO]:
-    """Write a draft beside the destination and rename it, so that a failure leaves an older file as it was."""
-    destination = Path(os.path.realpath(path))
-    draft = destination.parent / f".minirt-{os.urandom(8).hex()}.tmp"
+def output_file(path: str) -> Iterator[BinaryIO]:
     try:
-        with draft.open("xb") as file:
-            if destination.exists():
-                shutil.copymode(destination, draft)
+        with replacing(path) as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(destination)
     except OSError as error:
         raise FileError(f"cannot write the output file {path}: {error.strerror or error}") from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()

@@ -3,12 +3,12 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from minirt.cli.array_files import read_array
 from minirt.core.errors import InputError
+from minirt.core.immutable import replace
 from minirt.core.limits import Limits
 from minirt.graph.program import TensorSpec
 from minirt.model import Model
@@ -39,7 +39,7 @@ def match_inputs(arguments: Sequence[str], specs: Sequence[TensorSpec]) -> dict[
 
 def example_feeds(model: Model, files: Sequence[str], shapes: Sequence[str]) -> dict[str, np.ndarray]:
     """The arrays in the files, and noise for the other inputs."""
-    specs, limits = model.inputs, model._resources.limits
+    specs, limits = model.inputs, model._settings.limits
     paths = match_inputs(files, specs)
     unfed = [spec for spec in specs if spec.name not in paths]
     sizes = match_inputs(shapes, unfed + [spec for spec in specs if spec.name in paths])

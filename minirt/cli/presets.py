@@ -1,14 +1,13 @@
 """The usual ways to turn a picture into a model's input. A model file does not say which one it was trained with."""
 
-from dataclasses import dataclass
-
 import numpy as np
+
+from minirt.core.immutable import Record
 
 IMAGENET_CROP = 224 / 256
 
 
-@dataclass(frozen=True)
-class Preset:
+class Preset(Record):
     """Pixels from 0 to 255 become (pixel - mean) / deviation, with one number or one for each channel."""
 
     description: str

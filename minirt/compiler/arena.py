@@ -2,11 +2,10 @@
 
 import bisect
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from minirt.core.allocation import ALIGNMENT
 from minirt.core.rounding import round_up
-from minirt.dispatch.steps import Buffer
 
 
 class Gaps:
@@ -32,23 +31,20 @@ class Gaps:
         self.gaps.insert(index, (start, end))
 
 
-def room_for(buffer: Buffer) -> int:
-    return round_up(buffer.nbytes, ALIGNMENT)
-
-
-def plan_arena(uses: Sequence[Sequence[Buffer]]) -> tuple[dict[Buffer, int], int]:
-    """Each buffer's offset and the arena's size, given the buffers that each node touches.
+def plan_arena(uses: Sequence[Sequence[int]], sizes: Mapping[int, int]) -> tuple[dict[int, int], int]:
+    """Each buffer's offset and the arena's size, given the slots that each node touches.
 
     A buffer goes into the lowest gap that holds it. That keeps the arena small, and what is reused warm in the cache.
     """
-    last_use = {buffer: time for time, buffers in enumerate(uses) for buffer in buffers}
-    offsets: dict[Buffer, int] = {}
+    last_use = {slot: time for time, slots in enumerate(uses) for slot in slots}
+    room = {slot: round_up(sizes[slot], ALIGNMENT) for slot in last_use}
+    offsets: dict[int, int] = {}
     gaps = Gaps()
-    for time, buffers in enumerate(uses):
-        for buffer in buffers:
-            if buffer not in offsets:
-                offsets[buffer] = gaps.take(room_for(buffer))
-        for buffer in dict.fromkeys(buffers):
-            if buffer.nbytes and last_use[buffer] == time:
-                gaps.give_back(offsets[buffer], room_for(buffer))
-    return offsets, max((offset + buffer.nbytes for buffer, offset in offsets.items()), default=0)
+    for time, slots in enumerate(uses):
+        for slot in slots:
+            if slot not in offsets:
+                offsets[slot] = gaps.take(room[slot])
+        for slot in slots:
+            if last_use[slot] == time and (size := room.pop(slot, 0)):
+                gaps.give_back(offsets[slot], size)
+    return offsets, max((offset + sizes[slot] for slot, offset in offsets.items()), default=0)

@@ -4,44 +4,43 @@ They are timed in their places in the whole plan. Alone, a kernel would find its
 those that have many. Plan k gives each node its k-th candidate, so a few plans cover all of them.
 """
 
-import contextlib
 import hashlib
-import importlib
 import json
-import os
-import platform
-import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from minirt.compiler.timing import filler_feeds, repeated
-from minirt.core.device import CPU, cuda_module
+from minirt.compiler.settings import Settings
+from minirt.compiler.timing import filler_feeds, repeated, run_timed
 from minirt.core.errors import MinirtError
-from minirt.core.files import cache_folder
+from minirt.core.files import cache_folder, write_cache
 from minirt.core.version import VERSION
+from minirt.dispatch.backend import Backend
+from minirt.dispatch.plan import Plan
 from minirt.dispatch.registry import REFERENCE, Kernel, kernels_of, select_kernel
 from minirt.graph.ir import Graph, Node
-from minirt.runtime.plan import Resources, make_plan
 
 SECONDS = 0.3
 RUNS_PER_TURN = 3  # so that the last finds the caches as a model in use leaves them
 LEAST_GAIN = 1.03  # over the usual choice: anything less is noise
 
 
-def tuned_kernels(graph: Graph, resources: Resources) -> dict[Node, Kernel]:
-    choices = {node: candidates(node, resources.backend) for node in graph.nodes}
-    keys = {node: node_key(node, kernels, resources) for node, kernels in choices.items() if len(kernels) > 1}
-    path = cache_file(resources.device)
+Lower = Callable[[Mapping[Node, Kernel]], Plan]  # makes the graph's plan with the given kernels
+
+
+def tuned_kernels(graph: Graph, settings: Settings, lower: Lower) -> dict[Node, Kernel]:
+    choices = {node: candidates(node, settings.backend.kind) for node in graph.nodes}
+    keys = {node: node_key(node, kernels, settings) for node, kernels in choices.items() if len(kernels) > 1}
+    path = cache_file(settings.backend)
     winners = read_winners(path)
     untimed = {node: key for node, key in keys.items() if winners.get(key) not in choices[node]}
     if untimed:
         try:
-            found = race(graph, choices, untimed, resources)
+            found = race(graph, choices, untimed, settings.backend, lower)
         except MinirtError:  # the model refuses made-up inputs, or there is no room for several plans
             found = {}
         winners |= found
-        write_winners(path, read_winners(path) | found)
+        write_cache(path, json.dumps(read_winners(path) | found, indent=0).encode())
     return {node: kernels.get(winners.get(keys.get(node, ""), ""), usual(kernels)) for node, kernels in choices.items()}
 
 
@@ -58,22 +57,22 @@ def usual(kernels: Mapping[str, Kernel]) -> Kernel:
 
 
 def race(
-    graph: Graph, choices: Mapping[Node, dict[str, Kernel]], keys: Mapping[Node, str], resources: Resources
+    graph: Graph, choices: Mapping[Node, dict[str, Kernel]], keys: Mapping[Node, str], backend: Backend, lower: Lower
 ) -> dict[str, str]:
     """The winning label for each of the keys. Nodes with the same key pool their times."""
     entrants = {node: list(kernels.values())[: None if node in keys else 1] for node, kernels in choices.items()}
     plans = [
-        make_plan(graph, resources, {node: kernels[k % len(kernels)] for node, kernels in entrants.items()})
+        lower({node: kernels[k % len(kernels)] for node, kernels in entrants.items()})
         for k in range(max(map(len, entrants.values())))
     ]
-    turns = [plan for plan in plans for _ in range(RUNS_PER_TURN)]
+    turns = [pair for pair in zip(plans, map(backend.link, plans), strict=True) for _ in range(RUNS_PER_TURN)]
     feeds = filler_feeds(graph)
     laps: dict[tuple[str, str], list[float]] = defaultdict(list)
-    for one_round in repeated(lambda: [plan.run_timed(feeds)[1] for plan in turns], SECONDS):
-        for plan, times in zip(turns, one_round, strict=True):
+    for one_round in repeated(lambda: [run_timed(*pair, feeds)[1] for pair in turns], SECONDS):
+        for (plan, _), times in zip(turns, one_round, strict=True):
             for node, planned, steps in zip(graph.nodes, plan.nodes, times, strict=True):
                 if node in keys:
-                    laps[keys[node], planned.kernel].append(steps.sum())
+                    laps[keys[node], planned.kernel.label].append(steps.sum())
     winners = {}
     for node, key in keys.items():
         seconds = {label: min(laps[key, label]) for label in choices[node]}  # other work can only add time
@@ -82,31 +81,19 @@ def race(
     return winners
 
 
-def node_key(node: Node, kernels: Mapping[str, Kernel], resources: Resources) -> str:
+def node_key(node: Node, kernels: Mapping[str, Kernel], settings: Settings) -> str:
     """All that a time depends on, and no name, so that models share what was learned."""
     tensors = [(str(value), value.constant is None) for value in (*node.reads(), *node.outputs)]
     stages = [stage.op.name for stage in node.epilogue]
-    return fingerprint((node.op, tensors, stages, node.scales is None, sorted(kernels), resources.threads))
+    return fingerprint((node.op, tensors, stages, node.scales is None, sorted(kernels), settings.threads))
 
 
 def fingerprint(facts: object) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:20]
 
 
-def processor(device: str) -> str:
-    if device != CPU:
-        return cuda_module("gpu").gpu_named(device).name
-    try:
-        first_core = Path("/proc/cpuinfo").read_text(errors="replace").partition("\n\n")[0]
-    except OSError:
-        first_core = ""
-    names = re.findall(r"^(?:model name|model|cpu family|CPU implementer|CPU part)\s*: (.*)", first_core, re.MULTILINE)
-    instruction_set = importlib.import_module("minirt.backends.cpu.native").instruction_set
-    return " ".join([platform.machine(), *(names or [platform.processor()]), instruction_set])
-
-
-def cache_file(device: str) -> Path:
-    return cache_folder("autotune") / f"{VERSION}-{fingerprint(processor(device))}.json"
+def cache_file(backend: Backend) -> Path:
+    return cache_folder("autotune") / f"{VERSION}-{fingerprint(backend.processor())}.json"
 
 
 def read_winners(path: Path) -> dict[str, str]:
@@ -115,14 +102,3 @@ def read_winners(path: Path) -> dict[str, str]:
         return {key: str(label) for key, label in json.loads(path.read_bytes()).items()}
     except (OSError, ValueError, AttributeError, RecursionError):
         return {}
-
-
-def write_winners(path: Path, winners: Mapping[str, str]) -> None:
-    """By renaming, so that a process beside this one never reads half a file."""
-    draft = path.with_suffix(f".{os.urandom(8).hex()}.tmp")
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(json.dumps(winners, indent=0))
-        draft.replace(path)
-    with contextlib.suppress(OSError):
-        draft.unlink()

@@ -1,16 +1,14 @@
 """Runs a large batch a few images at a time, so that its activations stay in the cache as a single image's do."""
 
-from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from minirt.core.device import CPU
-from minirt.core.dtypes import Shape, TensorType
-from minirt.dispatch.registry import find_kernel
-from minirt.dispatch.steps import Executable
+from minirt.compiler.settings import Settings
+from minirt.core.dtypes import Shape
+from minirt.core.immutable import replace
+from minirt.dispatch.backend import Caches
+from minirt.dispatch.registry import candidates
 from minirt.graph.ir import Graph, Node, Value
+from minirt.graph.passes.rewrite import removable_op
 from minirt.opdefs.base import Op
 from minirt.opdefs.conv import Convolution
 from minirt.opdefs.elementwise import Elementwise
@@ -20,9 +18,8 @@ from minirt.opdefs.pool import AvgPool, MaxPool
 from minirt.opdefs.quantize import Conversion
 from minirt.opdefs.reduce import AlongAxis, Reduction
 from minirt.opdefs.resize import Resize
-from minirt.runtime.plan import Plan, PlannedNode, types_of
 
-CACHED_MAP_BYTES = 2 << 20  # a few maps of this size fit a core's share of the last-level cache
+CACHED_MAP = 0.5  # of a core's share of the L3 cache: the largest map of a turn
 
 
 def with_batch(shape: Shape, batch: int) -> Shape:
@@ -31,7 +28,7 @@ def with_batch(shape: Shape, batch: int) -> Shape:
 
 def for_fewer_images(node: Node, images: int) -> Op | None:
     """The node's op for so many images, if no image of its result depends on another or on its place in the batch."""
-    op, batch = node.op, node.y.shape[0]
+    op, batch = removable_op(node), node.y.shape[0]
     fixed_weights = all(value.constant is not None for value in node.inputs[1:] if value)
     match op:
         case Reshape():
@@ -66,10 +63,10 @@ def follows_batch(operand: Value | None, y: Value) -> bool:
     return operand.ndim < y.ndim or operand.shape[0] == 1
 
 
-def images_at_once(graph: Graph, activations: list[Value], batch: int) -> int:
+def images_at_once(graph: Graph, activations: list[Value], batch: int, caches: Caches) -> int:
     """The whole batch, unless turns pay."""
     inner = set(activations) - {*graph.inputs.values(), *graph.outputs.values()}
-    most = min(batch, CACHED_MAP_BYTES * batch // max(1, *(value.nbytes for value in activations))) or 1
+    most = min(batch, int(CACHED_MAP * caches.l3) * batch // max(1, *(value.nbytes for value in activations))) or 1
     # Much smaller turns would cost more in calls than they save.
     images = next((count for count in range(most, most // 4, -1) if batch % count == 0), batch)
     # Each turn reads the weights again, and its outputs are copied. The maps in between no longer reach memory.
@@ -78,67 +75,29 @@ def images_at_once(graph: Graph, activations: list[Value], batch: int) -> int:
     return images if 2 * saved * images > batch * sum(value.nbytes for value in weights) else batch
 
 
-def smaller_graph(graph: Graph) -> tuple[Graph, int] | None:
-    """The graph for a part of the batch, and the number of such parts, if taking them in turn is right and pays."""
+def split_batch(graph: Graph, settings: Settings) -> tuple[Graph, int]:
+    """The graph for one turn, and the number of turns. There are several only where that is right and pays."""
+    caches = settings.backend.caches
     activations = [*graph.inputs.values(), *(value for node in graph.nodes for value in node.outputs)]
     leading = {value.shape[:1] for value in activations}
-    if len(leading) != 1 or leading.pop() in ((), (0,), (1,)) or not graph.inputs:
-        return None
+    if len(leading) != 1 or leading.pop() in ((), (0,), (1,)) or not graph.inputs or not caches:
+        return graph, 1
     batch = activations[0].shape[0]
-    images = images_at_once(graph, activations, batch)
+    images = images_at_once(graph, activations, batch, caches)
     if images == batch:
-        return None
+        return graph, 1
     smaller: dict[Any, Any] = {value: Value(with_batch(value.shape, images), value.dtype) for value in activations}
     nodes = []
     for node in graph.nodes:
         op = for_fewer_images(node, images)
-        is_fixed = node.pin or (node.x.constant is not None and not isinstance(op, Elementwise))
+        is_fixed = node.x.constant is not None and not isinstance(op, Elementwise)
         if op is None or is_fixed or not all(follows_batch(stage.operand, node.y) for stage in node.epilogue):
-            return None
+            return graph, 1
         inputs = tuple(smaller.get(value, value) for value in node.inputs)
         outputs = tuple(smaller[value] for value in node.outputs)
         stages = tuple(replace(stage, operand=smaller.get(stage.operand, stage.operand)) for stage in node.epilogue)
         nodes.append(replace(node, op=op, inputs=inputs, outputs=outputs, epilogue=stages))
-        if find_kernel(nodes[-1], CPU) is None:  # what was fused for the whole batch may not suit a part of it
-            return None
+        if not candidates(nodes[-1], settings.backend.kind):  # what was fused for the whole batch may not suit a part
+            return graph, 1
     ports = ({name: smaller[value] for name, value in side.items()} for side in (graph.inputs, graph.outputs))
     return Graph(next(ports), next(ports), nodes), batch // images
-
-
-class InTurns:
-    """An executable for a whole batch, made of one for a part of it."""
-
-    def __init__(self, part: Executable, turns: int, whole: Graph) -> None:
-        self.part, self.turns = part, turns
-        self.batch = next(iter(whole.inputs.values())).shape[0]
-        self.outputs = {name: TensorType(value.shape, value.dtype) for name, value in whole.outputs.items()}
-
-    def run(self, feeds: dict[str, Any], seconds: np.ndarray | None = None) -> dict[str, np.ndarray] | None:
-        if not all(type(x) is np.ndarray and x.shape[:1] == (self.batch,) for x in feeds.values()):
-            return None
-        results = {name: np.empty(kind.shape, kind.dtype) for name, kind in self.outputs.items()}
-        laps = None if seconds is None else np.zeros((self.turns, len(seconds)))
-        for turn in range(self.turns):
-            images = slice(turn * self.batch // self.turns, (turn + 1) * self.batch // self.turns)
-            parts = self.part.run({name: x[images] for name, x in feeds.items()}, None if laps is None else laps[turn])
-            if parts is None:
-                return None
-            for name, part in parts.items():
-                results[name][images] = part
-        if laps is not None:
-            laps.sum(axis=0, out=seconds)
-        return results
-
-
-def as_whole(planned: PlannedNode, node: Node, turns: int) -> PlannedNode:
-    counts = {name: turns * getattr(planned, name) for name in ("flops", "executed_flops", "activation_bytes")}
-    return replace(planned, inputs=types_of(node.inputs), outputs=types_of(node.outputs), **counts)
-
-
-def plan_in_turns(graph: Graph, device: str, make_plan: Callable[[Graph], Plan]) -> Plan:
-    found = smaller_graph(graph) if device == CPU else None
-    if found is None:
-        return make_plan(graph)
-    part, turns = make_plan(found[0]), found[1]
-    nodes = [as_whole(planned, node, turns) for planned, node in zip(part.nodes, graph.nodes, strict=True)]
-    return replace(part, executable=InTurns(part.executable, turns, graph), nodes=nodes)

@@ -2,9 +2,9 @@
 
 import fnmatch
 from collections.abc import Mapping
-from dataclasses import replace
 
 from minirt.core.errors import DTypeError, KernelError
+from minirt.core.immutable import replace
 from minirt.dispatch.registry import describe_kernels, kernels_of
 from minirt.graph.ir import Graph, Node
 from minirt.opdefs.base import OPS
@@ -20,13 +20,14 @@ class Pins:
     those of them that have a kernel with that label.
     """
 
-    def __init__(self, choice: Choice, device: str) -> None:
+    def __init__(self, choice: Choice, device: str, checks_keys: bool = False) -> None:
         labels = {EVERY_NODE: choice} if isinstance(choice, str) else {} if choice is None else choice
         if not isinstance(labels, Mapping) or not all(
             isinstance(word, str) for pair in labels.items() for word in pair
         ):
             raise DTypeError(f"kernels must be a label, or a dict from op or node names to labels, got {choice!r}")
         self.labels, self.device = dict(labels), device
+        self.seen: list[Node] | None = [] if checks_keys else None  # the nodes that keys could name, until `check_used`
 
     def __bool__(self) -> bool:
         return bool(self.labels)
@@ -41,14 +42,16 @@ class Pins:
         return [key for key in self.keys_for(node) if key == node.op.name or self.labels[key] in labels]
 
     def apply(self, graph: Graph) -> Graph:
-        if not self.labels:
-            return graph
+        if self.seen is not None:
+            self.seen += graph.nodes
         keys = [self.usable_keys(node) for node in graph.nodes]
         nodes = [replace(n, pin=self.labels[k[0]]) if k else n for n, k in zip(graph.nodes, keys, strict=True)]
         return replace(graph, nodes=nodes)
 
-    def check_used(self, nodes: list[Node]) -> None:
+    def check_used(self) -> None:
         """Refuse a key that pins none of a model's nodes."""
+        if (nodes := self.seen) is None:
+            return
         unused = self.labels.keys() - {key for node in nodes for key in self.usable_keys(node)}
         for key in sorted(unused):
             matched = {node.op.name: node for node in nodes if key in self.keys_for(node)}
@@ -59,3 +62,4 @@ class Pins:
             if key != EVERY_NODE:
                 ops = ", ".join(sorted({node.op.name for node in nodes})) or "none"
                 raise KernelError(f"the kernels key {key!r} matches no op and no node of the model; its ops are {ops}")
+        self.seen = None

@@ -1,86 +1,77 @@
-"""Finds the neighbouring steps that are better run row by row, each feeding the next. pipeline.pxi runs them."""
+"""Finds the neighbouring steps that are better run row by row, each feeding the next. pipeline.pxi runs them.
+
+That pays for a map that would leave the L2 cache, and for no smaller one.
+"""
 
 import collections
 import itertools
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from minirt.core.strides import is_dense
-from minirt.dispatch.steps import Buffer, Link, NativeStep, Rows, Step
+from minirt.dispatch.backend import Caches
+from minirt.dispatch.steps import Rows
 
-LARGE_MAP_BYTES = 512 << 10  # the second-level cache: a smaller map does not leave it anyway
-MOST_BYTES = 384 << 10  # of rings and weights, which all have to stay in that cache
+LARGE_MAP = 1.0  # of the L2 cache
+MOST_HELD = 0.75  # of it, for the rings and the weights
 LEAST_SAVING = 8  # larger rings still pay where they are this many times smaller than the maps
-MOST_LINKS = 16  # MAX_LINKS in pipeline.pxi
+MOST_STEPS = 16  # MAX_STEPS in pipeline.pxi
 # A thread that starts in the middle of a map has to make the rows above its first, which another thread makes too.
 MOST_REPEATED = 0.08
 
-Steps = list[tuple[str, Step]]
+Uses = Sequence[Sequence[int]]  # the slots that each node touches
 
 
-def rows_of(step: Step) -> Rows | None:
-    return step.rows if isinstance(step, NativeStep) else None
-
-
-def feeds(producer: Rows | None, consumer: Rows | None, use_counts: collections.Counter[Buffer]) -> bool:
-    """Whether a large map goes whole from the one to the other, and nowhere else."""
-    if not producer or not consumer or consumer.x != producer.y:
-        return False
-    between = producer.y
-    nbytes = between.size * between.dtype.itemsize
-    private = use_counts[between.buffer] == 2 and nbytes == between.buffer.nbytes
-    return private and is_dense(between.shape, between.strides) and nbytes >= LARGE_MAP_BYTES * between.shape[0]
-
-
-def is_worthwhile(chain: Sequence[Rows], threads: int) -> bool:
-    rings = sum(consumer.span * consumer.x.row_bytes for consumer in chain[1:] if consumer.x)
-    repeated, overlap = 0.0, 0
+def is_worthwhile(chain: Sequence[Rows], threads: int, caches: Caches) -> bool:
+    held, repeated, overlap = chain[0].weight_bytes, 0.0, 0
     for producer, consumer in reversed(list(itertools.pairwise(chain))):
+        held += consumer.span * producer.y.row_bytes + consumer.weight_bytes
         overlap = overlap * consumer.stride + max(0, consumer.span - consumer.stride)
-        repeated += overlap * 2 * (threads - 1) / (producer.y.shape[0] * producer.y.shape[1])
-    smallest_map = min(rows.y.row_bytes * rows.y.shape[1] for rows in chain[:-1])
-    fits = rings + sum(rows.weight_bytes for rows in chain) <= max(MOST_BYTES, smallest_map // LEAST_SAVING)
-    return fits and len(chain) <= MOST_LINKS and repeated <= MOST_REPEATED * len(chain)
+        repeated += overlap * 2 * (threads - 1) / (producer.y.images * producer.y.height)
+    smallest_map = min(rows.y.row_bytes * rows.y.height for rows in chain[:-1])
+    fits = held <= max(MOST_HELD * caches.l2, smallest_map // LEAST_SAVING)
+    return fits and len(chain) <= MOST_STEPS and repeated <= MOST_REPEATED * len(chain)
 
 
-def linked(step: Step, rows: Rows, following: Sequence[Rows], is_first: bool, is_fed: bool) -> NativeStep:
-    assert isinstance(step, NativeStep)
-    params, items_per_row = rows.bind(is_fed)
-    link = Link(rows, items_per_row, following[0].span if following else 0, len(following) if is_first else 0)
-    return replace(step, params=params, link=link)
+def find_pipelines(
+    steps: Sequence[Any], uses: Uses, sizes: Mapping[int, int], threads: int, caches: Caches | None
+) -> list[range]:
+    if caches is None:
+        return []
+    use_counts = collections.Counter(itertools.chain.from_iterable(uses))
+
+    def feeds(producer: Rows, consumer: Rows) -> bool:
+        """Whether a large map goes whole from the one to the other, and nowhere else."""
+        between = producer.y
+        image_bytes = between.height * between.row_bytes
+        if image_bytes < LARGE_MAP * caches.l2 or between.slot is None or consumer.x != between:
+            return False
+        return use_counts[between.slot] == 2 and sizes[between.slot] == between.images * image_bytes
+
+    pipelines, chain = [], list[Rows]()
+    for index, step in enumerate([*steps, None]):
+        rows = getattr(step, "rows", None)
+        if not (chain and rows and feeds(chain[-1], rows) and is_worthwhile([*chain, rows], threads, caches)):
+            if len(chain) > 1:
+                pipelines.append(range(index - len(chain), index))
+            chain = []
+        if rows:
+            chain.append(rows)
+    return pipelines
 
 
-def form_pipelines(steps: Steps, uses: list[list[Buffer]], threads: int) -> tuple[Steps, list[list[Buffer]]]:
-    """The same steps, some of them linked, and the buffers that are in use together now."""
-    use_counts = collections.Counter(buffer for buffers in uses for buffer in buffers)
-    steps = list(steps)
-    streamed: set[Buffer] = set()
-    start = 0
-    while start < len(steps):
-        first = rows_of(steps[start][1])
-        chain = [first] if first else []
-        while chain and start + len(chain) < len(steps):
-            following = rows_of(steps[start + len(chain)][1])
-            if not (
-                following and feeds(chain[-1], following, use_counts) and is_worthwhile([*chain, following], threads)
-            ):
-                break
-            chain.append(following)
-        for index, rows in enumerate(chain if len(chain) > 1 else ()):
-            name, step = steps[start + index]
-            steps[start + index] = name, linked(step, rows, chain[index + 1 :], index == 0, index > 0)
-        streamed.update(rows.y.buffer for rows in chain[:-1])
-        start += max(1, len(chain))
-    return steps, merged_uses(uses, streamed)
+def streamed_slots(steps: Sequence[Any], pipelines: Sequence[range]) -> set[int]:
+    """The maps between the steps of a pipeline, which never exist whole."""
+    return {steps[index].rows.y.slot for pipeline in pipelines for index in pipeline[:-1]}
 
 
-def merged_uses(uses: list[list[Buffer]], streamed: set[Buffer]) -> list[list[Buffer]]:
+def live_together(uses: Uses, steps: Sequence[Any], pipelines: Sequence[range]) -> Uses:
     """A pipeline needs all its buffers at once, but for those between its steps, which it does not need at all."""
-    merged: list[list[Buffer]] = []
-    in_flight: set[Buffer] = set()
-    for buffers in uses:
+    streamed = streamed_slots(steps, pipelines)
+    merged: list[list[int]] = []
+    in_flight: set[int] = set()
+    for slots in uses if streamed else ():
         if not in_flight:
             merged.append([])
-        merged[-1] += [buffer for buffer in buffers if buffer not in streamed]
-        in_flight ^= streamed.intersection(buffers)
-    return merged
+        merged[-1] += [slot for slot in slots if slot not in streamed]
+        in_flight ^= streamed.intersection(slots)
+    return merged or uses

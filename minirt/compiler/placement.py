@@ -2,22 +2,35 @@
 
 Two things save a copy. Going backwards, a value that will be copied into a larger one (a part of a Concat or a Pad,
 or an output behind a Reshape) is *written* there in the first place. Going forwards, the result of a Slice, a Transpose
-or a Reshape is *read* through its input's memory. Either needs the consent of every kernel that touches the value.
+or a Reshape is *read* through its input's memory. Either needs the consent of every kernel that may touch the value.
 """
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from minirt.core.immutable import Record, replace
 from minirt.dispatch.registry import Kernel
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Graph, Node, Value
 from minirt.opdefs.base import inverse_order
 from minirt.opdefs.movement import Concat, Pad, Reshape, Transpose, Viewing
 
 
+class Placement(Record, eq=False):
+    """The caller's inputs and outputs are dense, each in a buffer of its own."""
+
+    inputs: Mapping[str, View]
+    outputs: Mapping[str, View]
+    sizes: Mapping[int, int]  # of the buffers, by slot
+    views: Mapping[Node, Sequence[Any]]  # as PlannedNode has them
+    uses: Sequence[Sequence[int]]  # for each node, the buffers in the arena that it touches
+
+
 class StoragePlanner:
-    def __init__(self, graph: Graph, kernels: Mapping[Node, Kernel], bench: Workbench) -> None:
-        self.kernels, self.bench, self.views = kernels, bench, bench.views
+    def __init__(self, graph: Graph, candidates: Mapping[Node, Sequence[Kernel]]) -> None:
+        self.candidates, self.bench = candidates, Workbench()
+        self.views = self.bench.views
         self.producers, self.readers = graph.producers(), graph.readers()
 
     def own_buffer(self, value: Value) -> View:
@@ -29,7 +42,7 @@ class StoragePlanner:
         if view is None or value in self.views or value.constant is not None or value.size == 0:
             return
         nodes = [node for node in (writer, *self.readers[value]) if node]
-        if all(self.kernels[node].takes_strides(node, value, view.strides) for node in nodes):
+        if all(kernel.takes_strides(node, value, view.strides) for node in nodes for kernel in self.candidates[node]):
             self.views[value] = view
 
     def joined(self, node: Node, axis: int) -> View | None:
@@ -65,19 +78,23 @@ class StoragePlanner:
     def read_in_place(self, node: Node) -> None:
         x = self.views.get(node.x)
         if x and isinstance(node.op, Viewing) and (found := node.op.view(x.shape, x.strides)):
-            self.offer(node.y, View(x.buffer, x.dtype, node.y.shape, found[1], x.offset + found[0]))
+            self.offer(node.y, View(x.slot, x.dtype, node.y.shape, found[1], x.offset + found[0]))
 
 
-def place_values(graph: Graph, kernels: Mapping[Node, Kernel], bench: Workbench) -> None:
-    """Fill `bench.views`. The caller's inputs and outputs are dense, each in a buffer of its own."""
-    planner = StoragePlanner(graph, kernels, bench)
-    for value in (*graph.inputs.values(), *graph.outputs.values()):
-        planner.own_buffer(value)
+def place_values(graph: Graph, candidates: Mapping[Node, Sequence[Kernel]]) -> Placement:
+    planner = StoragePlanner(graph, candidates)
+    inputs, outputs = (
+        {name: planner.own_buffer(v) for name, v in ports.items()} for ports in (graph.inputs, graph.outputs)
+    )
     for node in reversed(graph.nodes):
-        if kernels[node].only_copies:
+        if candidates[node][0].only_copies:
             planner.write_in_place(node)
     for node in graph.nodes:
-        if kernels[node].only_copies:
+        if candidates[node][0].only_copies:
             planner.read_in_place(node)
         for value in node.outputs:
             planner.own_buffer(value)
+    views = {node: [*map(planner.views.get, (*node.reads(), *node.outputs))] for node in graph.nodes}
+    callers = {view.slot for view in (*inputs.values(), *outputs.values())}
+    uses = [[view.slot for view in touched if view and view.slot not in callers] for touched in views.values()]
+    return Placement(inputs, outputs, planner.bench.buffers, views, uses)

@@ -4,21 +4,24 @@ Nearly every CNN is one section. A Reshape to a computed shape starts a new one,
 that shape's contents; an op such as NonZero, whose output size depends on its input, is a section of its own.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
 
+from minirt.core.device import Array, on_cpu
 from minirt.core.errors import InputError
 from minirt.graph.program import Instruction, Program
 
 
-@dataclass(eq=False)
 class Section:
-    instructions: list[Instruction] = field(default_factory=list)
-    # The two dicts are ordered sets of names.
-    inputs: dict[str, None] = field(default_factory=dict)  # from the caller or from earlier sections
-    deciding: set[str] = field(default_factory=set)  # the inputs whose contents a plan is specialised to
-    outputs: dict[str, None] = field(default_factory=dict)
-    immediate: bool = False  # evaluated by the references on each run, with no plan
+    def __init__(self, inputs: Iterable[str] = (), immediate: bool = False) -> None:
+        self.instructions: list[Instruction] = []
+        # The two dicts are ordered sets of names.
+        self.inputs = dict.fromkeys(inputs)  # from the caller or from earlier sections
+        self.outputs: dict[str, None] = {}
+        self.deciding: set[str] = set()  # the inputs whose contents a plan is specialised to
+        self.immediate = immediate  # evaluated by the references on each run, with no plan
+
+    def inputs_from(self, values: Mapping[str, Array]) -> dict[str, Array]:
+        return {name: on_cpu(values[name]) if name in self.deciding else values[name] for name in self.inputs}
 
 
 def needed_instructions(program: Program, outputs: Sequence[str]) -> list[Instruction]:
@@ -37,7 +40,7 @@ def needed_instructions(program: Program, outputs: Sequence[str]) -> list[Instru
 
 
 def split_into_sections(program: Program, outputs: Sequence[str]) -> list[Section]:
-    sections = [Section(inputs=dict.fromkeys(spec.name for spec in program.inputs))]
+    sections = [Section(spec.name for spec in program.inputs)]
     home: dict[str, Section] = {}
     known: set[str] = set()  # what the current section can work out before it runs
     for instruction in needed_instructions(program, outputs):

@@ -1,12 +1,15 @@
 """Runs things again and again, to time them."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 import numpy as np
 
+from minirt.core.device import Array
 from minirt.core.dtypes import TensorType, is_float
+from minirt.dispatch.backend import Executable
+from minirt.dispatch.plan import Plan
 from minirt.graph.ir import Graph
 
 Result = TypeVar("Result")
@@ -23,6 +26,16 @@ def repeated(call: Callable[[], Result], seconds: float) -> list[Result]:
     while len(results) < FEWEST_RUNS or (len(results) < MOST_RUNS and time.perf_counter() < end):
         results.append(call())
     return results
+
+
+def run_timed(
+    plan: Plan, executable: Executable, inputs: Mapping[str, Array]
+) -> tuple[dict[str, Array], list[np.ndarray]]:
+    """The outputs, and for each node the seconds of its steps."""
+    seconds = np.zeros(len(plan.steps))
+    results = executable.run(dict(inputs), seconds)
+    assert results is not None
+    return results, [seconds[steps.start : steps.stop] for steps in plan.step_ranges()]
 
 
 def filler(kind: TensorType) -> np.ndarray:

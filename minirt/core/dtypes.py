@@ -2,13 +2,12 @@
 
 import functools
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from minirt.core.errors import DTypeError, InputError
-from minirt.core.immutable import Record
+from minirt.core.immutable import Record, replace
 
 Shape = tuple[int, ...]
 

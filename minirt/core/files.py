@@ -1,8 +1,37 @@
-"""Where minirt keeps what it can make again: compiled kernels, and the winners of autotuning."""
+"""Writing a file whole, and where minirt keeps what it can make again."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 
 def cache_folder(name: str) -> Path:
     return Path(os.path.abspath(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")), "minirt", name)
+
+
+@contextlib.contextmanager
+def replacing(path: str | Path) -> Iterator[BinaryIO]:
+    """Write a draft and rename it, so that no reader sees half a file, and a failure leaves an older one as it was."""
+    destination = Path(os.path.realpath(path))
+    draft = destination.parent / f".minirt-{os.urandom(8).hex()}.tmp"
+    try:
+        with draft.open("xb") as file:
+            if destination.exists():
+                draft.chmod(destination.stat().st_mode)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(destination)
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def write_cache(path: Path, data: bytes) -> None:
+    """A cache that cannot be written only costs time."""
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file:
+            file.write(data)

@@ -1,53 +1,50 @@
-"""Frozen dataclasses that cost no time at import.
+"""Record, the base of every immutable value in minirt.
 
-`@dataclass(frozen=True)` compiles six methods for each class. For the classes that a model needs, that takes as long
-as loading MobileNetV2. Records share one set of methods instead. `dataclasses.fields` and `replace` work on them.
+It is declared as a frozen dataclass is, and `dataclasses.fields` works on it. But `@dataclass` compiles six methods for
+each class at import, which would take as long as loading MobileNetV2. A record compiles one, when it is first made.
 """
 
 import dataclasses
-import inspect
-from typing import Any, ClassVar, NoReturn, dataclass_transform
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar, NoReturn, TypeVar, dataclass_transform
+
+REQUIRED = dataclasses.MISSING  # in place of a default
+
+Kind = TypeVar("Kind", bound="Record")
 
 
-@dataclasses.dataclass(frozen=True, init=False, repr=False, eq=False)
-class Frozen:
-    """Lets an ordinary frozen dataclass extend a record."""
+@functools.cache
+def dataclass_fields(kind: Any) -> dict[str, Any]:
+    fields = [(name, Any, dataclasses.field(default=default)) for name, default in kind._defaults.items()]
+    return vars(dataclasses.make_dataclass("StandIn", fields, init=False, eq=False))["__dataclass_fields__"]
 
 
-def declared_fields(cls: type) -> dict[str, Any]:
-    """As `dataclass` reads them. It is given a stand-in, and asked for no methods."""
-    annotations = inspect.get_annotations(cls)
-    members = {name: vars(cls)[name] for name in annotations if name in vars(cls)}
-    stand_in = type(cls.__name__, (), members | {"__annotations__": annotations, "__doc__": "A stand-in."})
-    return vars(dataclasses.dataclass(init=False, repr=False, eq=False)(stand_in))["__dataclass_fields__"]
+class DataclassFields:
+    """What makes a class a dataclass to the standard library."""
+
+    def __get__(self, instance: object, owner: Any) -> dict[str, Any]:
+        return dataclass_fields(owner)
 
 
 @dataclass_transform(frozen_default=True)
-class Record(Frozen):
-    """A subclass declares fields as a dataclass does, with plain defaults. With `eq=False` it equals only itself."""
+class Record:
+    """A subclass declares fields, with plain defaults or none. With `eq=False` it equals only itself."""
 
-    _names: ClassVar[tuple[str, ...]] = ()
     _defaults: ClassVar[dict[str, Any]] = {}
+    __dataclass_fields__: ClassVar[Any] = DataclassFields()
 
     def __init_subclass__(cls, eq: bool = True) -> None:
-        if inspect.get_annotations(cls):
-            cls.__dataclass_fields__ = cls.__dataclass_fields__ | declared_fields(cls)
-            cls._defaults = {field.name: field.default for field in dataclasses.fields(cls)}
-            cls._names = tuple(cls._defaults)
+        super().__init_subclass__()
+        names = [name for name, kind in cls.__annotations__.items() if getattr(kind, "__origin__", 0) is not ClassVar]
+        cls._defaults = cls._defaults | {name: vars(cls).get(name, REQUIRED) for name in names}
+        cls.__init__ = Record.__init__  # type: ignore[method-assign]
         if not eq:
             cls.__eq__, cls.__hash__ = object.__eq__, object.__hash__  # type: ignore[method-assign]
 
-    def __init__(self, *values: Any, **named: Any) -> None:
-        state, names = self.__dict__, self._names
-        state.update(self._defaults)
-        state.update(zip(names, values, strict=False), **named)
-        if len(values) != len(names) or named:
-            self._check_complete(names[len(values) :], len(values), named)
-
-    def _check_complete(self, rest: tuple[str, ...], count: int, named: dict[str, Any]) -> None:
-        missing = [name for name in rest if self.__dict__[name] is dataclasses.MISSING]
-        if missing or count > len(self._names) or named.keys() - rest:
-            raise TypeError(f"{type(self).__name__} takes {self._names}, got {count} values and {tuple(named)}")
+    def __init__(self, /, *values: Any, **named: Any) -> None:
+        initialise = type(self).__init__ = initialiser(type(self))  # type: ignore[method-assign]
+        initialise(self, *values, **named)
 
     def __eq__(self, other: object) -> bool:
         return self.__dict__ == other.__dict__ if type(other) is type(self) else NotImplemented
@@ -62,3 +59,26 @@ class Record(Frozen):
         raise dataclasses.FrozenInstanceError(f"cannot change the field {name!r} of a {type(self).__name__}")
 
     __delattr__ = __setattr__
+
+
+def initialiser(kind: type[Record]) -> Callable[..., None]:
+    parameters, optional = [], False
+    for name, default in kind._defaults.items():
+        if default is REQUIRED and optional and "*" not in parameters:
+            parameters.append("*")  # a required field that follows an optional one is given by name
+        optional |= default is not REQUIRED
+        parameters.append(name if default is REQUIRED else f"{name}=__defaults[{name!r}]")
+    body = "".join(f"; __state[{name!r}] = {name}" for name in kind._defaults)
+    scope: dict[str, Any] = {"__defaults": kind._defaults}
+    exec(f"def __init__(__self, {', '.join(parameters)}): __state = __self.__dict__{body}", scope)
+    scope["__init__"].__qualname__ = kind.__name__
+    return scope["__init__"]
+
+
+def replace(record: Kind, /, **changes: Any) -> Kind:
+    """A copy with some fields changed."""
+    copy = object.__new__(type(record))
+    copy.__dict__.update(record.__dict__, **changes)
+    if len(copy.__dict__) != len(record.__dict__):
+        raise TypeError(f"{type(record).__name__} takes {tuple(record._defaults)}, got {tuple(changes)}")
+    return copy

@@ -5,7 +5,6 @@ import operator
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import fields
 from typing import Any
 
 from minirt.core.dtypes import Shape
@@ -28,7 +27,7 @@ class Limits(Record):
 
     @classmethod
     def of(cls, changes: Any) -> "Limits":
-        names = [field.name for field in fields(cls)]
+        names = list(cls._defaults)
         if not isinstance(changes, Mapping | None):
             raise DTypeError(f"limits must be a dict with some of the keys {', '.join(names)}, got {changes!r}")
         chosen = {}

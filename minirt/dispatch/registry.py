@@ -2,22 +2,23 @@
 
 import importlib
 import numbers
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
 from minirt.core.dtypes import as_dtype, dtype_name
 from minirt.core.errors import KernelError
+from minirt.core.immutable import Record, replace
 from minirt.core.strides import Strides, is_dense
-from minirt.dispatch.steps import Workbench
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.base import OPS
 
 REFERENCE = "reference"
 
-Prepare = Callable[[Node, Workbench], None]
-Refusal = Callable[[Node], str | None]
-StrideRule = Callable[[Node, Value, Strides], bool]
+Prepare = Callable[[Node[Any], Workbench], None]
+Refusal = Callable[[Node[Any]], str | None]
+StrideRule = Callable[[Node[Any], Value, Strides], bool]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -29,8 +30,7 @@ def any_strides(node: Node, value: Value, strides: Strides) -> bool:
     return True
 
 
-@dataclass(frozen=True)
-class Kernel:
+class Kernel(Record):
     """One way to run an op on a device."""
 
     op: str
@@ -38,9 +38,9 @@ class Kernel:
     label: str = ""
     priority: int = 0
     # The dtypes that inputs may have, by position. An input that is not listed may have any.
-    dtypes: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
+    dtypes: Mapping[int, tuple[str, ...]] = MappingProxyType({})
     refusals: tuple[Refusal, ...] = ()
-    cost: Callable[[Node], float] = lambda node: 0
+    cost: Callable[[Node[Any]], float] = lambda node: 0
     takes_strides: StrideRule = dense_only
     # Which kinds of node it takes: `None` for both plain and quantized ones.
     quantized: bool | None = False
@@ -49,7 +49,7 @@ class Kernel:
     built_in: bool = True  # any other kernel runs only when it is asked for
     in_python: bool = False  # a user's function of NumPy arrays
     tolerance: float = 1e-5  # relative to the largest output, in float32
-    prepare: Prepare = field(default=lambda node, bench: None, repr=False)
+    prepare: Prepare = lambda node, bench: None
 
     def refusal(self, node: Node) -> str | None:
         """Why this kernel cannot run the node, or None if it can."""
@@ -72,10 +72,11 @@ class Kernel:
 
 _kernels: dict[tuple[str, str], dict[str, Kernel]] = {}
 _loaded_devices: set[str] = set()
+registrations = 0  # of users' kernels: a plan that is cached by label is stale once this changes
 
 
 def kernels_of(op: str, device: str) -> dict[str, Kernel]:
-    """An op's kernels by label. A device's back end is imported, and so registers its kernels, on first use."""
+    """An op's kernels by label, highest priority first. A back end registers its kernels on first use."""
     if device not in _loaded_devices:
         importlib.import_module(f"minirt.backends.{device}.kernels")
         _loaded_devices.add(device)
@@ -83,39 +84,55 @@ def kernels_of(op: str, device: str) -> dict[str, Kernel]:
 
 
 def all_kernels(device: str) -> list[Kernel]:
-    return [kernel for op in sorted(OPS) for kernel in sorted(kernels_of(op, device).values(), key=_rank)]
+    return [kernel for op in sorted(OPS) for kernel in kernels_of(op, device).values()]
 
 
 def add_kernel(kernel: Kernel) -> None:
-    _kernels.setdefault((kernel.op, kernel.device), {})[kernel.label] = kernel
+    global registrations
+    registrations += not kernel.built_in
+    others = [other for label, other in _kernels.get((kernel.op, kernel.device), {}).items() if label != kernel.label]
+    _kernels[kernel.op, kernel.device] = {each.label: each for each in sorted([*others, kernel], key=_rank)}
 
 
 def _rank(kernel: Kernel) -> tuple[int, str]:
     return -kernel.priority, kernel.label
 
 
-def find_kernel(node: Node, device: str) -> Kernel | None:
-    """The pinned kernel, else the best by priority and then by cost. Import order never decides."""
-    candidates = kernels_of(node.op.name, device).values()
-    asked = (k for k in candidates if (k.label == node.pin if node.pin else k.built_in))
-    willing = [kernel for kernel in asked if kernel.refusal(node) is None]
-    if len(willing) == 1:
-        return willing[0]
-    return min(willing, key=lambda kernel: (-kernel.priority, kernel.cost(node), kernel.label), default=None)
+def candidates(node: Node, device: str) -> list[Kernel]:
+    """The pinned kernel, else those of the highest priority among the built-in ones that take the node."""
+    found: list[Kernel] = []
+    for kernel in kernels_of(node.op.name, device).values():
+        if found and kernel.priority < found[0].priority:
+            break
+        if (kernel.label == node.pin if node.pin else kernel.built_in) and kernel.refusal(node) is None:
+            found.append(kernel)
+    return found
+
+
+def has_fast_kernel(node: Node, device: str) -> bool:
+    return any(kernel.built_in and kernel.label != REFERENCE for kernel in candidates(node, device))
+
+
+def required_candidates(node: Node, device: str) -> list[Kernel]:
+    if found := candidates(node, device):
+        return found
+    wanted = f"kernel labelled {node.pin!r}" if node.pin else "kernel"
+    inputs = ", ".join(str(value) for value in node.inputs if value)
+    raise KernelError(f"no {device} {wanted} takes {node} with inputs {inputs}.\n{describe_kernels(node, device)}")
+
+
+def cheapest(node: Node, kernels: Sequence[Kernel]) -> Kernel:
+    """On a tie, the first by label. Import order never decides."""
+    return kernels[0] if len(kernels) == 1 else min(kernels, key=lambda kernel: kernel.cost(node))
 
 
 def select_kernel(node: Node, device: str) -> Kernel:
-    kernel = find_kernel(node, device)
-    if kernel is None:
-        wanted = f"kernel labelled {node.pin!r}" if node.pin else "kernel"
-        inputs = ", ".join(str(value) for value in node.inputs if value)
-        raise KernelError(f"no {device} {wanted} takes {node} with inputs {inputs}.\n{describe_kernels(node, device)}")
-    return kernel
+    return cheapest(node, required_candidates(node, device))
 
 
 def describe_kernels(node: Node, device: str) -> str:
     lines = [f"Registered for {node.op.name} on {device}:"]
-    for kernel in sorted(kernels_of(node.op.name, device).values(), key=_rank):
+    for kernel in kernels_of(node.op.name, device).values():
         lines.append(f"  {kernel.label} ({kernel.signature}): {kernel.refusal(node) or 'would take it'}")
     return "\n".join(lines)
 
@@ -168,7 +185,7 @@ class BuiltIn(Declaration):
     def unless(self, refusal: Refusal) -> Self:
         return self._with(refusals=(*self._kernel.refusals, refusal))
 
-    def cost(self, estimate: Callable[[Node], float]) -> Self:
+    def cost(self, estimate: Callable[[Node[Any]], float]) -> Self:
         return self._with(cost=estimate)
 
     def strides(self, rule: StrideRule) -> Self:

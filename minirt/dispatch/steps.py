@@ -1,34 +1,21 @@
 """What a kernel turns a node into: steps that read and write views of buffers."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from minirt.core.allocation import allocate
 from minirt.core.dtypes import Shape
-from minirt.core.immutable import Record
-from minirt.core.strides import Strides, dense_strides, pixel_stride, reshaped_strides
-from minirt.dispatch.weight_cache import WeightCache, digest
-from minirt.graph.ir import Node, Value
+from minirt.core.immutable import Record, replace
+from minirt.core.strides import Strides, is_dense, pixel_stride, reshaped_strides
 from minirt.opdefs.base import Order, reordered
-
-
-@dataclass(eq=False)
-class Buffer:
-    """A block of memory. Steps name it by its slot, and learn its address only when they run."""
-
-    slot: int
-    nbytes: int
-    data: np.ndarray | None = None  # the bytes of a constant
 
 
 class View(Record):
     """A tensor within a buffer. The offset and the strides count elements."""
 
-    buffer: Buffer
+    slot: int  # names the buffer, whose address is known only when a step runs
     dtype: np.dtype
     shape: Shape
     strides: Strides
@@ -41,12 +28,7 @@ class View(Record):
     @property
     def ref(self) -> dict[str, int]:
         """The first element, as a native step names it."""
-        return {"slot": self.buffer.slot, "offset": self.offset * self.dtype.itemsize}
-
-    @property
-    def row_bytes(self) -> int:
-        """Of a dense [batch, height, width, channels]."""
-        return math.prod(self.shape[2:]) * self.dtype.itemsize
+        return {"slot": self.slot, "offset": self.offset * self.dtype.itemsize}
 
     @property
     def pixel_stride(self) -> int:
@@ -61,7 +43,7 @@ class View(Record):
             pick = range(shape[axis])[cut]
             offset += pick.start * strides[axis]
             shape[axis], strides[axis] = len(pick), pick.step * strides[axis]
-        return View(self.buffer, self.dtype, tuple(shape), tuple(strides), offset)
+        return View(self.slot, self.dtype, tuple(shape), tuple(strides), offset)
 
     def narrow(self, axis: int, start: int, count: int) -> "View":
         return self[(slice(None),) * axis + (slice(start, start + count),)]
@@ -90,13 +72,28 @@ class View(Record):
         return np.ndarray(self.shape, self.dtype, memory.data, self.offset * width, [s * width for s in self.strides])
 
 
-class Rows(NamedTuple):
-    """How a step could make a [batch, height, width, channels] map row by row, as part of a pipeline."""
+class FeatureMap(Record):
+    """A [batch, height, width, channels] tensor, as a row pipeline sees it."""
 
-    x: View | None  # None if it has to have its input whole
-    y: View
-    # Given whether x comes through a ring: the step's parameters, and how many of its items then make one row.
-    bind: Callable[[bool], tuple[bytes, int]]
+    slot: int | None  # None unless it is dense, and starts its buffer
+    images: int
+    height: int
+    row_bytes: int
+
+    @classmethod
+    def of(cls, view: View) -> "FeatureMap":
+        images, height, width, channels = view.shape
+        slot = view.slot if view.offset == 0 and is_dense(view.shape, view.strides) else None
+        return cls(slot, images, height, width * channels * view.dtype.itemsize)
+
+
+class Rows(Record):
+    """How a step could make its map row by row, as part of a pipeline."""
+
+    x: FeatureMap | None  # None if it has to have its input whole
+    y: FeatureMap
+    bind: Callable[[bool], bytes]  # the step's parameters then, given whether x comes through a ring
+    items_per_row: int = 1
     weight_bytes: int = 0
     # Row r reads `span` rows of x, from `r * stride - before` on.
     span: int = 1
@@ -106,16 +103,7 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, x: View | None, y: View, *others: Any, **named: Any) -> "Rows | None":
-        return cls(x, y, *others, **named) if len(y.shape) == 4 else None
-
-
-class Link(NamedTuple):
-    """A step's part in a pipeline."""
-
-    rows: Rows
-    items_per_row: int
-    ring_rows: int  # 0 for the last step, which writes to memory
-    followers: int  # 0 for all but the first
+        return cls(FeatureMap.of(x) if x else None, FeatureMap.of(y), *others, **named) if len(y.shape) == 4 else None
 
 
 class NativeStep(Record):
@@ -129,7 +117,6 @@ class NativeStep(Record):
     failure: str = "the kernel failed"  # what a non-zero result means
     flops: int = 0  # what it executes, if that is not its node's nominal count
     rows: Rows | None = None
-    link: Link | None = None
 
 
 PythonFunction = Callable[[Sequence[np.ndarray | None]], Sequence[np.ndarray]]
@@ -144,73 +131,3 @@ class PythonStep(Record):
 
 
 Step = NativeStep | PythonStep
-
-
-class Layout(Record):
-    """Where a plan's buffers are: with the caller, among the constants, or at an offset in the arena."""
-
-    buffers: Sequence[Buffer]
-    inputs: Mapping[str, View]
-    outputs: Mapping[str, View]
-    offsets: Mapping[Buffer, int]
-    arena_size: int
-
-
-class Executable(Protocol):
-    def run(self, feeds: dict[str, Any], seconds: np.ndarray | None = None) -> dict[str, np.ndarray] | None:
-        """The outputs, or None unless the feeds are dense arrays of the planned types. `seconds` gets step times."""
-
-
-class Workbench:
-    """Where kernels prepare their nodes: it tells them where values lie, lends them memory and takes their steps."""
-
-    def __init__(self, weights: WeightCache) -> None:
-        self.buffers: list[Buffer] = []
-        self.views: dict[Value, View] = {}
-        self.steps: list[Step] = []
-        self._weights = weights
-
-    def add(self, step: Step) -> None:
-        self.steps.append(step)
-
-    def add_native(self, bound: tuple[int, bytes], items: int, cycles: float, **others: Any) -> None:
-        """`bound` is a function and its parameters, as `bind` in step.pxd gives them."""
-        self.add(NativeStep(*bound, items, cycles, **others))
-
-    def add_python(self, function: PythonFunction, node: Node) -> None:
-        inputs = tuple(self.view(value) if value else None for value in node.inputs)
-        self.add(PythonStep(function, inputs, tuple(map(self.view, node.outputs))))
-
-    def view(self, value: Value) -> View:
-        return self.views[value] if value.constant is None else self.constant(value.constant)
-
-    def value_in(self, view: View) -> Value:
-        """A value that lies in `view`, for a kernel that hands part of its work to another."""
-        value = Value(view.shape, view.dtype)
-        self.views[value] = view
-        return value
-
-    def temporary(self, shape: Shape, dtype: np.dtype, data: np.ndarray | None = None) -> View:
-        """A new dense buffer. One that a kernel asks for lasts for its node's steps. With `data` it is a constant."""
-        self.buffers.append(Buffer(len(self.buffers), math.prod(shape) * dtype.itemsize, data))
-        return View(self.buffers[-1], dtype, shape, dense_strides(shape))
-
-    def constant(self, array: np.ndarray) -> View:
-        return self.packed("dense", [array], array.shape, array.dtype, lambda target: np.copyto(target, array))
-
-    def packed(
-        self,
-        packing: Hashable,
-        sources: Sequence[np.ndarray],
-        shape: Shape,
-        dtype: np.dtype,
-        fill: Callable[[np.ndarray], object],
-    ) -> View:
-        """A constant that `fill` writes into zeros, unless some node has packed the same sources the same way."""
-        key = (packing, shape, dtype, *map(digest, sources))
-        data = self._weights.get(key)
-        if data is None:
-            data = allocate(math.prod(shape) * dtype.itemsize)
-            fill(data.view(dtype).reshape(shape))
-            self._weights[key] = data
-        return self.temporary(shape, dtype, data)

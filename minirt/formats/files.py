@@ -15,10 +15,10 @@ from minirt.core.errors import (
     with_context,
 )
 from minirt.core.limits import Limits
+from minirt.formats import TFLITE_MAGIC
 from minirt.formats.mistaken_files import identify
 from minirt.graph.program import Program
 
-TFLITE_MAGIC = b"TFL3"  # at byte 4
 CHUNK_BYTES = 1 << 20
 
 

@@ -2,13 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from typing import TYPE_CHECKING, Generic
 
 import numpy as np
 
 from minirt.core.dtypes import Quantization, TensorType, is_float
-from minirt.core.immutable import Record
+from minirt.core.immutable import Record, replace
 from minirt.opdefs.base import Op
+
+if TYPE_CHECKING:  # a bare `Node` is a `Node[Op]`, which Python can say only from 3.13 on
+    from typing_extensions import TypeVar
+
+    Kind = TypeVar("Kind", bound=Op, covariant=True, default=Op)
+else:
+    from typing import TypeVar
+
+    Kind = TypeVar("Kind")
 
 
 class Value(TensorType, eq=False):
@@ -44,10 +53,10 @@ class Scales(Record):
         return [None if x is None else real(x, scale) for x, scale in zip(inputs, self.inputs, strict=True)]
 
 
-class Node(Record, eq=False):
+class Node(Record, Generic[Kind], eq=False):
     """An op on values. With `scales` it means: dequantize, apply the op and the epilogue exactly, quantize."""
 
-    op: Op
+    op: Kind
     inputs: tuple[Value | None, ...]
     outputs: tuple[Value, ...]
     name: str
@@ -90,7 +99,7 @@ class Node(Record, eq=False):
         return f"{self.op.name} node {self.name!r}" if self.name else self.op.name
 
 
-class Graph(Record):
+class Graph(Record, eq=False):
     """Nodes in an order in which they can run."""
 
     inputs: dict[str, Value]

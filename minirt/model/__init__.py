@@ -5,17 +5,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from minirt.compiler.pins import Pins
-from minirt.core.device import CPU, Array, device_name, moved
+from minirt.compiler.settings import Settings
+from minirt.core.device import CPU, Array
 from minirt.core.dtypes import TensorType
 from minirt.core.errors import DTypeError, InputError, out_of_memory
 from minirt.core.limits import Limits
+from minirt.dispatch.backend import FULL, PRECISIONS, moved, open_backend
+from minirt.dispatch.weight_cache import WeightCache
 from minirt.formats.files import read_program
 from minirt.graph.program import Program, TensorSpec
 from minirt.model.feeds import checked_feeds, example_feed, shape_text
 from minirt.model.pickling import Source, program_of, source_and_options, state_of
 from minirt.runtime.cache import RecentlyUsed
-from minirt.runtime.plan import Resources
-from minirt.runtime.precision import FULL, checked_precision
 from minirt.runtime.runner import Runner
 from minirt.runtime.threads import thread_count
 from minirt.tensor import Tensor, device_array
@@ -48,21 +49,22 @@ class Model:
         self._program, self._source = program, source
         if not isinstance(autotune, bool):
             raise DTypeError(f"autotune must be True or False, got {autotune!r}")
-        device = device_name(device)
-        self._resources = Resources(
-            device, thread_count(threads), checked_precision(precision, device), autotune, limits
-        )
-        self._pins = Pins(kernels, self._resources.backend)
+        backend, count = open_backend(device), thread_count(threads)
+        if not isinstance(precision, str) or precision not in PRECISIONS:
+            raise InputError(f"precision must be {' or '.join(map(repr, PRECISIONS))}, got {precision!r}")
+        backend.passes(precision)  # refuses one that the device lacks
+        pins = Pins(kernels, backend.kind)
+        self._settings = Settings(backend, count, WeightCache(), pins, precision, autotune, limits)
         self._options = {
-            "device": device,
+            "device": backend.device,
             "threads": None if threads is None else int(threads),  # not the count: another machine has other cores
-            "kernels": self._pins.labels,
-            "autotune": self._resources.autotune,
+            "kernels": pins.labels,
+            "autotune": autotune,
             "precision": precision,
             "limits": dict(vars(limits)),
         }
         self._input_names = tuple(spec.name for spec in program.inputs)
-        self._runner = Runner(program, [spec.name for spec in program.outputs], self._pins, self._resources)
+        self._runner = Runner(program, [spec.name for spec in program.outputs], self._settings)
         self._other_runners = RecentlyUsed[Runner](OUTPUT_CHOICES_KEPT)
         self._latest_types: dict[str, TensorType] = {}
         # The latest plan's own entry point, which checks its inputs in compiled code and returns None on a mismatch.
@@ -108,10 +110,10 @@ class Model:
     def _checked_run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None) -> dict[str, Any]:
         if outputs is None and (tensors := self._shortcut_for_tensors(feeds)) is not None:
             return tensors
-        device = self._resources.device
+        device = self._settings.backend.device
         arrays = checked_feeds(self._program.inputs, feeds, device)
         for name, array in arrays.items():
-            self._resources.limits.check("rank", len(array.shape), f"the input {name!r} has")
+            self._settings.limits.check("rank", len(array.shape), f"the input {name!r} has")
         if outputs is None:
             self._remember({name: TensorType(x.shape, x.dtype) for name, x in arrays.items()})
         if not any(isinstance(feed, Tensor) or device_array(feed) for feed in feeds.values()):
@@ -150,10 +152,10 @@ class Model:
             ", ".join(f"{spec.name!r}: {spec.dtype} {shape_text(spec)}" for spec in specs)
             for specs in (self.inputs, self.outputs)
         )
-        return f"<minirt.Model ({inputs}) -> ({outputs}) on {self._resources.device}>"
+        return f"<minirt.Model ({inputs}) -> ({outputs}) on {self._settings.backend.device}>"
 
     def _shortcut_for_tensors(self, feeds: Any) -> dict[str, Tensor] | None:
-        if type(feeds) is not dict or self._resources.device != CPU:
+        if type(feeds) is not dict or not self._settings.backend.is_host:
             return None
         arrays = {name: feed._array for name, feed in feeds.items() if type(feed) is Tensor}
         results = self._shortcut(arrays) if len(arrays) == len(feeds) else None
@@ -161,7 +163,7 @@ class Model:
 
     def _remember(self, types: dict[str, TensorType]) -> None:
         if self._runner.is_one_plan:
-            self._shortcut = self._runner.plan(self._runner.sections[0], types).executable.run
+            self._shortcut = self._runner.linked(self._runner.sections[0], types).executable.run
         self._latest_types = types
 
     def _runner_for(self, outputs: Sequence[str] | None) -> Runner:
@@ -170,12 +172,12 @@ class Model:
         if not isinstance(outputs, list | tuple) or not all(isinstance(name, str) for name in outputs):
             raise DTypeError(f"outputs must be a list of tensor names, got {outputs!r}")
         names = tuple(outputs)
-        return self._other_runners.get(names, lambda: Runner(self._program, names, self._pins, self._resources))
+        return self._other_runners.get(names, lambda: Runner(self._program, names, self._settings))
 
     def _example(self, feeds: Mapping[str, Any] | None) -> dict[str, Array]:
         if feeds is not None:
-            return checked_feeds(self.inputs, feeds, self._resources.device)
-        limits = self._resources.limits
+            return checked_feeds(self.inputs, feeds, self._settings.backend.device)
+        limits = self._settings.limits
         return {spec.name: example_feed(spec, limits, self._latest_types.get(spec.name)) for spec in self.inputs}
 
 

@@ -1,7 +1,6 @@
 """Checks what a caller feeds to a model, and makes dense arrays of it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from minirt.core.device import CPU, Array, DeviceArray
 from minirt.core.dtypes import Quantization, Shape, TensorType, highest, is_float, lowest
 from minirt.core.errors import DeviceError, DTypeError, InputError
+from minirt.core.immutable import replace
 from minirt.core.limits import Limits, extent_of
 from minirt.graph.program import TensorSpec
 from minirt.tensor import Tensor, as_array, dense_array, device_array

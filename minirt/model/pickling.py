@@ -11,11 +11,11 @@ promised for good: a change needs a new number, and the old ones must go on open
 
 import functools
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from minirt.core.dtypes import as_dtype
 from minirt.core.errors import UnsupportedError
+from minirt.core.immutable import replace
 from minirt.core.limits import Limits
 from minirt.core.version import VERSION
 from minirt.formats.files import parse

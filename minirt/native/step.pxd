@@ -9,7 +9,7 @@ differ from run to run. A result other than 0 stops the run with an error. `Ref`
 
 from cpython.bytes cimport PyBytes_FromStringAndSize
 
-from minirt._kernels.step cimport Frame, Ref, StepFunction, address, ceil_div  # no-cython-lint
+from minirt._kernels.executor.step cimport Frame, Ref, StepFunction, address, ceil_div  # no-cython-lint
 
 cdef extern from *:
     """

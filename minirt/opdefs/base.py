@@ -3,7 +3,6 @@
 import functools
 import inspect
 from collections.abc import Sequence
-from dataclasses import fields
 from typing import Any, ClassVar
 
 import numpy as np
@@ -34,8 +33,8 @@ class Op(Record):
     # How many leading inputs `in_order` rearranges; None for all.
     ordered_inputs: ClassVar[int | None] = None
 
-    def __init_subclass__(cls, abstract: bool = False) -> None:
-        super().__init_subclass__()
+    def __init_subclass__(cls, abstract: bool = False, eq: bool = True) -> None:
+        super().__init_subclass__(eq)
         cls.name = cls.__name__
         if not abstract:
             OPS[cls.name] = cls
@@ -62,7 +61,7 @@ class Op(Record):
 
     @property
     def attributes(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return dict(vars(self))
 
     @classmethod
     @functools.cache

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from minirt.core.dtypes import INTEGERS, Shape, TensorType
 from minirt.core.errors import DTypeError
+from minirt.core.immutable import replace
 from minirt.core.strides import Strides, reshaped_strides
 from minirt.opdefs.base import Op, Order, broadcast_shape, reordered, require, require_axis, require_same_dtype
 from minirt.opdefs.window import Padding

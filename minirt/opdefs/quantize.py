@@ -1,10 +1,9 @@
 """Between real numbers and the integers that stand for them."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from minirt.core.dtypes import FLOATS, INTEGERS, Quantization, TensorType, as_dtype, highest, lowest
+from minirt.core.immutable import replace
 from minirt.opdefs.base import Op, Order, require, require_axis
 
 

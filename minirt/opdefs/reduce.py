@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from minirt.core.dtypes import ALL_TYPES, FLOATS, NUMBERS, Shape, TensorType, highest, is_float, lowest
+from minirt.core.immutable import replace
 from minirt.opdefs.base import Op, Order, require, require_axis
 
 

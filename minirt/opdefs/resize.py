@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from minirt.core.dtypes import Shape, TensorType, highest, is_float, lowest
+from minirt.core.immutable import replace
 from minirt.core.limits import extent_of
 from minirt.opdefs.base import Op, Order, reordered, require
 

@@ -1,12 +1,12 @@
 """Ops that find where certain elements are. NaN counts as larger than any number, and wins ArgMin too."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from minirt.core.dtypes import INT64, NUMBERS, Shape, TensorType
+from minirt.core.immutable import replace
 from minirt.opdefs.base import Op, Order, require, require_axis
 
 

@@ -8,25 +8,25 @@ import copy
 import functools
 import pickle
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from minirt.compiler.pins import Pins
-from minirt.core.device import CPU, Array, backend_of, moved, on_cpu
+from minirt.compiler.driver import make_plan
+from minirt.compiler.settings import Settings
+from minirt.core.device import CPU, Array, backend_of, on_cpu
 from minirt.core.dtypes import as_dtype
 from minirt.core.errors import KernelError, MinirtError, OutOfMemoryError, with_context
+from minirt.core.immutable import Record, replace
 from minirt.core.limits import machine_limits
-from minirt.dispatch.weight_cache import digest
+from minirt.dispatch import registry
+from minirt.dispatch.backend import moved, open_backend
+from minirt.dispatch.weight_cache import WeightCache, digest
 from minirt.graph.ir import Graph, Value
 from minirt.ops.call import Build, Call
 from minirt.ops.operands import on_one_device
 from minirt.ops.recording import recording_of
-from minirt.plugins.kernels import PythonKernel
 from minirt.runtime.cache import RecentlyUsed
-from minirt.runtime.plan import Resources
-from minirt.runtime.runner import plan_graph
 from minirt.runtime.threads import thread_count
 from minirt.tensor import Tensor, dense_array
 
@@ -37,7 +37,7 @@ WEIGHTS = ("w", "bias")
 Arrays = Mapping[str, Array]
 
 
-class EagerPlan(NamedTuple):
+class EagerPlan(Record):
     run: Callable[[Any], Arrays | None]  # gives None unless every input is dense
     gives_tuple: bool
 
@@ -59,16 +59,16 @@ def apply(name: str, build: Build, settings: tuple[Any, ...], operands: dict[str
         key = [name, device, len(operands), settings_key(settings, kernel)]
         for role, array in feeds.items():
             key += role, array.shape, array.dtype
-        run, gives_tuple = _plans.get(
+        plan = _plans.get(
             tuple(key), lambda: plan_call(Call(name, build, settings, tuple(operands), kernel), feeds, device)
         )
-        results = run(feeds) or run({role: native_and_dense(array) for role, array in feeds.items()})
+        results = plan.run(feeds) or plan.run({role: native_and_dense(array) for role, array in feeds.items()})
     except MinirtError as error:
         raise with_context(error, name) from error.__cause__
     except (MemoryError, OverflowError) as error:
         raise OutOfMemoryError(f"{name}: these arguments need more memory than there is ({error})") from None
     assert results is not None
-    return tuple(map(Tensor._wrap, results.values())) if gives_tuple else Tensor._wrap(results["0"])
+    return tuple(map(Tensor._wrap, results.values())) if plan.gives_tuple else Tensor._wrap(results["0"])
 
 
 def plain_arrays(operands: dict[str, Any]) -> Arrays | None:
@@ -92,7 +92,7 @@ def native_and_dense(array: Array) -> Array:
 def settings_key(settings: tuple[Any, ...], kernel: str | None) -> Hashable:
     """A pickle holds lists, and unlike `==` it tells 1 from 1.0 and True, and 0.0 from -0.0. It is never loaded."""
     if kernel is not None:  # a label can come to mean another function
-        settings = (settings, kernel, PythonKernel.registrations)
+        settings = (settings, kernel, registry.registrations)
     try:
         return (pickle.dumps(settings), kernel is None) if settings else None
     except Exception:  # whatever an odd argument raises: a key that matches nothing leads on to the checks
@@ -100,8 +100,8 @@ def settings_key(settings: tuple[Any, ...], kernel: str | None) -> Hashable:
 
 
 @functools.cache
-def resources_of(device: str) -> Resources:
-    return Resources(device, thread_count(None), limits=machine_limits())
+def eager_settings(device: str) -> Settings:
+    return Settings(open_backend(device), thread_count(None), WeightCache(), limits=machine_limits())
 
 
 def plan_call(call: Call, feeds: Arrays, device: str) -> EagerPlan:
@@ -136,8 +136,8 @@ def plan_with_constants(call: Call, feeds: Arrays, constants: Mapping[str, np.nd
     nodes, results = call.expand(inputs | {role: Value.of(array) for role, array in constants.items()}, backend)
     outputs = results if isinstance(results, tuple) else (results,)
     graph = Graph(inputs, {str(index): value for index, value in enumerate(outputs)}, ()).with_nodes(nodes)
-    plan = plan_graph(graph, Pins(None, backend), resources_of(device), [])
-    return EagerPlan(plan.executable.run, isinstance(results, tuple))
+    settings = eager_settings(device)
+    return EagerPlan(settings.backend.link(make_plan(graph, settings)).run, isinstance(results, tuple))
 
 
 def input_value(role: str, array: Array) -> Value:

@@ -1,11 +1,10 @@
 """One call of an eager function, and the graph nodes that it stands for."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from minirt.core.errors import DTypeError, KernelError
-from minirt.core.immutable import Record
+from minirt.core.immutable import Record, replace
 from minirt.core.limits import machine_limits
 from minirt.dispatch.registry import describe_kernels, kernels_of
 from minirt.graph.builder import Builder

@@ -5,7 +5,6 @@ Such a tensor knows its recording, so there is no global state: threads may trac
 
 import itertools
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from minirt.core.device import backend_of
 from minirt.core.dtypes import Shape
 from minirt.core.errors import InputError
+from minirt.core.immutable import replace
 from minirt.graph.ir import Node, Value
 from minirt.ops.call import Call
 from minirt.ops.operands import as_arrays

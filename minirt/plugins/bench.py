@@ -9,7 +9,8 @@ import numpy as np
 from minirt.core.device import CPU
 from minirt.core.dtypes import Shape, TensorType, as_dtype
 from minirt.core.errors import InputError, KernelError, MinirtError, with_context
-from minirt.dispatch.steps import NativeStep, View, Workbench
+from minirt.dispatch.steps import NativeStep, View
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.plugins.user_functions import UserFunction
 

@@ -4,7 +4,6 @@ cache: <recipe>.inputs lists the files that a build read, and <recipe>-<digest o
 """
 
 import hashlib
-import importlib
 import importlib.util
 import os
 import re
@@ -17,7 +16,7 @@ from typing import Any
 
 from minirt._kernels import compiler_flags
 from minirt.core.errors import DTypeError, FileError, KernelError, MissingFileError
-from minirt.core.files import cache_folder
+from minirt.core.files import cache_folder, replacing
 
 _modules: dict[Path, Any] = {}  # by library: an extension can be initialised only once
 
@@ -36,7 +35,9 @@ def build(path: str | os.PathLike[str]) -> Any:
     if not os.path.isfile(source):
         raise MissingFileError(f"the source file {source} does not exist")
     if source.suffix == ".cu":
-        return importlib.import_module("minirt.plugins.cuda_source").build(source)
+        from minirt.plugins import cuda_source
+
+        return cuda_source.build(source)
     try:
         return Recipe(source).module()
     except OSError as error:
@@ -56,17 +57,18 @@ class Recipe:
         import Cython
         import numpy
 
-        from minirt.plugins.stamp import PACKAGE, current_stamp, instruction_set
+        from minirt.backends.cpu import native
+        from minirt.plugins.stamp import PACKAGE, current_stamp
 
         self.source = source
         # Bound functions have signatures, which say what attributes a kernel takes.
         directives = compiler_flags.CYTHON_DIRECTIVES | {"binding": True}
         self.translate = ["-P", "-m", "cython", f"-I{source.parent}", f"-I{PACKAGE.parent}"]
         self.translate += ["-X", ",".join(f"{name}={value}" for name, value in directives.items())]
-        folders = (PACKAGE / "_kernels", source.parent, sysconfig.get_path("include"), numpy.get_include())
+        folders = (PACKAGE / "_kernels" / "simd", source.parent, sysconfig.get_path("include"), numpy.get_include())
         self.compile = [
             *shlex.split(compiler_flags.compiler()),
-            *compiler_flags.kernel_flags(instruction_set()),
+            *compiler_flags.kernel_flags(native.instruction_set),
             *("-shared", "-fPIC", "-DNDEBUG", f'-DMINIRT_BUILD_STAMP="{current_stamp()}"'),
             *(("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ()),
             *(f"-I{folder}" for folder in folders),
@@ -100,7 +102,7 @@ class Recipe:
         return library if library.exists() else None
 
     def make_library(self) -> Path:
-        """Files enter the cache by renaming, so that processes can build side by side."""
+        """Processes can build side by side."""
         import tempfile
 
         cache_folder("native").mkdir(parents=True, exist_ok=True)
@@ -116,9 +118,9 @@ class Recipe:
                 raise KernelError(f"{self.source} or a file that it includes changed meanwhile; build it again")
             inputs = sorted(map(os.fsencode, read))
             library = self.library_for(inputs)
-            (work / "inputs").write_bytes(b"\0".join(inputs))
-            os.replace(work / "out.so", library)
-            os.replace(work / "inputs", self.listing)
+            for path, data in ((library, (work / "out.so").read_bytes()), (self.listing, b"\0".join(inputs))):
+                with replacing(path) as file:
+                    file.write(data)
         return library
 
     def run(self, command: list[str], folder: Path) -> None:

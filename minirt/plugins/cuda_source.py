@@ -7,7 +7,6 @@ import json
 import numbers
 import operator
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -19,6 +18,7 @@ from minirt.backends.cuda.sources import Function
 from minirt.core.device import CUDA
 from minirt.core.dtypes import INTEGERS, as_dtype, highest, lowest
 from minirt.core.errors import DTypeError, FileError, InputError, KernelError
+from minirt.core.immutable import Record
 
 C_TYPES = {
     **{f"{name}_t": name for name in INTEGERS},
@@ -41,15 +41,13 @@ BOUNDS = r"(?:__launch_bounds__\s*\([^()]*\)\s*)?"
 DECLARATION = re.compile(rf'(?:extern\s+"C"\s+)?(__global__\s+{BOUNDS}void\s+{BOUNDS}(\w+)\s*\(([^()]*)\))')
 
 
-@dataclass(frozen=True, eq=False)
-class Plugin:
+class Plugin(Record, eq=False):
     """One reading of a file. Building it again compiles it again, since a header that it includes may have changed."""
 
     folder: Path
 
 
-@dataclass(frozen=True)
-class Parameter:
+class Parameter(Record):
     name: str
     is_pointer: bool
     dtype: str | None  # None for a pointer to something else, such as float4, which takes any operand
@@ -94,8 +92,7 @@ def number_bytes(title: str, number: Any, dtype: np.dtype) -> bytes:
     return scalar(number, dtype).tobytes()
 
 
-@dataclass(frozen=True)
-class Launcher:
+class Launcher(Record):
     function: Function
     parameters: list[Parameter]
 

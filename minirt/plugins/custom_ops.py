@@ -1,6 +1,5 @@
 """Defining an op that minirt lacks, by a shape rule and a NumPy function."""
 
-import dataclasses
 import inspect
 import operator
 import re
@@ -9,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from minirt.core.device import CPU, CUDA
+from minirt.core.device import CPU
 from minirt.core.dtypes import TensorType, as_dtype
 from minirt.core.errors import KernelError, MinirtError, ModelError
+from minirt.core.immutable import REQUIRED
+from minirt.dispatch.backend import KINDS
 from minirt.dispatch.registry import REFERENCE, Function, any_strides, built_in, kernels_of
 from minirt.opdefs.base import OPS
 from minirt.opdefs.custom import CustomOp, find_custom_op
@@ -45,7 +46,7 @@ def define_op(name: str, *, shape: Callable[..., Any]) -> Callable[[Function], F
             OPS.update(before)
             raise
         reference = built_in(name).label(REFERENCE).priority(-100)
-        for declared in (reference.strides(any_strides), reference.device(CUDA)):
+        for declared in (reference.strides(any_strides), *map(reference.device, set(KINDS) - {CPU})):
             declared.register(lambda node, bench: bench.add_python(node.evaluate, node))
         return function
 
@@ -74,11 +75,11 @@ class Definition:
         # Ops tell the names of their inputs by this signature.
         first = inspect.Parameter("_op", inspect.Parameter.POSITIONAL_ONLY)
         reference.__signature__ = inspect.Signature([first, *self.inputs])  # type: ignore[attr-defined]
-        members = {"infer": infer, "reference": reference, "__doc__": inspect.getdoc(function) or name}
+        members: dict[str, Any] = {"infer": infer, "reference": reference, "__doc__": inspect.getdoc(function) or name}
+        defaults = {p.name: attribute_default(name, p) for p in parameters if p.kind is p.KEYWORD_ONLY}
+        members |= defaults | {"__annotations__": dict.fromkeys(defaults, Any)}
         # An attribute can be an array, which neither compares nor hashes.
-        members |= {"__eq__": object.__eq__, "__hash__": object.__hash__}
-        fields = [attribute_field(name, p) for p in parameters if p.kind is p.KEYWORD_ONLY]
-        kind = dataclasses.make_dataclass(name, fields, bases=(CustomOp,), namespace=members, frozen=True, eq=False)
+        kind = type(name, (CustomOp,), members, eq=False)
         self.function = UserFunction(function, kind, f"the function of {name}")
         self.rule = UserFunction(shape, kind, f"the shape rule of {name}")
 
@@ -101,13 +102,13 @@ class Definition:
             raise KernelError(f"{self.rule.title} must return {wanted}, got {returned!r}") from None
 
 
-def attribute_field(op: str, parameter: inspect.Parameter) -> tuple[str, Any, Any]:
+def attribute_default(op: str, parameter: inspect.Parameter) -> Any:
     if hasattr(CustomOp, parameter.name):
         raise KernelError(f"{op} cannot have an attribute called {parameter.name!r}, which every op uses for itself")
-    default = dataclasses.MISSING if parameter.default is parameter.empty else parameter.default
+    default = REQUIRED if parameter.default is parameter.empty else parameter.default
     if type(default).__hash__ is None:
         raise KernelError(f"the default of {op}'s attribute {parameter.name!r} must be immutable, such as a tuple")
-    return parameter.name, Any, dataclasses.field(default=default, kw_only=True)
+    return default
 
 
 def as_type(entry: Any, usual_dtype: np.dtype) -> TensorType:

@@ -1,24 +1,22 @@
 """Declaring a kernel of your own: a function of NumPy arrays, or one that emits native steps."""
 
-import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
-from minirt.core.device import CPU, CUDA, backend_of, device_name
+from minirt.core.device import CPU, backend_of
 from minirt.core.dtypes import TensorType
 from minirt.core.errors import KernelError
+from minirt.core.immutable import Record, replace
+from minirt.dispatch.backend import KINDS, device_name
 from minirt.dispatch.registry import Declaration, Function, Kernel, add_kernel, any_strides, kernels_of
-from minirt.dispatch.steps import Workbench
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.base import OPS
 from minirt.plugins.bench import prepare_native
 from minirt.plugins.user_functions import UserFunction
 
 
-@dataclasses.dataclass(frozen=True)
-class PythonKernel:
-    registrations: ClassVar[int] = 0  # of any user's kernel; a plan that is cached by label is stale once this changes
-
+class PythonKernel(Record):
     user: UserFunction
 
     def prepare(self, node: Node, bench: Workbench) -> None:
@@ -48,7 +46,7 @@ class KernelBuilder(Declaration):
 
     def _backend(self) -> str:
         """Declaring needs no GPU, so that one plugin can serve machines with and without."""
-        return CUDA if self._kernel.device == CUDA else backend_of(device_name(self._kernel.device))
+        return self._kernel.device if self._kernel.device in KINDS else backend_of(device_name(self._kernel.device))
 
     def _wrap(self, function: Callable[..., Any], extras: int) -> UserFunction:
         op, label = self._kernel.op, self._kernel.label
@@ -61,8 +59,7 @@ class KernelBuilder(Declaration):
         taken = kernels_of(declared.op, device).get(declared.label)
         if taken and taken.built_in:
             raise KernelError(f"{declared.op} has a built-in kernel labelled {declared.label!r}; choose another label")
-        add_kernel(dataclasses.replace(declared, device=device, refusals=(user.refusal,), **fields))
-        PythonKernel.registrations += 1
+        add_kernel(replace(declared, device=device, refusals=(user.refusal,), **fields))
 
 
 def kernel(op: str) -> KernelBuilder:

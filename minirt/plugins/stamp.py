@@ -2,13 +2,19 @@
 
 import functools
 import hashlib
-import importlib
 from pathlib import Path
 
+from minirt.backends.cpu import native
 from minirt.core import version
 
 PACKAGE = Path(__file__).parent.parent
-HEADERS = ("native/step.pxd", "native/simd.pxd", "_kernels/step.pxd", "_kernels/simd.pxd", "_kernels/simd.h")
+HEADERS = (
+    "native/step.pxd",
+    "native/simd.pxd",
+    "_kernels/executor/step.pxd",
+    "_kernels/simd/__init__.pxd",
+    "_kernels/simd/simd.h",
+)
 
 
 @functools.cache
@@ -17,9 +23,5 @@ def headers_digest() -> str:
     return hashlib.sha256(b"".join((PACKAGE / header).read_bytes() for header in HEADERS)).hexdigest()[:8]
 
 
-def instruction_set() -> str:
-    return importlib.import_module("minirt.backends.cpu.native").instruction_set
-
-
 def current_stamp() -> str:
-    return f"minirt {version.VERSION} (headers {headers_digest()}) on {instruction_set()}"
+    return f"minirt {version.VERSION} (headers {headers_digest()}) on {native.instruction_set}"

@@ -1,16 +1,18 @@
 """`model.profile()`: where the time goes, and how far each node is from what the machine can do."""
 
+import time
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from minirt.compiler.timing import repeated
-from minirt.core.device import CPU
+from minirt.compiler.sections import Section
+from minirt.compiler.settings import Settings
+from minirt.compiler.timing import repeated, run_timed
 from minirt.reports import Report, byte_size
-from minirt.reports.nodes import node_cells, node_facts, setting
+from minirt.reports.nodes import ReportedNode, immediate_node, node_cells, node_facts, reported_nodes, setting
 from minirt.reports.roofline import bandwidth, peak_rate
-from minirt.runtime.plan import PlannedNode, Resources
-from minirt.runtime.runner import Arrays, Runner, Timings
+from minirt.runtime.runner import Arrays, Runner
 
 SECONDS = 0.5
 
@@ -23,20 +25,20 @@ ROOFLINE_NOTE = (
 )
 
 
-def roofline_facts(node: PlannedNode, seconds: float, resources: Resources) -> dict[str, Any]:
-    if resources.device != CPU or not seconds:
+def roofline_facts(node: ReportedNode, seconds: float, settings: Settings) -> dict[str, Any]:
+    if not settings.backend.caches or not seconds:
         return {"roofline_share": None, "bound": None}
     on_bytes = bool(node.inputs) and node.inputs[0].dtype.itemsize == 1
-    computing = node.executed_flops / peak_rate(resources.threads, on_bytes)
-    moving = node.bytes_moved / bandwidth(resources.threads, node.bytes_moved)
+    computing = node.executed_flops / peak_rate(settings.backend.device, settings.threads, on_bytes)
+    moving = node.bytes_moved / bandwidth(settings.backend.device, settings.threads, node.bytes_moved)
     return {"roofline_share": max(computing, moving) / seconds, "bound": "compute" if computing > moving else "memory"}
 
 
-def timed_facts(node: PlannedNode, steps: np.ndarray, resources: Resources) -> dict[str, Any]:
+def timed_facts(node: ReportedNode, steps: np.ndarray, settings: Settings) -> dict[str, Any]:
     seconds = float(steps.sum())
     measured = {"seconds": seconds, "step_seconds": steps.tolist()}
     work = {"executed_flops": int(node.executed_flops), "bytes_moved": int(node.bytes_moved)}
-    return node_facts(node) | measured | work | roofline_facts(node, seconds, resources)
+    return node_facts(node) | measured | work | roofline_facts(node, seconds, settings)
 
 
 def timed_cells(facts: dict[str, Any], total: float) -> dict[str, str]:
@@ -54,25 +56,37 @@ def timed_cells(facts: dict[str, Any], total: float) -> dict[str, str]:
     }
 
 
-def profile(runner: Runner, feeds: Arrays) -> Report:
-    def timed_run() -> Timings:
-        timings: Timings = []
-        runner.run(feeds, timings)
-        return timings
+def section_nodes(runner: Runner, section: Section, inputs: Arrays) -> Iterable[ReportedNode]:
+    if section.immediate:
+        return [immediate_node(section, inputs, runner.run_section(section, inputs))]
+    return reported_nodes(runner.linked(section, inputs).plan, runner.settings.backend.device)
 
-    runs, resources = repeated(timed_run, SECONDS), runner.resources
-    nodes = [node for node, _ in runs[0]]
-    medians = [np.median([steps for _, steps in laps], axis=0) for laps in zip(*runs, strict=True)]
-    facts = [timed_facts(node, steps, resources) for node, steps in zip(nodes, medians, strict=True)]
+
+def section_times(runner: Runner, section: Section, inputs: Arrays) -> list[np.ndarray]:
+    """For each node, the seconds of its steps."""
+    if section.immediate:
+        start = time.perf_counter()
+        runner.run_section(section, inputs)
+        return [np.array([time.perf_counter() - start])]
+    linked = runner.linked(section, inputs)
+    return run_timed(linked.plan, linked.executable, inputs)[1]
+
+
+def profile(runner: Runner, feeds: Arrays) -> Report:
+    sections, settings = list(runner.walk(feeds)), runner.settings
+    runs = repeated(lambda: [laps for pair in sections for laps in section_times(runner, *pair)], SECONDS)
+    nodes = [node for pair in sections for node in section_nodes(runner, *pair)]
+    medians = [np.median(laps, axis=0) for laps in zip(*runs, strict=True)]
+    facts = [timed_facts(node, steps, settings) for node, steps in zip(nodes, medians, strict=True)]
     total = sum(fact["seconds"] for fact in facts)
     rows = []
     for node, fact in zip(nodes, facts, strict=True):
         if node.steps:
             steps = " + ".join(f"{1e3 * lap:.3f}" for lap in fact["step_seconds"]) if node.steps > 1 else ""
-            rows.append(timed_cells(fact, total) | node_cells(node, resources.device) | {"steps (ms)": steps})
+            rows.append(timed_cells(fact, total) | node_cells(node, settings.backend.device) | {"steps (ms)": steps})
 
-    summary, notes = [f"{1e3 * total:.3f} ms in kernels, {setting(resources, feeds)}"], list(NOTES)
-    peak = peak_rate(resources.threads, False) if resources.device == CPU else None
+    summary, notes = [f"{1e3 * total:.3f} ms in kernels, {setting(settings, feeds)}"], list(NOTES)
+    peak = peak_rate(settings.backend.device, settings.threads, False) if settings.backend.caches else None
     if peak and total:
         share = sum((fact["roofline_share"] or 0) * fact["seconds"] for fact in facts) / total
         summary.append(f"{share:.0%} of this machine's roofline, whose float32 peak measures {peak / 1e9:.0f} GFLOP/s")

@@ -1,1 +1,1 @@
-"""From a program and input shapes to something that runs. It handles arrays and buffers, and never sees a Tensor."""
+"""Plans in use: their cache, threads and forks. It handles arrays and buffers, and never sees a Tensor."""

@@ -3,13 +3,13 @@
 import contextlib
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 import numpy as np
 
 from minirt.core.dtypes import Shape, is_float
 from minirt.core.errors import MinirtError
+from minirt.core.immutable import Record, replace
 from minirt.graph.ir import Node, Stage, Value
 from minirt.opdefs.base import Op
 
@@ -21,8 +21,7 @@ EDGES = (1, 2, 3, 4, 5, 7, 8, 9, 11, 12, 13, 15, 16, 17, 23, 24, 25, 31, 32, 33,
 BLOCK_EDGES = (63, 64, 65, 71, 95, 96, 97, 127, 128, 129, 161, 255, 256, 257)
 
 
-@dataclass(frozen=True)
-class Accuracy:
+class Accuracy(Record):
     """What an error is measured against. Integers are exact unless `steps` says otherwise."""
 
     relative_to: Literal["nothing", "element", "largest"]
@@ -34,8 +33,7 @@ EXACT = Accuracy("nothing")
 SUMMED = Accuracy("largest", floor=1)  # for sums of terms that are drawn so as to give results of about 1
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(Record):
     """A node, and the data of what it reads at run time."""
 
     node: Node

@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from minirt.core.device import CPU, backend_of, device_name
+from minirt.core.device import CPU, backend_of
 from minirt.core.errors import InputError, KernelError, MinirtError
+from minirt.dispatch.backend import device_name, open_backend
 from minirt.dispatch.registry import REFERENCE, Kernel, built_in, kernels_of
 from minirt.opdefs.base import OPS
 from minirt.opdefs.custom import find_custom_op
@@ -84,7 +85,8 @@ class Failure(Exception):
 class Checker:
     def __init__(self, kernel: Kernel, isolate: bool) -> None:
         self.kernel, self.title = kernel, f"kernel {kernel.label!r} of {kernel.op}"
-        self.forks = isolate and kernel.device == CPU  # a CUDA context does not survive a fork
+        self.is_host = open_backend(kernel.device).is_host
+        self.forks = isolate and self.is_host  # a CUDA context does not survive a fork
 
     def verdicts(self, judge: Callable[[Item], Verdict], items: Iterable[Item]) -> contextlib.closing[Verdicts[Item]]:
         return contextlib.closing((in_a_child if self.forks else in_this_process)(judge, items))
@@ -149,7 +151,7 @@ class Checker:
 
     def can_repeat(self, verdict: Verdict) -> bool:
         """A hang takes too long, and after a fault on a GPU every later launch fails too."""
-        return verdict.kind != HUNG and (self.kernel.device == CPU or verdict.kind in JUDGED_KINDS)
+        return verdict.kind != HUNG and (self.is_host or verdict.kind in JUDGED_KINDS)
 
     def failure(self, failing: Trial, verdict: Verdict, fallback: str) -> Failure:
         case, script = failing.case, fallback

@@ -7,21 +7,20 @@ the kernel's steps, and copies the block out again, so nothing here depends on t
 block: [guard][buffer][guard][buffer] ... [guard]
 """
 
-import importlib
 import math
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from minirt.core.allocation import allocate
-from minirt.core.device import CPU
 from minirt.core.dtypes import INT64
+from minirt.core.immutable import replace
 from minirt.core.rounding import round_up
+from minirt.dispatch.backend import open_backend
+from minirt.dispatch.plan import bare_plan
 from minirt.dispatch.registry import Kernel, select_kernel
-from minirt.dispatch.steps import Buffer, Layout, NativeStep, Step, View, Workbench
-from minirt.dispatch.weight_cache import WeightCache
+from minirt.dispatch.steps import NativeStep, Step, View
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.movement import Reshape
 from minirt.testing.case import Case
@@ -44,29 +43,26 @@ def poison(nbytes: int, seed: int) -> np.ndarray:
 
 class GuardedPlan:
     def __init__(self, kernel: Kernel, case: Case, places: Mapping[Value, Place]) -> None:
-        self.device, self.case, self.bench = kernel.device, case, Workbench(WeightCache())
+        self.device, self.case, self.bench = kernel.device, case, Workbench()
         bench = self.bench
         for value, place in places.items():
-            buffer = bench.temporary((place.size,), value.dtype).buffer
-            bench.views[value] = View(buffer, value.dtype, value.shape, place.strides, place.offset)
+            slot = bench.temporary((place.size,), value.dtype).slot
+            bench.views[value] = View(slot, value.dtype, value.shape, place.strides, place.offset)
         if any(value.size for value in case.node.outputs):
             kernel.prepare(case.node, bench)
         # Any step is then worth the pool's while, however small.
         own_steps = [replace(s, cycles=math.inf) if isinstance(s, NativeStep) else s for s in bench.steps]
 
         self.offsets, self.nbytes = {}, GUARD_BYTES
-        for buffer in bench.buffers:
-            self.offsets[buffer] = self.nbytes
-            self.nbytes += round_up(buffer.nbytes, GUARD_BYTES) + GUARD_BYTES
-        self.constants = {buffer: buffer.data for buffer in bench.buffers if buffer.data is not None}
-        for buffer in self.constants:
-            buffer.data = None
+        for slot, nbytes in bench.buffers.items():
+            self.offsets[slot] = self.nbytes
+            self.nbytes += round_up(nbytes, GUARD_BYTES) + GUARD_BYTES
+        self.constants, bench.constants = bench.constants, {}
 
         before, block, after = (bench.temporary((self.nbytes // INT64.itemsize,), INT64) for _ in range(3))
-        steps = [*self.copy(before, block), *own_steps, *self.copy(block, after)]
-        self.steps = [(str(case.node), step) for step in steps]
-        offsets = self.offsets | {block.buffer: 0}
-        self.layout = Layout(bench.buffers, {"before": before}, {"after": after}, offsets, self.nbytes)
+        bench.steps = [*self.copy(before, block), *own_steps, *self.copy(block, after)]
+        plan = bare_plan(replace(case.node, pin=kernel.label), bench, {"before": before}, {"after": after})
+        self.plan = replace(plan, offsets=self.offsets | {block.slot: 0}, arena_bytes=self.nbytes)
 
     def copy(self, source: View, target: View) -> list[Step]:
         """The steps of the device's own copy kernel."""
@@ -77,49 +73,52 @@ class GuardedPlan:
         select_kernel(node, self.device).prepare(node, self.bench)
         return self.bench.steps
 
-    def bytes_of(self, buffer: Buffer, block: np.ndarray) -> np.ndarray:
-        return block[self.offsets[buffer] :][: buffer.nbytes]
+    def bytes_of(self, slot: int, block: np.ndarray) -> np.ndarray:
+        return block[self.offsets[slot] :][: self.bench.buffers[slot]]
 
     def array_of(self, value: Value, block: np.ndarray) -> np.ndarray:
         view = self.bench.views[value]
-        return view.array(self.bytes_of(view.buffer, block))
+        return view.array(self.bytes_of(view.slot, block))
 
-    def idle_arenas(self, threads: int, seed: int) -> list[Any]:
+    def poisoned_arena(self, threads: int, seed: int) -> np.ndarray:
         """The CPU keeps its threads' scratch in the arena, just below the block, whose first guard sees an overrun."""
-        if self.device != CPU:
-            return []
-        scratch = max(step.scratch for _, step in self.steps if isinstance(step, NativeStep)) + GUARD_BYTES
+        scratch = max(step.scratch for step in self.plan.steps if isinstance(step, NativeStep)) + GUARD_BYTES
         arena = allocate(self.nbytes + threads * scratch + len(self.bench.buffers) * INT64.itemsize + GUARD_BYTES)
         arena[:] = poison(arena.size, seed)
-        return [arena]
+        return arena
 
     def run(self, threads: int, seed: int) -> list[np.ndarray]:
         """The node's results. Raises StrayWrite if anything changed that the kernel has no right to change."""
         before = poison(self.nbytes, seed)
-        for buffer, data in self.constants.items():
-            self.bytes_of(buffer, before)[:] = data
+        for slot, data in self.constants.items():
+            self.bytes_of(slot, before)[:] = data
         for value, array in self.case.feeds.items():
             self.array_of(value, before)[...] = array
-        link = importlib.import_module(f"minirt.backends.{self.device}.link").link
-        executable = link(self.steps, self.layout, threads, self.idle_arenas(threads, seed))
-        after = np.array(executable.run({"before": before.view(INT64)})["after"]).view(np.uint8)
+        backend = open_backend(self.device)
+        if backend.is_host:
+            backend.idle_arenas.append(self.poisoned_arena(threads, seed))
+        outputs = backend.link(replace(self.plan, threads=threads)).run({"before": before.view(INT64)})
+        assert outputs is not None
+        after = np.array(outputs["after"]).view(np.uint8)
         results = [self.array_of(value, after).copy() for value in self.case.node.outputs]
         self.check_untouched(before, after)
         return results
 
     def check_untouched(self, before: np.ndarray, after: np.ndarray) -> None:
         roles = dict.fromkeys(self.offsets, "a temporary") | dict.fromkeys(self.constants, "a constant")
-        roles |= {self.bench.views[value].buffer: f"the input {value}" for value in self.case.feeds}
+        roles |= {self.bench.views[value].slot: f"the input {value}" for value in self.case.feeds}
         for value in self.case.node.outputs:
-            roles[self.bench.views[value].buffer] = f"the output {value}"
+            roles[self.bench.views[value].slot] = f"the output {value}"
             self.array_of(value, after)[...] = self.array_of(value, before)
-        for buffer in (buffer for buffer, role in roles.items() if role == "a temporary"):
-            self.bytes_of(buffer, after)[:] = self.bytes_of(buffer, before)
+        for slot in (slot for slot, role in roles.items() if role == "a temporary"):
+            self.bytes_of(slot, after)[:] = self.bytes_of(slot, before)
         if np.array_equal(before, after):
             return
         first = int(np.argmax(before != after))
-        near = [buffer for buffer, offset in self.offsets.items() if offset - GUARD_BYTES // 2 <= first]
+        near = [slot for slot, offset in self.offsets.items() if offset - GUARD_BYTES // 2 <= first]
         if not near:
             raise StrayWrite("the kernel wrote past the end of its scratch, or far before its first buffer")
-        where = f"byte {first - self.offsets[near[-1]]} of the {near[-1].nbytes} that hold {roles[near[-1]]}"
+        where = (
+            f"byte {first - self.offsets[near[-1]]} of the {self.bench.buffers[near[-1]]} that hold {roles[near[-1]]}"
+        )
         raise StrayWrite(f"the kernel wrote where it must not: at {where}")

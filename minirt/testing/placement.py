@@ -1,9 +1,9 @@
 """Awkward places for a kernel's operands: any that the storage planner could choose and the kernel's rule accepts."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from minirt.core.dtypes import Shape
+from minirt.core.immutable import Record
 from minirt.core.strides import Strides, dense_strides
 from minirt.dispatch.registry import Kernel
 from minirt.graph.ir import Node, Value
@@ -14,8 +14,7 @@ from minirt.testing.case import Draw
 ATTEMPTS = 3  # at strides that the kernel accepts, before settling for dense ones
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(Record):
     """Where a tensor lies in a buffer of `size` elements."""
 
     strides: Strides

@@ -6,12 +6,12 @@ Nothing here knows any op. It proposes changes blindly, and the op's own shape r
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from minirt.core.dtypes import FLOAT32, Quantization, TensorType, is_float
+from minirt.core.immutable import Record, replace
 from minirt.graph.ir import Node, Scales, Value
 from minirt.plugins.user_functions import has_variadic, parameters_of
 from minirt.testing.case import Case, Draw
@@ -31,8 +31,7 @@ PLAIN_DATA: tuple[Callable[[np.ndarray], np.ndarray], ...] = (
 )
 
 
-@dataclass(frozen=True)
-class Sketch:
+class Sketch(Record):
     """A node whose values only stand for the arrays in `data`, which may have other shapes."""
 
     node: Node

@@ -2,11 +2,11 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
 
 from minirt.core.dtypes import FLOAT32, as_dtype
+from minirt.core.immutable import Record, replace
 from minirt.dispatch.registry import Kernel
 from minirt.graph.ir import Value
 from minirt.opdefs.base import OPS
@@ -27,8 +27,7 @@ class UnsteadyResults(AssertionError):
     """Two runs on the same inputs differ."""
 
 
-@dataclass(frozen=True)
-class Subject:
+class Subject(Record):
     """A kernel with one dtype of its first input."""
 
     kernel: Kernel
@@ -39,8 +38,7 @@ class Subject:
         return f"{self.kernel.op}-{self.kernel.label}-{'quantized-' if self.quantized else ''}{self.dtype}"
 
 
-@dataclass(frozen=True)
-class Trial:
+class Trial(Record):
     """A case, and where its values lie. `trial(subject, seed)` makes it again."""
 
     subject: Subject

@@ -1,18 +1,17 @@
 """What came of one trial, as plain data that can leave a process."""
 
 import traceback
-from dataclasses import dataclass
 
 import numpy as np
 
-from minirt.core.device import CPU
 from minirt.core.errors import MinirtError
+from minirt.core.immutable import Record
+from minirt.dispatch.backend import open_backend
 from minirt.plugins.user_functions import Declined
 from minirt.testing.suite import THREAD_COUNTS, Trial, run_trial
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(Record):
     kind: str  # failures of one kind are taken for the same bug
     message: str = ""
 
@@ -34,7 +33,8 @@ def judge(trial: Trial) -> Verdict:
         return Verdict(SKIPPED, f"the reference cannot run it: {error}")
     try:
         with np.errstate(all="ignore"):  # overflow and NaN are in the data on purpose
-            run_trial(trial, expected, THREAD_COUNTS if kernel.device == CPU and not kernel.in_python else (1, 1))
+            has_threads = open_backend(kernel.device).is_host and not kernel.in_python
+            run_trial(trial, expected, THREAD_COUNTS if has_threads else (1, 1))
     except Declined as error:
         return Verdict(SKIPPED, str(error))
     except Exception as error:

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "threads.h"
+#include "thread_pool.h"
 
 enum { CALLERS = 3, MOST_THREADS = 6, MOST_ITEMS = 100, ROUNDS = 1500, JOBS_PER_ROUND = 6, FAILED = 7 };
 

@@ -26,6 +26,6 @@ static INLINE void tile(int rows, const float *a, const float *w, float *c, ptrd
 }
 
 /* Named as Cython would name it. */
-void __pyx_f_cover_region(const float *a, const float *w, float *c, ptrdiff_t depth, ptrdiff_t count, ptrdiff_t tiles) {
+void __pyx_f_multiply_region(const float *a, const float *w, float *c, ptrdiff_t depth, ptrdiff_t count, ptrdiff_t tiles) {
   for (ptrdiff_t index = 0; index < tiles; index++) tile(6, a, w + index * depth, c + index * 2 * LANES, depth, count);
 }

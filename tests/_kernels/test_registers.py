@@ -50,9 +50,9 @@ def test_a_mistake_is_caught(mistake, complaint, tmp_path, monkeypatch):
     if "avx2" not in compiler_flags.buildable_instruction_sets() or not compiler_flags.is_gcc():
         pytest.skip("these are the mistakes that GCC makes with AVX2")
     library = tmp_path / "gemm_avx2.so"
-    flags = [*compiler_flags.kernel_flags("avx2"), *mistake, "-shared", "-fPIC", f"-I{BUILT}"]
+    flags = [*compiler_flags.kernel_flags("avx2"), *mistake, "-shared", "-fPIC", f"-I{BUILT.parent}/simd"]
     subprocess.run([*shlex.split(compiler_flags.compiler()), *flags, SAMPLE, "-o", library], check=True)
     tile = Tile(ACCUMULATORS["avx2"], ACCUMULATORS["avx2"])
-    monkeypatch.setattr(check_registers, "hot_tiles", lambda _: {"gemm": ("cover_region", [tile])})
+    monkeypatch.setattr(check_registers, "hot_tiles", lambda _: {"gemm": ("multiply_region", [tile])})
     found = faults(library)
     assert (found and all(complaint in fault for fault in found)) if complaint else not found

@@ -33,7 +33,7 @@ def network(threads):
     y = sketch.input(1, 24, 24, 16)
     for size in (3, 1, 3):
         y = sketch.emit(Relu(), sketch.layer(y, 32, size))
-    return sketch.plan(y, threads=threads).executable.run, sketch.feeds
+    return sketch.linked(y, threads=threads).executable.run, sketch.feeds
 
 
 @pytest.mark.parametrize("threads", [2, 3, 8, 1000])
@@ -75,7 +75,7 @@ def test_a_failure_on_any_thread_names_its_node_and_spoils_no_later_run():
     sketch = Sketch()
     sketch.name = "lookup"
     y = sketch.gather(sketch.input(50, 64), sketch.feed(np.arange(4000) % 50), 0)
-    run = sketch.plan(y, threads=3).executable.run
+    run = sketch.linked(y, threads=3).executable.run
     for position in (0, 2000, 3999):
         indices = sketch.feeds["x1"].copy()
         indices[position] = 50
@@ -87,7 +87,7 @@ def test_a_failure_on_any_thread_names_its_node_and_spoils_no_later_run():
 def test_every_thread_flushes_denormals_and_the_caller_keeps_its_own():
     sketch = Sketch()
     x = sketch.feed(np.full(200_000, 1e-30, np.float32))
-    run = sketch.plan(sketch.emit(Mul(), x, sketch.number(1e-10)), threads=3).executable.run
+    run = sketch.linked(sketch.emit(Mul(), x, sketch.number(1e-10)), threads=3).executable.run
     assert not any(run(sketch.feeds)["y0"].view(np.uint32).any() for _ in range(10))
     assert math.ulp(0) * 2 > 0
 
@@ -110,7 +110,7 @@ def test_the_callers_rounding_mode_neither_counts_nor_changes():
 @pytest.mark.parametrize("large_map_bytes", [0, 1 << 60], ids=["pipeline", "steps"])
 def test_a_step_in_portions_gives_the_same_bits(monkeypatch, threads, large_map_bytes):
     whole, feeds = network(1)
-    monkeypatch.setattr(pipelines, "LARGE_MAP_BYTES", large_map_bytes)
+    monkeypatch.setattr(pipelines, "LARGE_MAP", large_map_bytes)
     monkeypatch.setattr(link, "PORTION_CYCLES", 20_000)
     assert network(threads)[0](feeds)["y0"].tobytes() == whole(feeds)["y0"].tobytes()
 

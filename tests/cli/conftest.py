@@ -18,7 +18,7 @@ class Outcome:
 def cli(capsys, tmp_path, monkeypatch):
     """Runs a command in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
-    for module in ("cli.bench", "reports.profile", "runtime.roofline"):
+    for module in ("cli.bench", "reports.profile", "reports.roofline"):
         monkeypatch.setattr(f"minirt.{module}.SECONDS", 0)
 
     def run(*arguments):

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 from benchmarks.models import MODELS, write_model
+from minirt.backends.cpu import indirection
+from minirt.compiler import batches, pipelines
 from minirt.dispatch.registry import kernels_of
 from tests.onnx_models import Net
 
@@ -62,3 +64,33 @@ def test_a_model_in_several_sections(cli):
     Path("model.onnx").write_bytes(net.serialize(net.op("Neg", net.op("Cast", found, to=1))))
     compared = [node["op"] for node in json.loads(cli("compare", "model.onnx", "--json").out)["nodes"]]
     assert (compared[0], compared[-1]) == ("Relu", "Neg")
+
+
+def piped_model(monkeypatch):
+    """Its three layers are a pipeline, and its batch runs in two turns."""
+    monkeypatch.setattr(pipelines, "LARGE_MAP", 0)
+    monkeypatch.setattr(batches, "images_at_once", lambda *_: 1)
+    net = Net()
+    x = net.op("Conv", net.input(2, 8, 16, 16), net.weights(16, 8, 1, 1), name="widen")
+    x = net.op("Conv", x, net.weights(16, 1, 3, 3), pads=[1] * 4, group=16, name="filter")
+    Path("model.onnx").write_bytes(net.serialize(net.op("Conv", x, net.weights(8, 16, 1, 1), name="narrow")))
+
+
+def test_explain_shows_pipelines_and_turns_and_compare_sees_into_them(cli, monkeypatch):
+    piped_model(monkeypatch)
+    nodes = json.loads(cli("info", "model.onnx", "--threads", "1", "--json").out)["nodes"]
+    assert [(node["pipeline"], node["turns"]) for node in nodes if "Conv" in node["op"]] == [(1, 2)] * 3
+    assert {"pipeline", "turns"} <= set(cli("info", "model.onnx", "--threads", "1").out.split())
+    outcome = cli("compare", "model.onnx", "--threads", "1", "--json")
+    results = [node["results"] for node in json.loads(outcome.out)["nodes"] if "Conv" in node["op"]]
+    assert (outcome.status, results) == (0, [2 * 16 * 256, 2 * 16 * 256, 2 * 8 * 256])
+
+
+def test_a_fault_that_only_the_pipeline_has_is_found(cli, monkeypatch):
+    piped_model(monkeypatch)
+    bind = indirection.bind_by_rows
+    monkeypatch.setattr(
+        indirection, "bind_by_rows", lambda kernel, rows, *rest: bind(kernel, rows | {"before": (0, 1, 0)}, *rest)
+    )
+    outcome = cli("compare", "model.onnx", "--threads", "1", "--json")
+    assert (outcome.status, json.loads(outcome.out)["first_different"]) == (1, "narrow")

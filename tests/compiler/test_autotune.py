@@ -5,8 +5,8 @@ import pytest
 
 import minirt
 from minirt import ops
+from minirt.backends.cpu.backend import CpuBackend
 from minirt.compiler import autotune
-from minirt.runtime.plan import Plan
 from tests.ops.support import convolve, noise
 
 X, W = noise(1, 26, 26, 32), noise(3, 3, 32, 32)
@@ -20,13 +20,15 @@ class Clock:
 
 @pytest.fixture(autouse=True)
 def clock(monkeypatch, tmp_path):
-    clock, run_timed = Clock(), Plan.run_timed
+    clock, run_timed = Clock(), autotune.run_timed
 
-    def made_up(plan, inputs):
+    def made_up(plan, executable, inputs):
         clock.runs += 1
-        return run_timed(plan, inputs)[0], [np.array([clock.seconds.get(node.kernel, 1)]) for node in plan.nodes]
+        return run_timed(plan, executable, inputs)[0], [
+            np.array([clock.seconds.get(n.kernel.label, 1)]) for n in plan.nodes
+        ]
 
-    monkeypatch.setattr(Plan, "run_timed", made_up)
+    monkeypatch.setattr(autotune, "run_timed", made_up)
     monkeypatch.setattr(autotune, "SECONDS", 0)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     return clock
@@ -66,14 +68,16 @@ def test_what_was_learned_elsewhere_is_not_used(clock, monkeypatch, change):
     tuned()
     clock.seconds = {USUAL: 0.5}
     if change != "shape":
-        monkeypatch.setattr(autotune, *(("VERSION", "9") if change == "version" else ("processor", str)))
+        monkeypatch.setattr(
+            *((autotune, "VERSION", "9") if change == "version" else (CpuBackend, "processor", lambda _: "other"))
+        )
     assert winner(tuned(X[:, 1:] if change == "shape" else X)) == USUAL
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:9], lambda data: b"[]", lambda data: data.replace(b"dir", b"")])
 def test_a_damaged_cache_is_replaced(damage):
     tuned()
-    path = autotune.cache_file("cpu")
+    path = autotune.cache_file(CpuBackend())
     whole = path.read_bytes()
     path.write_bytes(damage(whole))
     assert winner(tuned()) == OTHER

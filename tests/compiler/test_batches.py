@@ -3,11 +3,14 @@
 import numpy as np
 import pytest
 
+from minirt.backends.cpu.caches import CACHES
 from minirt.compiler import batches
+from minirt.compiler.timing import run_timed
 from minirt.opdefs.elementwise import Add, Mul, Tanh
 from minirt.opdefs.movement import Concat, Slice, Transpose
 from minirt.opdefs.pool import MaxPool
 from minirt.opdefs.reduce import ReduceMean, Softmax
+from minirt.reports.nodes import reported_nodes
 from tests.effort import scaled
 from tests.graphs import Sketch
 from tests.random_graphs import RandomGraph
@@ -17,11 +20,11 @@ SHAPE = (6, 6, 6, 6)  # equal sizes, so that no mix-up of the axes is caught by 
 
 @pytest.fixture
 def two_at_once(monkeypatch):
-    monkeypatch.setattr(batches, "images_at_once", lambda graph, activations, batch: 2)
+    monkeypatch.setattr(batches, "images_at_once", lambda *_: 2)
 
 
 def turns(plan):
-    return getattr(plan.executable, "turns", 1)
+    return plan.turns
 
 
 INDEPENDENT = {
@@ -55,17 +58,17 @@ def test_only_independent_images_are_taken_in_turns(name, two_at_once):
 
 def test_reports_and_timings_are_for_the_whole_batch(two_at_once):
     sketch = Sketch()
-    plan = sketch.plan(sketch.layer(sketch.input(*SHAPE), 6, size=1))
-    (node,), (seconds,) = plan.nodes, plan.run_timed(sketch.feeds)[1]
-    assert (turns(plan), node.outputs[0].shape, node.flops) == (3, SHAPE, 2 * 6**5)
+    linked = sketch.linked(sketch.layer(sketch.input(*SHAPE), 6, size=1))
+    (node,), (seconds,) = reported_nodes(linked.plan, "cpu"), run_timed(linked.plan, linked.executable, sketch.feeds)[1]
+    assert (turns(linked.plan), node.outputs[0].shape, node.flops) == (3, SHAPE, 2 * 6**5)
     assert seconds.all()
 
 
 @pytest.mark.parametrize("other", [np.zeros((3, 6, 6, 6), "f4"), np.zeros((6, 6, 6, 5), "f4"), np.zeros(SHAPE), [0]])
 def test_other_feeds_are_turned_away(other, two_at_once):
     sketch = Sketch()
-    plan = sketch.plan(sketch.layer(sketch.input(*SHAPE), 6, size=1))
-    assert plan.executable.run({"x0": other}) is None
+    linked = sketch.linked(sketch.layer(sketch.input(*SHAPE), 6, size=1))
+    assert linked.executable.run({"x0": other}) is None
 
 
 @pytest.mark.parametrize(
@@ -79,7 +82,7 @@ def test_other_feeds_are_turned_away(other, two_at_once):
     ],
 )
 def test_turns_are_taken_only_where_they_pay(monkeypatch, batch, layers, channels, expected):
-    monkeypatch.setattr(batches, "CACHED_MAP_BYTES", 16 * 4 * 4 * channels)
+    monkeypatch.setattr(batches, "CACHED_MAP", 16 * 4 * 4 * channels / CACHES.l3)
     sketch = Sketch()
     x = sketch.input(batch, 2, 2, channels)
     for _ in range(layers):
@@ -88,7 +91,7 @@ def test_turns_are_taken_only_where_they_pay(monkeypatch, batch, layers, channel
 
 
 def test_random_graphs(monkeypatch):
-    monkeypatch.setattr(batches, "images_at_once", lambda graph, activations, batch: 1)
+    monkeypatch.setattr(batches, "images_at_once", lambda *_: 1)
     graphs = map(RandomGraph, range(scaled(300)))
     assert sum(turns(graph.plan(*graph.outputs, floor=graph.largest)) > 1 for graph in graphs) >= 5
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from minirt.compiler import pipelines
+from minirt.compiler.timing import run_timed
 from minirt.opdefs.conv import DepthwiseConv
 from minirt.opdefs.elementwise import Add, Mul, Relu, Swish
 from minirt.opdefs.pool import AvgPool, MaxPool
@@ -57,10 +58,10 @@ def inverted_residual(size=16):
 
 @pytest.fixture
 def plan_with(monkeypatch):
-    def plan(large_map_bytes, sketch, *outputs, threads=1):
-        monkeypatch.setattr(pipelines, "LARGE_MAP_BYTES", large_map_bytes)
+    def plan(large_map, sketch, *outputs, threads=1):
+        monkeypatch.setattr(pipelines, "LARGE_MAP", large_map)
         monkeypatch.setattr(pipelines, "MOST_REPEATED", NEVER)
-        return sketch.plan(*outputs, threads=threads)
+        return sketch.linked(*outputs, threads=threads)
 
     return plan
 
@@ -75,23 +76,24 @@ def test_random_chains(plan_with, threads):
             sketch.feeds["x0"] = -sketch.feeds["x0"]
             results = [plan.executable.run(sketch.feeds)["y0"].tobytes() for plan in (plain, streamed)]
             assert results[0] == results[1], f"seed {seed}"
-        shrunk += streamed.arena_bytes < plain.arena_bytes
+        shrunk += streamed.plan.arena_bytes < plain.plan.arena_bytes
     assert shrunk >= scaled(40) // 4
 
 
 def test_the_maps_within_a_pipeline_take_no_memory(plan_with):
     sketch, _, y = inverted_residual()
-    assert plan_with(0, sketch, y).arena_bytes == 0 < plan_with(NEVER, sketch, y).arena_bytes
+    assert plan_with(0, sketch, y).plan.arena_bytes == 0 < plan_with(NEVER, sketch, y).plan.arena_bytes
 
 
 def test_a_map_that_the_caller_wants_is_made_whole(plan_with):
     sketch, wide, y = inverted_residual()
-    assert plan_with(0, sketch, wide, y).arena_bytes == 0
+    assert plan_with(0, sketch, wide, y).plan.arena_bytes == 0
 
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_each_step_of_a_pipeline_has_a_time_of_its_own(plan_with, threads):
     sketch, _, y = inverted_residual(64)
-    _, seconds = plan_with(0, sketch, y, threads=threads).run_timed(sketch.feeds)
+    linked = plan_with(0, sketch, y, threads=threads)
+    _, seconds = run_timed(linked.plan, linked.executable, sketch.feeds)
     assert [len(laps) for laps in seconds] == [1, 1, 1]
     assert np.all(np.concatenate(seconds) > 0)

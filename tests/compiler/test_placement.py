@@ -7,6 +7,7 @@ import pytest
 
 from minirt.opdefs.elementwise import Add, Relu, Tanh
 from minirt.opdefs.movement import Concat, Pad
+from minirt.opdefs.pool import MaxPool
 from tests.graphs import Sketch
 
 
@@ -17,7 +18,11 @@ def sketch():
 
 def copies(plan):
     """The steps that only move data."""
-    return sum(node.steps for node in plan.nodes if node.op in ("Concat", "Slice", "Reshape", "Transpose", "Expand"))
+    return sum(
+        len(each.steps)
+        for each in plan.nodes
+        if each.node.op.name in ("Concat", "Slice", "Reshape", "Transpose", "Expand")
+    )
 
 
 @pytest.mark.parametrize("axis", [0, 3])
@@ -42,7 +47,7 @@ def test_parts_in_another_order_are_copied(sketch):
 
 def test_a_layer_writes_straight_into_a_pad(sketch):
     padded = sketch.emit(Pad(((0, 0), (0, 0), (0, 0), (0, 3))), sketch.layer(sketch.input(1, 5, 6, 3), 8))
-    assert [node.steps for node in sketch.plan(padded).nodes if node.op == "Pad"] == [1]  # the zeros
+    assert [len(each.steps) for each in sketch.plan(padded).nodes if each.node.op.name == "Pad"] == [1]  # the zeros
 
 
 def test_layers_read_straight_from_a_split(sketch):
@@ -62,8 +67,8 @@ def test_the_first_layer_reads_a_channels_first_image_in_place(sketch):
 
 
 def test_a_kernel_that_cannot_take_the_strides_gets_a_copy(sketch):
-    y = sketch.layer(sketch.channels_last(sketch.input(1, 3, 8, 9)), 4)
-    assert copies(sketch.plan(y, kernels={"Conv": "winograd"})) == 1
+    y = sketch.emit(MaxPool((2, 2), (1, 1), (1, 1), ((0, 0), (0, 0))), sketch.channels_last(sketch.input(1, 3, 8, 9)))
+    assert copies(sketch.plan(y)) == 1
 
 
 @pytest.mark.parametrize(
@@ -93,6 +98,6 @@ def test_a_view_keeps_its_whole_buffer_alive(sketch):
 def test_every_output_is_the_callers_own(sketch):
     x = sketch.input(2, 3)
     y, constant = sketch.emit(Relu(), x), sketch.weights(2, 3)
-    run = sketch.plan(x, y, y, sketch.reshape(y, (6,)), constant, constant).executable.run
+    run = sketch.linked(x, y, y, sketch.reshape(y, (6,)), constant, constant).executable.run
     arrays = [*run(sketch.feeds).values(), *run(sketch.feeds).values(), *sketch.feeds.values(), constant.constant]
     assert not any(np.shares_memory(a, b) for a, b in itertools.combinations(arrays, 2))

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import minirt
-from minirt import errors, ops
+from minirt import ops
+from minirt.core import errors
 from tests.ops.calls import POOLED, ROWS, W, X, good_arguments
 from tests.ops.support import noise
 

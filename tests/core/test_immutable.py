@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import pytest
 
-from minirt.core.immutable import Record
+from minirt.core.immutable import Record, replace
 
 
 class Point(Record):
@@ -23,9 +23,8 @@ class Pixel(Point, eq=False):
     colour: str = "red"
 
 
-@dataclasses.dataclass(frozen=True)
 class Extended(Point):
-    z: int = 3
+    z: int
 
 
 @pytest.mark.parametrize("same", [Point(1), Point(1, 2), Point(y=2, x=1), Point(1, y=2), copy.deepcopy(Point(1))])
@@ -40,13 +39,13 @@ def test_what_differs():
 
 def test_the_functions_of_dataclasses_work():
     assert dataclasses.asdict(dataclasses.replace(Pixel(1), y=5)) == {"x": 1, "y": 5, "colour": "red"}
-    assert dataclasses.astuple(Extended(1)) == (1, 2, 3)
+    assert dataclasses.astuple(Extended(1, z=3)) == (1, 2, 3)
     assert [field.name for field in dataclasses.fields(Point)] == ["x", "y"]
 
 
 @pytest.mark.parametrize("values, named", [((), {}), ((1, 2, 3), {}), ((1,), {"x": 1}), ((1, 2), {"z": 1})])
 def test_wrong_arguments(values, named):
-    with pytest.raises(TypeError, match="Point takes"):
+    with pytest.raises(TypeError, match="Point"):
         Point(*values, **named)
 
 
@@ -55,3 +54,10 @@ def test_it_is_frozen():
         Point(1).x = 2
     with pytest.raises(dataclasses.FrozenInstanceError):
         del Point(1).x
+
+
+def test_replace_changes_a_copy_and_only_known_fields():
+    point = Point(1)
+    assert (replace(point, y=5), point) == (Point(1, 5), Point(1, 2))
+    with pytest.raises(TypeError, match="Point takes"):
+        replace(point, z=5)

@@ -1,13 +1,13 @@
 import itertools
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from minirt.core.dtypes import Quantization
 from minirt.core.errors import KernelError
+from minirt.core.immutable import replace
 from minirt.dispatch import registry
-from minirt.dispatch.registry import REFERENCE, Kernel, add_kernel, built_in, find_kernel, kernels_of, select_kernel
+from minirt.dispatch.registry import REFERENCE, Kernel, add_kernel, built_in, candidates, kernels_of, select_kernel
 from minirt.graph.ir import Node, Scales, Stage, Value
 from minirt.opdefs.base import OPS
 from minirt.opdefs.elementwise import Add, Relu
@@ -59,7 +59,7 @@ def test_a_kernel_that_refuses_gives_way_unless_it_is_pinned():
 
 def test_a_users_kernel_runs_only_when_asked_for():
     add_kernel(Kernel("Add", DEVICE, "mine", priority=99, built_in=False))
-    assert find_kernel(add_node(), DEVICE) is None
+    assert candidates(add_node(), DEVICE) == []
     assert chosen(add_node(pin="mine")) == "mine"
 
 
@@ -82,7 +82,7 @@ def test_scales_and_epilogues_go_only_to_kernels_that_declare_them():
     assert chosen(add_node("int8")) == "plain"
     assert chosen(add_node(epilogue=(Stage(Relu()),))) == "fusing"
     assert chosen(scaled) == "quantized"
-    assert find_kernel(replace(scaled, epilogue=(Stage(Relu()),)), DEVICE) is None
+    assert candidates(replace(scaled, epilogue=(Stage(Relu()),)), DEVICE) == []
 
 
 def test_a_partial_declaration_can_be_shared():

@@ -6,6 +6,10 @@ from minirt.opdefs.elementwise import Add, Clip, Div, HardSigmoid, Mul, Sigmoid
 from tests.graphs import Sketch, outline
 
 
+def recognise(graph):
+    return recognise_activations(graph, lambda node: True)
+
+
 def ramp(sketch, x, low=0, high=6):
     return sketch.emit(Clip(low, high), sketch.emit(Add(), x, sketch.number(3)))
 
@@ -28,7 +32,7 @@ def sixth(sketch, x):
 def test_spellings_become_one_op(spelling, op):
     sketch = Sketch()
     x = sketch.feed(np.linspace(-8, 8, 33, dtype=np.float32))
-    assert outline(sketch.after(recognise_activations, spelling(sketch, x))) == [op]
+    assert outline(sketch.after(recognise, spelling(sketch, x))) == [op]
 
 
 @pytest.mark.parametrize(
@@ -46,24 +50,24 @@ def test_spellings_become_one_op(spelling, op):
 def test_near_misses_stay(near_miss):
     sketch = Sketch()
     y = near_miss(sketch, sketch.input(5))
-    assert sketch.after(recognise_activations, y).nodes == sketch.graph(y).nodes
+    assert sketch.after(recognise, y).nodes == sketch.graph(y).nodes
 
 
 def test_a_gate_that_is_also_an_output_stays():
     sketch = Sketch()
     x = sketch.input(5)
     gate = sketch.emit(Sigmoid(), x)
-    assert outline(sketch.after(recognise_activations, sketch.emit(Mul(), x, gate), gate)) == ["Sigmoid", "Mul"]
+    assert outline(sketch.after(recognise, sketch.emit(Mul(), x, gate), gate)) == ["Sigmoid", "Mul"]
 
 
 def test_float64_keeps_a_sixth_that_was_rounded_to_float32():
     sketch = Sketch(dtype=np.float64)
     y = sketch.emit(Mul(), ramp(sketch, sketch.feed(np.arange(9.0))), sketch.number(np.float32(1 / 6)))
-    assert outline(sketch.after(recognise_activations, y)) == ["Add", "Clip", "Mul"]
+    assert outline(sketch.after(recognise, y)) == ["Add", "Clip", "Mul"]
 
 
 def test_a_ramp_far_from_zero_is_left_alone():
     sketch = Sketch()
     shifted = sketch.emit(Add(), sketch.feed(np.float32([1e5])), sketch.number(-1e5))
     graph = sketch.graph(sixth(sketch, sketch.emit(Clip(0, 6), shifted)))
-    assert outline(recognise_activations(graph)) == outline(graph)
+    assert outline(recognise(graph)) == outline(graph)

@@ -1,9 +1,9 @@
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from minirt.core.immutable import replace
 from minirt.graph.passes.affine import fold_affine
 from minirt.opdefs.elementwise import Add, Div, Mul, Sub
 from tests.graphs import Sketch, outline

@@ -1,7 +1,6 @@
-from dataclasses import replace
-
 import pytest
 
+from minirt.core.immutable import replace
 from minirt.graph.passes.fusion import fuse_epilogues
 from minirt.opdefs.elementwise import Add, Cast, Greater, Mul, Relu, Sigmoid, Sub, Tanh
 from tests.graphs import Sketch, outline

@@ -110,5 +110,5 @@ def test_an_empty_slice_of_weights_has_no_scales(sketch):
 def test_a_difference_on_a_far_finer_grid_still_cancels():
     sketch = Sketch()
     x = sketch.dequantize(sketch.feed(np.arange(256, dtype=np.uint8)), 0.0237, 0)
-    plan = sketch.plan(sketch.quantize(sketch.emit(Sub(), x, x), 1e-9, 128, "uint8"))
-    assert (plan.executable.run(sketch.feeds)["y0"] == 128).all()
+    linked = sketch.linked(sketch.quantize(sketch.emit(Sub(), x, x), 1e-9, 128, "uint8"))
+    assert (linked.executable.run(sketch.feeds)["y0"] == 128).all()

@@ -96,9 +96,38 @@ def test_a_fresh_process_can_run_it():
         np.testing.assert_array_equal(pool.submit(model, X).result(), model(X))
 
 
-def test_the_pickles_of_the_first_format_still_open():
-    """The file is never to be written again. It holds `2 * x` from ONNX with external data, and a traced block."""
-    from_file, traced = pickle.loads(Path(__file__).with_name("format_1").joinpath("first.pickle").read_bytes())
+def released(name):
+    """What the first release wrote. These files are never to be written again."""
+    return pickle.loads(Path(__file__).with_name("format_1").joinpath(f"{name}.pickle").read_bytes())
+
+
+@pytest.mark.parametrize(
+    "name, expected, labels",
+    [
+        ("onnx", [3, 0, 7, 0], {"direct"}),
+        ("pinned", [3, 0, 7, 0], {"direct", "reference"}),
+        ("traced", [3, 0, 7, 0], {"direct", "reference"}),
+        ("tflite", [3, -6, 9, -12], {"simd"}),
+    ],
+)
+def test_released_models_open_whole(name, expected, labels):
+    for model in (released(name), again(released(name))):
+        assert model(np.float32([1, -2, 3, -4]).reshape(1, 1, 2, 2)).ravel().tolist() == expected
+        assert set(kernels(model)) - {"copy"} == labels
+
+
+def test_released_options_are_kept():
+    options = released("pinned").__getstate__()["options"]
+    assert (options["threads"], options["limits"]["nodes"]) == (1, 50)
+
+
+def test_released_tensors_open_whole():
+    found = [(x.dtype.name, x.numpy().tolist()) for x in released("tensors")]
+    assert found == [("float32", [[1, -2]]), ("bfloat16", [1, -2]), ("int8", 3)]
+
+
+def test_released_models_with_external_data_and_several_ops_open():
+    from_file, traced = released("first")
     assert from_file(np.float32([1, -3])).tolist() == [2, -6]
     x = np.float32([[1, -2], [3, -40]]).reshape(1, 2, 2, 1)
     assert traced.run({"image": x})["output"].tolist() == [[[[7]]]]  # max_pool(relu(conv2d(x, 2) + 1), 2)

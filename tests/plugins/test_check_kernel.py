@@ -2,13 +2,13 @@
 
 import ctypes
 import re
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import minirt
 from minirt.core.errors import InputError, KernelError, MinirtError
+from minirt.core.immutable import replace
 from minirt.dispatch.registry import add_kernel, kernels_of
 from minirt.testing import check_kernel, isolation
 

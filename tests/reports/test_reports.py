@@ -87,21 +87,21 @@ def test_executed_and_nominal_counts():
 
 @pytest.mark.parametrize("peak, stream, bound", [(1e9, 1e15, "compute"), (1e15, 1e9, "memory")])
 def test_the_lower_roof_counts(monkeypatch, peak, stream, bound):
-    monkeypatch.setattr(profile, "peak_rate", lambda threads, on_bytes: peak)
-    monkeypatch.setattr(profile, "bandwidth", lambda threads, nbytes: stream)
+    monkeypatch.setattr(profile, "peak_rate", lambda *_: peak)
+    monkeypatch.setattr(profile, "bandwidth", lambda *_: stream)
     (node,) = nodes(conv_model().profile())
     work = node["executed_flops" if bound == "compute" else "bytes_moved"]
     assert (node["bound"], node["roofline_share"]) == (bound, pytest.approx(work / 1e9 / node["seconds"]))
 
 
 def test_the_roofs_are_measured_on_native_kernels(monkeypatch):
-    plans, make_plan = [], roofline.make_plan
-    monkeypatch.setattr(roofline, "make_plan", lambda *arguments: plans.append(make_plan(*arguments)) or plans[-1])
+    plans, make_plan = [], roofline.lower
+    monkeypatch.setattr(roofline, "lower", lambda *arguments: plans.append(make_plan(*arguments)) or plans[-1])
     for on_bytes in (False, True):
-        assert roofline.peak_rate.__wrapped__(1, on_bytes) > 0
-    assert roofline.stream_rate.__wrapped__(1, 1 << 16) > 0
+        assert roofline.peak_rate.__wrapped__("cpu", 1, on_bytes) > 0
+    assert roofline.stream_rate.__wrapped__("cpu", 1, 1 << 16) > 0
     assert len(plans) == 3
-    assert all(node.steps and node.kernel != "reference" for plan in plans for node in plan.nodes)
+    assert all(node.steps and node.kernel.label != "reference" for plan in plans for node in plan.nodes)
 
 
 def test_a_long_name_is_cut_only_in_the_table():

@@ -1,12 +1,11 @@
 """The kit must catch kernels that are wrong on purpose. Each is a built-in one with a twist."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from minirt.backends.cpu.epilogue import MAX_STAGES
 from minirt.backends.cpu.loops import copy, fill
+from minirt.core.immutable import replace
 from minirt.dispatch.registry import REFERENCE, any_strides, kernels_of
 from minirt.dispatch.steps import NativeStep, PythonStep, View
 from minirt.testing.suite import Subject, usual_count
@@ -27,7 +26,7 @@ def twisted(op, label, twist):
 
 
 def cell(view, offset):
-    return View(view.buffer, view.dtype, (1,), (1,), offset)
+    return View(view.slot, view.dtype, (1,), (1,), offset)
 
 
 def after_the_kernel(damage):
@@ -52,14 +51,17 @@ def fill_the_gaps(bench, x, y):
     [
         (lambda bench, x, y: fill(bench, y, 0), "results are wrong"),
         (lambda bench, x, y: fill(bench, cell(y, y.offset), np.nan), "1 of .* results are wrong"),
-        (lambda bench, x, y: fill(bench, cell(y, y.buffer.nbytes // 4), 1), "wrote where it must not.*the output"),
+        (
+            lambda bench, x, y: fill(bench, cell(y, bench.buffers[y.slot] // 4), 1),
+            "wrote where it must not.*the output",
+        ),
         (lambda bench, x, y: fill(bench, cell(y, -1), 1), "at byte -4 .*the output"),
         (fill_the_gaps, "wrote where it must not.*the output"),
         (lambda bench, x, y: fill(bench, cell(x, x.offset), 7), "wrote where it must not.*the input"),
         (overrun_a_temporary, "at byte 20 of the 20 that hold a temporary"),
         (lambda bench, x, y: fill(bench, bench.constant(np.ones(3)), 2), "a constant"),
         (lambda bench, x, y: copy(bench, bench.temporary((1,), y.dtype), cell(y, y.offset)), "got nan"),
-        (lambda bench, x, y: copy(bench, cell(x, x.buffer.nbytes // 4), cell(y, y.offset)), "got nan"),
+        (lambda bench, x, y: copy(bench, cell(x, bench.buffers[x.slot] // 4), cell(y, y.offset)), "got nan"),
     ],
     ids=[
         "all zeros",

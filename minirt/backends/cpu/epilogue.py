@@ -1,4 +1,4 @@
-"""Turns elementwise ops into block functions, and a node's epilogue into the struct of block.pxd."""
+"""Turns elementwise ops into block functions, and a node's epilogue into the struct of epilogue.pxd."""
 
 import math
 from collections.abc import Sequence
@@ -6,12 +6,13 @@ from typing import Any
 
 from minirt.backends.cpu.native import ABSENT, family, ref
 from minirt.core.strides import Strides, pixel_stride
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Stage, Value
 from minirt.opdefs.base import Op
 from minirt.opdefs.elementwise import Add, Clip, Gelu, Mod, Relu
 
-MAX_STAGES = 4  # as in block.pxd
+MAX_STAGES = 4  # as in epilogue.pxd
 
 
 def block_function(op: Op) -> tuple[int, tuple[float, ...]]:
@@ -27,7 +28,7 @@ def block_function(op: Op) -> tuple[int, tuple[float, ...]]:
 
 
 def split_clamp(stages: Sequence[Stage]) -> tuple[float, float, Sequence[Stage]]:
-    """The bounds of the leading clamps, which a tile applies in registers, and the stages after them."""
+    """The bounds of the leading clamps, which a microkernel applies in registers, and the stages after them."""
     low, high = -math.inf, math.inf
     while stages and isinstance(op := stages[0].op, Relu | Clip):
         floor, ceiling = (op.low, op.high) if isinstance(op, Clip) else (0, math.inf)
@@ -68,19 +69,19 @@ def stage_struct(
     function: int, attributes: Sequence[float], operand: Value | None, bench: Workbench, first: bool = False
 ) -> dict[str, Any]:
     alpha, beta = (*attributes, 0, 0)[:2]
-    place, pixel_step, channel_step = ABSENT, 0, 0
+    place, pixel_stride, channel_stride = ABSENT, 0, 0
     if operand:
         view = bench.view(operand)
         place = view.ref
-        pixel_step = 0 if is_per_channel(operand) else view.pixel_stride * view.dtype.itemsize
-        channel_step = view.dtype.itemsize if operand.size > 1 else 0
+        pixel_stride = 0 if is_per_channel(operand) else view.pixel_stride * view.dtype.itemsize
+        channel_stride = view.dtype.itemsize if operand.size > 1 else 0
     return {
         "function": function,
         "alpha": alpha,
         "beta": beta,
         "operand": place,
-        "pixel_step": pixel_step,
-        "channel_step": channel_step,
+        "pixel_stride": pixel_stride,
+        "channel_stride": channel_stride,
         "operand_first": first,
     }
 
@@ -98,8 +99,8 @@ def epilogue_struct(stages: Sequence[Stage], bench: Workbench) -> dict[str, Any]
 
 def residual_and_epilogue(stages: Sequence[Stage], y: View, bench: Workbench) -> dict[str, Any]:
     """The parameters of a kernel that adds a residual connection in registers, before the rest of its epilogue."""
-    addend = None
+    residual = None
     if stages and isinstance(stages[0].op, Add) and stages[0].operand and stages[0].operand.shape == y.shape:
-        addend, stages = bench.view(stages[0].operand), stages[1:]
-    stride = addend.pixel_stride if addend else 0
-    return {"addend": ref(addend), "addend_stride": stride, "epilogue": epilogue_struct(stages, bench)}
+        residual, stages = bench.view(stages[0].operand), stages[1:]
+    stride = residual.pixel_stride if residual else 0
+    return {"residual": ref(residual), "residual_stride": stride, "epilogue": epilogue_struct(stages, bench)}

@@ -1,12 +1,12 @@
 """Lets a float32 kernel take the 16-bit floats too, by converting around it."""
 
 import functools
-from dataclasses import replace
 
 from minirt.backends.cpu.loops import converted, copy
 from minirt.core.dtypes import FLOAT32
+from minirt.core.immutable import replace
 from minirt.dispatch.registry import Prepare
-from minirt.dispatch.steps import Workbench
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 
 HALVES = ("float16", "bfloat16")

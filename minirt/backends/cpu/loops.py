@@ -3,20 +3,22 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
+from minirt.backends.cpu.caches import CACHES
 from minirt.backends.cpu.native import ABSENT, family
 from minirt.core.allocation import ALIGNMENT
 from minirt.core.dtypes import Shape
+from minirt.core.immutable import replace
 from minirt.core.rounding import ceil_div, even_block
-from minirt.core.strides import Strides, memory_order, merge_axes
-from minirt.dispatch.steps import View, Workbench
+from minirt.core.strides import Strides, memory_order, merge_axes, pixel_stride
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
 from minirt.opdefs.base import inverse_order, reordered
 from minirt.opdefs.window import Padding
 
-BLOCK_BYTES = 8192  # of each operand: all of a block's fit the first-level cache together
+BLOCK_BYTES = CACHES.l1 // 4  # of each operand: all of a block's fit the L1 cache together
 TRANSPOSED_COLUMNS = 32  # each is a cache line in flight, and a power-of-two stride crowds them into few sets
 SHORT_ROW = 4  # below this, gathering whole vectors along another axis beats going row by row
 
@@ -39,7 +41,7 @@ def emit_loop(
     # The native loop has a fixed number of axes. Any before those are walked here, a step for each position.
     outer = max(0, len(sizes) - native.MAX_AXES)
     inner_sizes = (1,) * (native.MAX_AXES - len(sizes)) + sizes[outer:]
-    steps = [
+    byte_strides = [
         (0,) * (native.MAX_AXES - len(sizes)) + tuple(stride * view.dtype.itemsize for stride in own[outer:])
         for view, own in zip(operands, strides, strict=True)
     ]
@@ -48,7 +50,7 @@ def emit_loop(
     transposes = any(abs(own[-1]) > 2 and abs(own[-2]) == 1 for own in strides)
     column_block = even_block(columns, max(TRANSPOSED_COLUMNS, elements // rows) if transposes else elements, 16)
     # A short row of a wider tensor takes up a whole cache line.
-    row_bytes = max(min(columns, column_block) * BLOCK_BYTES // elements, min(abs(steps[0][-2]), ALIGNMENT))
+    row_bytes = max(min(columns, column_block) * BLOCK_BYTES // elements, min(abs(byte_strides[0][-2]), ALIGNMENT))
     row_block = even_block(rows, BLOCK_BYTES // row_bytes)
     cycles = math.prod(inner_sizes[:-1]) * (columns * cycles_per_element + 2)
     items = math.prod(inner_sizes[:-2]) * ceil_div(rows, row_block) * ceil_div(columns, column_block)
@@ -68,11 +70,11 @@ def emit_loop(
             "operand_count": len(operands),
             "operands": [view.ref for view in starts] + [ABSENT] * unused,
             "sizes": inner_sizes,
-            "steps": steps + [(0,) * native.MAX_AXES] * unused,
+            "strides": byte_strides + [(0,) * native.MAX_AXES] * unused,
             "row_block": row_block,
             "column_block": column_block,
         }
-        bench.add_native(native.loop(params), items, cycles)
+        bench.add_native(native.loop, params, items, cycles)
 
 
 def loop_axes(operands: Sequence[View], keep_rows: bool) -> tuple[Shape, list[Strides]]:
@@ -94,7 +96,7 @@ def loop_axes(operands: Sequence[View], keep_rows: bool) -> tuple[Shape, list[St
 
 def same_memory(a: View, b: View) -> bool:
     _, (a_strides, b_strides) = merge_axes(b.shape, a.broadcast_to(b.shape).strides, b.strides)
-    return (a.buffer, a.offset, a_strides) == (b.buffer, b.offset, b_strides)
+    return (a.slot, a.offset, a_strides) == (b.slot, b.offset, b_strides)
 
 
 def copy(bench: Workbench, source: View, target: View) -> None:
@@ -122,7 +124,7 @@ def fill_border(bench: Workbench, target: View, padding: Padding, value: float) 
 
 
 def padded(bench: Workbench, x: View, spatial_padding: Padding) -> View:
-    """`x` with a border of zeros, its axes in memory in the order that they were."""
+    """`x` with a border of zeros, its axes in memory as they were. Copying only the edges gains 1% of a model."""
     if not any(map(any, spatial_padding)):
         return x
     padding = ((0, 0), *spatial_padding, (0, 0))
@@ -141,3 +143,8 @@ def dense(bench: Workbench, x: View, dtype: np.dtype | None = None) -> View:
 
 def converted(bench: Workbench, x: View, dtype: np.dtype) -> View:
     return x if x.dtype == dtype else dense(bench, x, dtype)
+
+
+def in_pixels(bench: Workbench, x: View) -> View:
+    """`x` with evenly spaced pixels and adjacent channels."""
+    return dense(bench, x) if pixel_stride(x.shape, x.strides) is None else x

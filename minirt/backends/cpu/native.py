@@ -6,7 +6,6 @@ import importlib.util
 import os
 from typing import Any
 
-from minirt._kernels.compiler_flags import INSTRUCTION_SETS
 from minirt.core.errors import DeviceError
 from minirt.dispatch.steps import View
 
@@ -20,15 +19,15 @@ def ref(view: View | None) -> dict[str, int]:
 @functools.cache
 def extension(name: str) -> Any:
     try:
-        return importlib.import_module(f"minirt._kernels.{name}")
+        return importlib.import_module(f"minirt._kernels.built.{name}")
     except ModuleNotFoundError as error:
         raise DeviceError("minirt's kernels are not built: run `make`, or `pip install .`") from error
 
 
 def supported_instruction_sets() -> list[str]:
     """Those that the CPU has and that were built, best first."""
-    runnable = extension("cpu").supported_instruction_sets()
-    built = [name for name in runnable if importlib.util.find_spec(f"minirt._kernels.gemm_{name}")]
+    runnable = extension("detection").supported_instruction_sets()
+    built = [name for name in runnable if importlib.util.find_spec(f"minirt._kernels.built.gemm_{name}")]
     if not built:
         raise DeviceError(f"minirt's kernels are not built for {' or '.join(runnable)}, which this machine runs")
     return built
@@ -51,7 +50,3 @@ def family(name: str) -> Any:
 
 def lanes() -> int:
     return family("gemm").VECTOR_LANES
-
-
-def has_byte_dot() -> bool:
-    return INSTRUCTION_SETS[instruction_set].has_byte_dot

@@ -64,8 +64,8 @@ def output_scale(node: Node) -> float:
     return node.scales.output.scale
 
 
-def grid_of(node: Node) -> dict[str, Any]:
-    """The `Grid` of requantize.pxd. Rounding keeps order, so a clamp before it is a clamp to rounded bounds."""
+def output_range_of(node: Node) -> dict[str, Any]:
+    """The `OutputRange` of requantize.pxd. Rounding keeps order, so a clamp before it is a clamp to rounded bounds."""
     assert node.scales
     output = node.scales.output
     low, high = output.quantize(np.array(split_clamp(node.epilogue)[:2], np.float64), node.y.dtype).astype(int)
@@ -73,7 +73,7 @@ def grid_of(node: Node) -> dict[str, Any]:
 
 
 def layer_factors(node: Node) -> tuple[np.ndarray, np.ndarray]:
-    """For each output channel, the steps of the output in one step of its sum, and in its bias."""
+    """For each output channel, the units of the output in one unit of its sum, and in its bias."""
     assert node.scales
     channels = node.y.shape[-1:]
     scales = per_tensor(node)[0] * np.asarray(quantization_of(node, 1).scale)

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from minirt.backends.cpu.loops import copy, dense
 from minirt.backends.cpu.native import family, ref
+from minirt.core.immutable import Record, replace
 from minirt.core.strides import memory_order
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
 
 
-class Pick(NamedTuple):
+class Pick(Record):
     """For each new position along an axis, the cells that it reads, and their weights unless it just copies one."""
 
     axis: int
@@ -37,13 +38,13 @@ def emit_resample(bench: Workbench, x: View, y: View, axis: int, cells: View, we
         "y_length": y.shape[1],
         "rows": rows,
         "width": width * x.dtype.itemsize,
-        "x_steps": [stride * x.dtype.itemsize for stride in x.strides[:3]],
-        "y_steps": [stride * x.dtype.itemsize for stride in y.strides[:3]],
+        "x_strides": [stride * x.dtype.itemsize for stride in x.strides[:3]],
+        "y_strides": [stride * x.dtype.itemsize for stride in y.strides[:3]],
     }
     items = outer * y.shape[1]
     cycles = y.size * taps / 4 + 10 * items
     failure = f"indices holds an entry that is out of range for an axis of size {x.shape[1]}"
-    bench.add_native(family("resample").resample(params), items, cycles, failure=failure)
+    bench.add_native(family("resample").resample, params, items, cycles, failure=failure)
 
 
 def emit_reordering_picks(bench: Workbench, x: View, y: View, picks: Sequence[Pick]) -> None:
@@ -57,7 +58,7 @@ def emit_reordering_picks(bench: Workbench, x: View, y: View, picks: Sequence[Pi
         source, x = x, bench.temporary(shape, x.dtype)
         emit_picks(bench, source, x, early)
     x, y = x.transpose(order), y.transpose(order)
-    emit_picks(bench, dense(bench, x) if last else x, y, [pick._replace(axis=order.index(pick.axis)) for pick in last])
+    emit_picks(bench, dense(bench, x) if last else x, y, [replace(pick, axis=order.index(pick.axis)) for pick in last])
 
 
 def emit_picks(bench: Workbench, x: View, y: View, picks: Sequence[Pick]) -> None:

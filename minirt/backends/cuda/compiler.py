@@ -8,7 +8,6 @@ import hashlib
 import importlib
 import os
 import shutil
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from minirt.backends.cuda import sources
 from minirt.backends.cuda.gpu import Gpu
 from minirt.backends.cuda.sources import Function
 from minirt.core.errors import DeviceError, KernelError
-from minirt.core.files import cache_folder
+from minirt.core.files import cache_folder, write_cache
 
 OPTIONS = ("-std=c++17",)  # and no fast math
 USUAL_TOOLKIT = "/usr/local/cuda"
@@ -63,23 +62,13 @@ def read_cache(path: Path) -> bytes | None:
     return cubin if hashlib.sha256(cubin).digest() == checksum else None
 
 
-def write_cache(path: Path, cubin: bytes) -> None:
-    """By renaming, so that no other process sees half a file. A cache that cannot be written only costs time."""
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder, path.name)
-            draft.write_bytes(hashlib.sha256(cubin).digest() + cubin)
-            draft.replace(path)
-
-
 def own_module(gpu: Gpu, source: str) -> Any:
     path = cache_path(source, gpu.architecture)
     if cubin := read_cache(path):
         with contextlib.suppress(gpu.cuda.Error):  # it may come from a toolkit that this driver does not know
             return gpu.cuda.module_from_buffer(cubin)
     cubin = compiled(gpu, source, sources.FOLDER)
-    write_cache(path, cubin)
+    write_cache(path, hashlib.sha256(cubin).digest() + cubin)
     return gpu.cuda.module_from_buffer(cubin)
 
 

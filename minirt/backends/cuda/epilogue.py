@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,15 @@ from minirt.backends.cuda.launch import scalar
 from minirt.backends.cuda.sources import function_names, spelled
 from minirt.backends.cuda.views import optional_view, vector_width, wide
 from minirt.core.dtypes import highest, lowest
-from minirt.dispatch.steps import View, Workbench
+from minirt.core.immutable import Record, replace
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs import elementwise as ops
 from minirt.opdefs.base import Op
 
 
-@dataclass(frozen=True)
-class Term:
+class Term(Record):
     """One stage: a function of functions.cuh, with its operand or its attributes."""
 
     function: str
@@ -67,8 +67,7 @@ def rounding_terms(dtype: np.dtype) -> list[Term]:
     return [Term("Round"), Term("Saturate", None, (lowest(dtype), highest(dtype)))]
 
 
-@dataclass(frozen=True)
-class Output:
+class Output(Record):
     """Every operand has the shape of `y`, so whatever is done to the view of one is done to all."""
 
     y: View

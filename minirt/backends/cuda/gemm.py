@@ -5,8 +5,7 @@ counts of operations and typical latencies, and have not been fitted to measurem
 """
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from minirt.backends.cuda.epilogue import Output
 from minirt.backends.cuda.launch import launch
@@ -14,8 +13,10 @@ from minirt.backends.cuda.lines import emit_reduce
 from minirt.backends.cuda.sources import spelled
 from minirt.backends.cuda.views import RANK, entry, five_axes, image, vector_width, wide
 from minirt.backends.cuda.windows import window_fields
+from minirt.core.immutable import Record, replace
 from minirt.core.rounding import ceil_div
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
 from minirt.opdefs.window import Window
 
 MULTIPROCESSORS = 100
@@ -31,7 +32,7 @@ SHARED_BYTES = 48 << 10  # that a block may declare
 SUM_BYTES = 256  # of registers that a thread has for its sums
 
 
-class Tile(NamedTuple):
+class Tile(Record):
     """As in gemm.cu: the block's share of y, the depth of a slab, and a thread's share."""
 
     rows: int
@@ -66,7 +67,7 @@ TILES = (
 )
 
 
-class Schedule(NamedTuple):
+class Schedule(Record):
     cycles: float
     tile: Tile
     slice_depth: int
@@ -83,11 +84,11 @@ def best_schedule(products: int, rows: int, columns: int, depth: int, itemsize: 
             cycles += LAUNCH_CYCLES + 2 * slices * products * rows * columns * itemsize / BYTES_PER_CYCLE
         return Schedule(cycles + products * depth * columns * itemsize / BYTES_PER_CYCLE, tile, slabs * tile.depth)
 
-    return min(schedule(tile, slices) for tile in TILES if tile.fits(itemsize) for slices in SLICES)
+    schedules = (schedule(tile, slices) for tile in TILES if tile.fits(itemsize) for slices in SLICES)
+    return min(schedules, key=lambda each: (each.cycles, *vars(each.tile).values(), each.slice_depth))
 
 
-@dataclass(frozen=True)
-class Products:
+class Products(Record):
     """Matrix products of one size, which step along the output's pixels (a batch) or its channels (groups)."""
 
     x: View
@@ -102,7 +103,8 @@ class Products:
         pixels, (*batch, depth, _) = output.y.shape[:-1], w.shape
         batches, channels, columns = math.prod(batch), x.shape[-1] // groups, output.y.shape[-1] // groups
         rows, sums = math.prod(pixels) // batches, wide(x.dtype)
-        _, tile, slice_depth = best_schedule(batches * groups, rows, columns, depth, sums.itemsize)
+        schedule = best_schedule(batches * groups, rows, columns, depth, sums.itemsize)
+        tile, slice_depth = schedule.tile, schedule.slice_depth
         slices = max(1, ceil_div(depth, slice_depth))
         if slices > 1:
             output = Output.of(bench.temporary((slices * pixels[0], *output.y.shape[1:]), sums))
@@ -129,7 +131,7 @@ class Products:
         arguments = (
             "Int8x4" if self.packed else x.dtype,
             sums,
-            spelled("Tile", *tile),
+            spelled("Tile", *vars(tile).values()),
             vector_width(x, dividing=channels),
             self.window is not None,
             output.type(output.vector_width(w, dividing=columns)),

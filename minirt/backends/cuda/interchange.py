@@ -7,15 +7,18 @@ import numpy as np
 
 from minirt.backends.cuda.arrays import CudaArray, upload
 from minirt.backends.cuda.gpu import Gpu, driver, gpu_named
-from minirt.backends.cuda.link import link
+from minirt.backends.cuda.link import Program
 from minirt.backends.cuda.loops import copy
 from minirt.backends.cuda.views import reach
 from minirt.core import dlpack
 from minirt.core.dtypes import Shape, as_dtype
 from minirt.core.errors import DTypeError, InputError
 from minirt.core.strides import dense_strides, is_dense
-from minirt.dispatch.steps import Buffer, Layout, View, Workbench
-from minirt.dispatch.weight_cache import WeightCache
+from minirt.dispatch.plan import bare_plan
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
+from minirt.graph.ir import Node
+from minirt.opdefs.movement import Reshape
 
 DEVICE_OF_POINTER = 9  # an attribute of cuPointerGetAttribute
 
@@ -55,12 +58,12 @@ def shared(gpu: Gpu, address: int, shape: Shape, byte_strides: Shape, dtype: np.
     strides = tuple(stride // dtype.itemsize for stride in byte_strides)
     if is_dense(shape, strides):
         return CudaArray(gpu, address, shape, dtype, owner)
-    lowest, highest = reach(View(Buffer(0, 0), dtype, shape, strides))
-    bench = Workbench(WeightCache())
+    lowest, highest = reach(View(0, dtype, shape, strides))
+    bench = Workbench()
     span, result = bench.temporary((highest - lowest,), dtype), bench.temporary(shape, dtype)
-    copy(bench, View(span.buffer, dtype, shape, strides, -lowest), result)
-    layout = Layout(bench.buffers, {"span": span}, {"result": result}, {}, 0)
+    copy(bench, View(span.slot, dtype, shape, strides, -lowest), result)
+    plan = bare_plan(Node(Reshape(shape), (), (), ""), bench, {"span": span}, {"result": result})
     source = CudaArray(gpu, address + lowest * dtype.itemsize, span.shape, dtype, owner)
-    results = link([("copy", step) for step in bench.steps], layout, 1, [], gpu.device).run({"span": source})
+    results = Program(gpu, plan, []).run({"span": source})
     assert results is not None
     return results["result"]

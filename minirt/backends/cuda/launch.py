@@ -3,7 +3,6 @@
 import ctypes
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
@@ -12,8 +11,10 @@ from minirt.backends.cuda.sources import Argument, Function, entry_point, spelle
 from minirt.backends.cuda.views import reach
 from minirt.core.dtypes import Shape
 from minirt.core.errors import UnsupportedError
+from minirt.core.immutable import Record
 from minirt.core.rounding import ceil_div
-from minirt.dispatch.steps import Step, View, Workbench
+from minirt.dispatch.steps import Step, View
+from minirt.dispatch.workbench import Workbench
 
 THREADS = 256  # in a block, for the kernels that give each thread a position of its own
 INDEX_LIMIT = 2**31 - 2**16  # leaves room for the threads that a last block has to spare
@@ -27,8 +28,7 @@ class Fault:
 Dimensions = tuple[int, int, int]
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(Record):
     function: Function
     grid: Dimensions
     block: Dimensions

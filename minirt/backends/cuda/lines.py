@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,8 +10,10 @@ from minirt.backends.cuda.launch import launch
 from minirt.backends.cuda.loops import dense
 from minirt.backends.cuda.sources import Argument, constant, spelled
 from minirt.backends.cuda.views import RANK, five_axes, merged, pieces
+from minirt.core.immutable import replace
 from minirt.core.rounding import ceil_div
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
 from minirt.opdefs.base import inverse_order
 
 TEAM_SIZES = (1, 8, 32, 256)

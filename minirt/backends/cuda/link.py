@@ -10,33 +10,30 @@ arena: [activations][inputs][a fault word for each step that can fail][outputs]
 import functools
 import itertools
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from minirt.backends.cuda.arrays import CudaArray, as_bytes, empty, read, upload, write
 from minirt.backends.cuda.compiler import load_functions
-from minirt.backends.cuda.gpu import Gpu, gpu_named
+from minirt.backends.cuda.gpu import Gpu
 from minirt.backends.cuda.launch import Fault, Launch
 from minirt.backends.cuda.memory import Block
 from minirt.core.allocation import ALIGNMENT
 from minirt.core.dtypes import INT32
 from minirt.core.errors import InputError, MinirtError, with_context
 from minirt.core.rounding import round_up
-from minirt.dispatch.steps import Buffer, Layout, PythonStep, View
+from minirt.dispatch.plan import Plan
+from minirt.dispatch.steps import View
 
 WORD = INT32
 VECTOR_BYTES = 16  # the widest access of any kernel, to which a borrowed tensor may not be aligned
 ARENAS_REMEMBERED = 16  # a graph is for one arena, and there is an arena for each run at a time
 
-Addresses = Mapping[Buffer, int]
-NamedStep = tuple[str, Launch | PythonStep]
+FAULTS = -1  # the slot of the fault words
 
-
-def link(steps: Sequence[Any], layout: Layout, threads: int, arenas: list[Block], device: str = "cuda:0") -> "Program":
-    """Each step comes with the name of its node. `arenas` holds those that no run is using; plans may share it."""
-    return Program(gpu_named(device), steps, layout, arenas)
+Addresses = Mapping[int, int]  # by slot
 
 
 def resident_constant(gpu: Gpu, data: np.ndarray) -> CudaArray:
@@ -51,26 +48,28 @@ def resident_constant(gpu: Gpu, data: np.ndarray) -> CudaArray:
 class Program:
     """Any number of threads may call `run` at once."""
 
-    def __init__(self, gpu: Gpu, steps: Sequence[NamedStep], layout: Layout, arenas: list[Block]) -> None:
-        self.gpu, self.steps, self.layout, self.arenas = gpu, steps, layout, arenas
-        launches = [step for _, step in steps if isinstance(step, Launch)]
+    def __init__(self, gpu: Gpu, plan: Plan, arenas: list[Block]) -> None:
+        """`arenas` holds those that no run is using; plans may share it."""
+        self.gpu, self.inputs, self.outputs, self.arenas = gpu, plan.inputs, plan.outputs, arenas
+        self.steps: list[tuple[str, Any]] = [(str(each.node), step) for each in plan.nodes for step in each.steps]
+        launches = [step for _, step in self.steps if isinstance(step, Launch)]
         load_functions(gpu, (step.function for step in launches))
-        self.constants = {b: resident_constant(gpu, b.data) for b in layout.buffers if b.data is not None}
-        self.fallible = [index for index, (_, step) in enumerate(steps) if isinstance(step, Launch) and step.failure]
-        self.faults = Buffer(-1, len(self.fallible) * WORD.itemsize)
+        self.constants = {slot: resident_constant(gpu, data) for slot, data in plan.constants.items()}
+        self.fallible = [index for index, (_, step) in enumerate(self.steps) if getattr(step, "failure", "")]
+        self.sizes = {**plan.sizes, FAULTS: len(self.fallible) * WORD.itemsize}
 
-        inputs, outputs = ([view.buffer for view in ports.values()] for ports in (layout.inputs, layout.outputs))
-        self.start = self.end = round_up(layout.arena_size, ALIGNMENT)
-        self.offsets = {buffer: layout.offsets.get(buffer, 0) for buffer in layout.buffers}
-        for buffer in (*inputs, self.faults, *outputs):
-            self.offsets[buffer] = self.end
-            self.end += round_up(buffer.nbytes, ALIGNMENT)
+        inputs, outputs = ([view.slot for view in ports.values()] for ports in (plan.inputs, plan.outputs))
+        self.start = self.end = round_up(plan.arena_bytes, ALIGNMENT)
+        self.offsets = {slot: plan.offsets.get(slot, 0) for slot in plan.sizes}
+        for slot in (*inputs, FAULTS, *outputs):
+            self.offsets[slot] = self.end
+            self.end += round_up(self.sizes[slot], ALIGNMENT)
         self.worth_copying = len(launches) > len(inputs) + len(outputs) + 1
         self.segments: dict[int, list[Callable[[], None]]] = {}  # by the address of the arena
 
     def run(self, feeds: dict[str, Any], seconds: np.ndarray | None = None) -> dict[str, Any] | None:
         """The outputs, which stay on the GPU if any feed is there. None unless the feeds have the planned types."""
-        ports = self.layout.inputs
+        ports = self.inputs
         if len(feeds) != len(ports) or not all(self.fits(feeds.get(name), view) for name, view in ports.items()):
             return None
         on_gpu = any(isinstance(feed, CudaArray) for feed in feeds.values())
@@ -98,60 +97,59 @@ class Program:
     def run_arrays(self, feeds: dict[str, np.ndarray], arena: int, seconds: np.ndarray | None) -> dict[str, Any]:
         gpu, block = self.gpu, self.gpu.staging.take(self.end - self.start)
 
-        def staged(buffer: Buffer) -> np.ndarray:
-            return block.memory[self.offsets[buffer] - self.start : self.end - self.start]
+        def staged(slot: int) -> np.ndarray:
+            return block.memory[self.offsets[slot] - self.start : self.end - self.start]
 
-        for name, view in self.layout.inputs.items():
-            np.copyto(view.array(staged(view.buffer)), feeds[name])
-        results = staged(self.faults)
-        results[: self.faults.nbytes] = 0
-        sent = block.memory[: self.offsets[self.faults] - self.start + self.faults.nbytes]
+        for name, view in self.inputs.items():
+            np.copyto(view.array(staged(view.slot)), feeds[name])
+        results = staged(FAULTS)
+        results[: self.sizes[FAULTS]] = 0
+        sent = block.memory[: self.offsets[FAULTS] - self.start + self.sizes[FAULTS]]
         try:
             if sent.size:
                 gpu.cuda.memcpy_htod_async(arena + self.start, sent, gpu.stream)
             self.run_in_arena(arena, seconds)
             if results.size:
-                gpu.cuda.memcpy_dtoh_async(results, arena + self.offsets[self.faults], gpu.stream)
+                gpu.cuda.memcpy_dtoh_async(results, arena + self.offsets[FAULTS], gpu.stream)
         finally:
             gpu.stream.synchronize()  # the block must not be lent again while a copy is under way
-        self.raise_faults(results[: self.faults.nbytes])
-        return {name: view.array(staged(view.buffer)).copy() for name, view in self.layout.outputs.items()}
+        self.raise_faults(results[: self.sizes[FAULTS]])
+        return {name: view.array(staged(view.slot)).copy() for name, view in self.outputs.items()}
 
     def run_tensors(self, feeds: dict[str, Any], arena: int, seconds: np.ndarray | None) -> dict[str, Any]:
-        gpu, layout = self.gpu, self.layout
+        gpu = self.gpu
         tensors = {name: x if isinstance(x, CudaArray) else upload(x, gpu.device) for name, x in feeds.items()}
-        results = {name: empty(gpu, view.shape, view.dtype) for name, view in layout.outputs.items()}
-        inputs = {view.buffer: tensors[name].address for name, view in layout.inputs.items()}
-        outputs = {view.buffer: results[name].address for name, view in layout.outputs.items()}
-        faults = np.zeros(self.faults.nbytes, np.uint8)
-        write(gpu, arena + self.offsets[self.faults], faults)
+        results = {name: empty(gpu, view.shape, view.dtype) for name, view in self.outputs.items()}
+        inputs = {view.slot: tensors[name].address for name, view in self.inputs.items()}
+        outputs = {view.slot: results[name].address for name, view in self.outputs.items()}
+        faults = np.zeros(self.sizes[FAULTS], np.uint8)
+        write(gpu, arena + self.offsets[FAULTS], faults)
         if self.worth_copying or any(address % VECTOR_BYTES for address in inputs.values()):
-            for buffer, address in inputs.items():
-                self.copy(arena + self.offsets[buffer], address, buffer)
+            for slot, address in inputs.items():
+                self.copy(arena + self.offsets[slot], address, slot)
             self.run_in_arena(arena, seconds)
-            for buffer, address in outputs.items():
-                self.copy(address, arena + self.offsets[buffer], buffer)
+            for slot, address in outputs.items():
+                self.copy(address, arena + self.offsets[slot], slot)
         else:
             self.run_steps(self.addresses(arena) | inputs | outputs, seconds)
         if not all(isinstance(x.owner, Block) for x in tensors.values()):
             gpu.stream.synchronize()  # once a borrowed array is dropped, its library may reuse it on another stream
-        read(gpu, arena + self.offsets[self.faults], faults)
+        read(gpu, arena + self.offsets[FAULTS], faults)
         self.raise_faults(faults)
         return results
 
-    def copy(self, target: int, source: int, buffer: Buffer) -> None:
-        if buffer.nbytes:
-            self.gpu.cuda.memcpy_dtod_async(target, source, buffer.nbytes, self.gpu.stream)
+    def copy(self, target: int, source: int, slot: int) -> None:
+        if self.sizes[slot]:
+            self.gpu.cuda.memcpy_dtod_async(target, source, self.sizes[slot], self.gpu.stream)
 
     def raise_faults(self, words: np.ndarray) -> None:
         for index in itertools.compress(self.fallible, words.view(WORD)):
             node, step = self.steps[index]
-            assert isinstance(step, Launch)
             raise InputError(f"{node}: {step.failure}")
 
-    def addresses(self, arena: int) -> dict[Buffer, int]:
-        placed = {buffer: arena + offset for buffer, offset in self.offsets.items()}
-        return placed | {buffer: array.address for buffer, array in self.constants.items()}
+    def addresses(self, arena: int) -> dict[int, int]:
+        placed = {slot: arena + offset for slot, offset in self.offsets.items()}
+        return placed | {slot: array.address for slot, array in self.constants.items()}
 
     def run_in_arena(self, arena: int, seconds: np.ndarray | None) -> None:
         if seconds is not None:
@@ -191,13 +189,12 @@ class Program:
 
     def launch(self, index: int, addresses: Addresses, stream: Any) -> None:
         step = self.steps[index][1]
-        assert isinstance(step, Launch)
         arguments = bytearray(step.arguments)
         for offset, target in step.pointers:
             if isinstance(target, Fault):
-                address = addresses[self.faults] + self.fallible.index(index) * WORD.itemsize
+                address = addresses[FAULTS] + self.fallible.index(index) * WORD.itemsize
             else:
-                address = addresses[target.buffer] + target.offset * target.dtype.itemsize
+                address = addresses[target.slot] + target.offset * target.dtype.itemsize
             struct.pack_into("Q", arguments, offset, address % 2**64)
         self.gpu.functions[step.function].prepared_async_call(step.grid, step.block, stream, bytes(arguments))
 
@@ -206,7 +203,7 @@ def run_on_cpu(gpu: Gpu, node: str, step: Any, addresses: Addresses) -> None:
     """Download the inputs, call the function, and upload its results. Each is dense."""
 
     def address_of(view: View) -> int:
-        return addresses[view.buffer] + view.offset * view.dtype.itemsize
+        return addresses[view.slot] + view.offset * view.dtype.itemsize
 
     inputs = [view and CudaArray(gpu, address_of(view), view.shape, view.dtype, None).numpy() for view in step.inputs]
     try:

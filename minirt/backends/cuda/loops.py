@@ -9,7 +9,8 @@ from minirt.backends.cuda.launch import Fault, launch
 from minirt.backends.cuda.sources import constant
 from minirt.backends.cuda.views import RANK, as_bits, in_vectors, pieces
 from minirt.core.rounding import ceil_div
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Value
 
 LEAST_TRANSPOSED = 8  # along both axes: below that, most of a square's threads would idle

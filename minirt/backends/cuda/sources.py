@@ -8,11 +8,12 @@ import ctypes
 import functools
 import hashlib
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from minirt.core.immutable import Record
 
 FOLDER = Path(__file__).parents[2] / "_kernels" / "cuda"
 
@@ -29,8 +30,7 @@ extern "C" __global__ void __launch_bounds__({threads}, 1) {name}(const __grid_c
 Argument = np.dtype | bool | int | str  # a string is a type that `spelled` gave, or the name of one of our functions
 
 
-@dataclass(frozen=True)
-class Function:
+class Function(Record):
     """A kernel that can be launched, and the source that defines it."""
 
     name: str

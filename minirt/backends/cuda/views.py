@@ -1,13 +1,14 @@
 """Views as the kernels see them: with five axes, and with channels in vectors where that is safe."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from minirt.core.dtypes import FLOAT32, Shape, is_float
+from minirt.core.immutable import replace
 from minirt.core.strides import Strides, memory_order, merge_axes
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.base import reordered
 

@@ -3,10 +3,10 @@
 import enum
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from minirt.core.dtypes import Shape
 from minirt.core.errors import ModelError
+from minirt.core.immutable import Record
 from minirt.core.limits import require_short_list
 from minirt.formats.tflite.schema import Operator, Options, Tensor
 from minirt.graph.builder import Builder
@@ -14,8 +14,7 @@ from minirt.graph.ir import Value
 from minirt.opdefs.base import Op, require
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(Record):
     """One operator being expanded. Its inputs are already dequantized, where that is called for."""
 
     builder: Builder
@@ -80,8 +79,7 @@ class Domain(enum.Enum):
     STORED = enum.auto()  # the integers
 
 
-@dataclass(frozen=True)
-class Weighted:
+class Weighted(Record):
     """Where an operator that computes `x * weights + bias` has those inputs."""
 
     x: int = 0
@@ -89,8 +87,7 @@ class Weighted:
     bias: int = 2
 
 
-@dataclass(frozen=True)
-class Converter:
+class Converter(Record):
     convert: Callable[[Call], Value | Sequence[Value]]
     inputs: int | None = 1  # how many it needs; None for any number
     options: str | Callable[[bytes], Options] | None = None  # the schema's table, or a decoder of custom options

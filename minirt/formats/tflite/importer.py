@@ -1,10 +1,9 @@
 """Turns the operators of a file into the instructions of a Program."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from minirt.core.errors import ModelError, UnsupportedError, with_context
+from minirt.core.immutable import replace
 from minirt.core.limits import DEFAULT_LIMITS, Limits
 from minirt.formats.tflite.conversion import Conversion
 from minirt.formats.tflite.custom import custom_converter

@@ -13,7 +13,7 @@ import tflite
 from minirt.core.dtypes import FLOAT32
 from minirt.core.errors import InputError, MinirtError, ModelError, OutOfMemoryError, UnsupportedError
 from minirt.core.limits import Budget, Limits
-from minirt.formats.files import TFLITE_MAGIC
+from minirt.formats import TFLITE_MAGIC
 from minirt.formats.tflite.options import DECODING_ERRORS, enum_names, has_newer_fields, read_options, vector
 from minirt.formats.tflite.schema import NUMBER_BYTES, ModelFile, Operator, Options, Tensor
 from minirt.formats.tflite.tensors import read_tensor

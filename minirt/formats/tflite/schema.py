@@ -1,12 +1,12 @@
 """What a .tflite file says, as plain objects."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
 
 from minirt.core.dtypes import Quantization, Shape
+from minirt.core.immutable import Record
 from minirt.core.limits import MOST_RANK, extent_of
 from minirt.opdefs.base import require
 
@@ -26,8 +26,7 @@ def possible_shape(sizes: Sequence[int]) -> Shape:
     return shape
 
 
-@dataclass(frozen=True, eq=False)
-class Tensor:
+class Tensor(Record, eq=False):
     name: str  # unique within the model
     shape: Shape  # a free size stands here as 1
     signature: tuple[int | None, ...] | None  # None for a free size, or where even the rank is unknown
@@ -36,8 +35,7 @@ class Tensor:
     data: np.ndarray | None
 
 
-@dataclass(frozen=True)
-class Operator:
+class Operator(Record):
     kind: str  # such as "CONV_2D", or the name of a custom operator
     is_custom: bool
     inputs: tuple[Tensor | None, ...]
@@ -51,8 +49,7 @@ class Operator:
         return self.outputs[0].name if self.outputs else ""
 
 
-@dataclass(frozen=True)
-class ModelFile:
+class ModelFile(Record):
     """The main subgraph. `unsupported` describes the tensors and options that could not be decoded."""
 
     inputs: tuple[Tensor, ...]

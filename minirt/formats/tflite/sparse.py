@@ -6,16 +6,15 @@ leaves, in order, are the stored values.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from minirt.core.dtypes import Shape
 from minirt.core.errors import ModelError
+from minirt.core.immutable import Record
 
 
-@dataclass(frozen=True)
-class Level:
+class Level(Record):
     """Dense with `size` children a node, or compressed: node `i` has `indices[segments[i] : segments[i + 1]]`."""
 
     size: int

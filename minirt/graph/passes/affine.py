@@ -1,48 +1,38 @@
 """Fold per-channel constants that follow a convolution or a matmul into its weights. Batch norm is two of those."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Iterator
 
 import numpy as np
 
 from minirt.core.dtypes import FLOAT32, FLOAT64
+from minirt.core.immutable import replace
 from minirt.graph.ir import Graph, Node, Value
-from minirt.graph.passes.rewrite import Neighbourhood, both_orders, per_channel, rewrite
+from minirt.graph.passes.rewrite import HasKernel, Neighbourhood, both_orders, per_channel, rewrite
 from minirt.opdefs.conv import Conv, ConvTranspose, DepthwiseConv
 from minirt.opdefs.elementwise import Add, Div, Mul, Sub
 from minirt.opdefs.matmul import MatMul
 
+LAYERS = (Conv, DepthwiseConv, ConvTranspose, MatMul)
 # 16-bit weights would lose precision, or overflow, if they were rounded a second time.
 FOLDED_TYPES = (FLOAT32, FLOAT64)
 
 
-def fold_affine(graph: Graph, has_kernel: Callable[[Node], bool], spare_bytes: int) -> Graph:
-    """A layer that is pinned to a reference or to a user's kernel keeps the weights of the file.
+def fold_affine(graph: Graph, has_kernel: HasKernel, spare_bytes: int) -> Graph:
+    """Each factor makes a copy of the weights, so folding stops once the copies have taken `spare_bytes`."""
 
-    Each factor makes a copy of the weights, so folding stops once the copies have taken `spare_bytes`.
-    """
-
-    def fold_if_allowed(node: Node, around: Neighbourhood) -> Node | None:
+    def fold(node: Node, around: Neighbourhood) -> Iterator[Node]:
         nonlocal spare_bytes
-        layer = fold(node, around) if spare_bytes > 0 else None
-        if layer and isinstance(node.op, Mul | Div):
-            spare_bytes -= layer.input(1).nbytes
-        return layer if layer and (not layer.pin or has_kernel(layer)) else None
+        if not isinstance(node.op, Add | Sub | Mul | Div) or node.y.dtype not in FOLDED_TYPES or spare_bytes <= 0:
+            return
+        for result, other in both_orders(node)[: 2 if isinstance(node.op, Add | Mul) else 1]:
+            layer = around.producer(result)
+            if layer and isinstance(layer.op, LAYERS) and not layer.epilogue and result.shape == node.y.shape:
+                numbers = per_channel(other, result.shape[-1])
+                if numbers is not None and (merged := absorb(layer, node, numbers)):
+                    spare_bytes -= merged.input(1).nbytes if isinstance(node.op, Mul | Div) else 0
+                    yield merged
 
-    return rewrite(graph, fold_if_allowed)
-
-
-def fold(node: Node, around: Neighbourhood) -> Node | None:
-    if node.pin or not isinstance(node.op, Add | Sub | Mul | Div) or node.y.dtype not in FOLDED_TYPES:
-        return None
-    for result, other in both_orders(node)[: 2 if isinstance(node.op, Add | Mul) else 1]:
-        layer = around.producer(result)
-        if not layer or not isinstance(layer.op, Conv | DepthwiseConv | ConvTranspose | MatMul) or layer.epilogue:
-            continue
-        numbers = per_channel(other, result.shape[-1]) if result.shape == node.y.shape else None
-        if numbers is not None and (merged := absorb(layer, node, numbers)):
-            return merged
-    return None
+    return rewrite(graph, fold, has_kernel)
 
 
 def absorb(layer: Node, node: Node, numbers: np.ndarray) -> Node | None:

@@ -1,7 +1,6 @@
 """Fold the nodes whose inputs are all constant: what the builder left for the quantization pass."""
 
-from dataclasses import replace
-
+from minirt.core.immutable import replace
 from minirt.graph.ir import Graph, Value
 
 

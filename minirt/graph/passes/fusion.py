@@ -1,36 +1,32 @@
 """Attach elementwise ops to the node that feeds them, as stages of its epilogue."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Iterator
 
+from minirt.core.immutable import replace
 from minirt.graph.ir import Graph, Node, Stage, Value
-from minirt.graph.passes.rewrite import Neighbourhood, rewrite
+from minirt.graph.passes.rewrite import HasKernel, Neighbourhood, rewrite
 from minirt.opdefs.elementwise import Binary, Unary
 
 LONGEST_EPILOGUE = 16  # a back end may take any number of clamps, but looks at them all for each new one
 
 
-def fuse_epilogues(graph: Graph, can_fuse: Callable[[Node], bool]) -> Graph:
-    """`can_fuse` says whether the back end has a kernel for a node with that epilogue.
+def fuse_epilogues(graph: Graph, has_kernel: HasKernel) -> Graph:
+    """The fused node runs where the elementwise op stood, so the op's other operand is ready by then."""
 
-    The fused node runs where the elementwise op stood, so the op's other operand is ready by then.
-    """
-
-    def fuse(node: Node, around: Neighbourhood) -> Node | None:
+    def fuse(node: Node, around: Neighbourhood) -> Iterator[Node]:
         for result, stage in as_stages(node):
             producer = around.producer(result)
             if producer and not producer.scales and (result.shape, result.dtype) == (node.y.shape, node.y.dtype):
                 fused = replace(producer, outputs=node.outputs, epilogue=(*producer.epilogue, stage))
-                if len(fused.epilogue) <= LONGEST_EPILOGUE and can_fuse(fused):
-                    return fused
-        return None
+                if len(fused.epilogue) <= LONGEST_EPILOGUE and has_kernel(fused):
+                    yield fused
 
-    return rewrite(graph, fuse)
+    return rewrite(graph, fuse, has_kernel)
 
 
 def as_stages(node: Node) -> list[tuple[Value, Stage]]:
     """Each input that could be the running result, with the stage that the node would then be."""
-    if node.pin or node.scales:
+    if node.scales:
         return []
     if isinstance(node.op, Unary):
         return [(node.x, Stage(node.op))]

@@ -7,11 +7,12 @@ any order do so. Data moves only when an op, or the caller, needs an order that 
 
 import itertools
 import operator
-from dataclasses import replace
 
 from minirt.core.dtypes import Shape
+from minirt.core.immutable import replace
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Graph, Node, Value
+from minirt.graph.passes.rewrite import removable_op
 from minirt.opdefs.base import Order, reordered
 from minirt.opdefs.movement import Reshape, Transpose
 
@@ -71,10 +72,11 @@ class LayoutPass:
 
     def visit(self, node: Node) -> None:
         self.builder.name = node.name
-        if isinstance(node.op, Transpose) and not node.pin:
+        op = removable_op(node)
+        if isinstance(op, Transpose):
             held, order = self.storage(node.x)
-            self.stored[node.y] = held, tuple(node.op.perm.index(axis) for axis in order)
-        elif isinstance(node.op, Reshape) and not node.pin:
+            self.stored[node.y] = held, tuple(op.perm.index(axis) for axis in order)
+        elif isinstance(op, Reshape):
             self.stored[node.y] = self.reshaped(node.x, node.y.shape)
         else:
             self.visit_computation(node)

@@ -4,16 +4,13 @@ TFLite's quantized ops and ONNX's QDQ and QLinear forms all arrive in that spell
 integer kernel the three nodes stay, which is slower and just as right.
 """
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import NamedTuple
-
 import numpy as np
 
 from minirt.core.dtypes import Quantization
+from minirt.core.immutable import Record, replace
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Graph, Node, Scales, Stage, Value
-from minirt.graph.passes.rewrite import Neighbourhood
+from minirt.graph.passes.rewrite import HasKernel, Neighbourhood, removable_op
 from minirt.opdefs.base import Op
 from minirt.opdefs.elementwise import Clip, Relu
 from minirt.opdefs.movement import Concat, Gather, Pad, Reshape, Viewing
@@ -23,7 +20,7 @@ from minirt.opdefs.reduce import ReduceMax, ReduceMin
 from minirt.opdefs.resize import Resize
 
 
-class Integers(NamedTuple):
+class Integers(Record):
     value: Value
     quantization: Quantization
 
@@ -48,7 +45,7 @@ def is_ordinary(quantization: Quantization) -> bool:
 
 
 class QuantizationPass:
-    def __init__(self, graph: Graph, has_kernel: Callable[[Node], bool]) -> None:
+    def __init__(self, graph: Graph, has_kernel: HasKernel) -> None:
         self.has_kernel = has_kernel
         self.around = Neighbourhood(graph)
         self.builder = Builder()
@@ -58,11 +55,12 @@ class QuantizationPass:
     def visit(self, node: Node) -> None:
         self.builder.name = node.name
         self.around.producers.update(dict.fromkeys(node.outputs, node))
-        if isinstance(node.op, Dequantize) and not node.pin and is_ordinary(node.op.quantization):
-            self.integers[node.y] = Integers(node.x, node.op.quantization)
-        elif not node.pin and only_selects(node) and (selected := self.select(node)):
+        op = removable_op(node)
+        if isinstance(op, Dequantize) and is_ordinary(op.quantization):
+            self.integers[node.y] = Integers(node.x, op.quantization)
+        elif op and only_selects(node) and (selected := self.select(node)):
             self.integers[node.y] = selected
-        elif isinstance(node.op, Quantize) and not node.pin and self.quantize(node, node.op.quantization):
+        elif isinstance(op, Quantize) and self.quantize(node, op.quantization):
             return
         self.builder.nodes.append(node)
 
@@ -70,23 +68,23 @@ class QuantizationPass:
         """Repeat a selecting op on the integers behind its inputs."""
         count = node.op.ordered_inputs or len(node.inputs)
         sources = [self.integers[value] for value in node.inputs[:count] if value in self.integers]
-        if len(sources) < count or len({(value.dtype, quantization) for value, quantization in sources}) > 1:
+        if len(sources) < count or len({(each.value.dtype, each.quantization) for each in sources}) > 1:
             return None
-        op, (first, quantization) = node.op, sources[0]
+        op, first, quantization = node.op, sources[0].value, sources[0].quantization
         if quantization.axis is not None:
             return self.view_per_axis(op, sources[0]) if node.y.size else None
         if isinstance(op, Pad) and op.mode == "constant":
             if op.value != 0:
                 return None
             op = replace(op, value=int(quantization.quantize(np.zeros(()), first.dtype)))
-        inputs = (*(value for value, _ in sources), *node.inputs[count:])
+        inputs = (*(each.value for each in sources), *node.inputs[count:])
         if not self.has_kernel(Node(op, inputs, (Value(node.y.shape, first.dtype),), node.name)):
             return None
         return Integers(self.builder.emit(op, *inputs), quantization)
 
     def view_per_axis(self, op: Op, weights: Integers) -> Integers | None:
         """Follow the quantized axis of constant weights through a view, by viewing each element's index along it."""
-        value, quantization = weights
+        value, quantization = weights.value, weights.quantization
         if not isinstance(op, Viewing) or value.constant is None:
             return None
         scale, zero_point = quantization.arrays(value.ndim)
@@ -105,7 +103,7 @@ class QuantizationPass:
         x = node.x
         views: list[Node] = []
         stages: list[Stage] = []
-        while x not in self.integers and (producer := self.around.producer(x)) and not producer.pin:
+        while x not in self.integers and (producer := self.around.producer(x)) and removable_op(producer):
             if isinstance(producer.op, Viewing):
                 views.insert(0, producer)
             elif isinstance(producer.op, Relu | Clip):
@@ -130,7 +128,7 @@ class QuantizationPass:
             if not stages and (source.quantization, source.value.dtype) == (output, y.dtype):
                 return Node(Reshape(y.shape), (source.value,), (y,), self.builder.name)
             # Only the scale changes, and a Clip without bounds is the op that does nothing.
-            node = Node(
+            node: Node = Node(
                 Clip(), (source.value,), (y,), self.builder.name, stages, Scales((source.quantization,), output)
             )
             return node if self.has_kernel(node) else None
@@ -146,7 +144,7 @@ class QuantizationPass:
         return node if self.has_kernel(node) else None
 
 
-def use_integers(graph: Graph, has_kernel: Callable[[Node], bool]) -> Graph:
+def use_integers(graph: Graph, has_kernel: HasKernel) -> Graph:
     if not any(isinstance(node.op, Dequantize) for node in graph.nodes):
         return graph
     quantization = QuantizationPass(graph, has_kernel)

@@ -1,7 +1,7 @@
-"""The driver of the passes that replace a node by looking at the nodes that feed it."""
+"""The rewriter, for the passes that replace a node by looking at those that feed it. It alone guards pinned nodes."""
 
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -9,6 +9,12 @@ from minirt.graph.ir import Graph, Node, Value
 from minirt.opdefs.base import Op
 
 Kind = TypeVar("Kind", bound=Op)
+HasKernel = Callable[[Node], bool]  # whether the back end has a fast kernel for a node, under its pin if it has one
+
+
+def removable_op(node: Node) -> Op | None:
+    """The node's op, unless a user has pinned it to a kernel. For the passes that remove nodes without `rewrite`."""
+    return None if node.pin else node.op
 
 
 class Neighbourhood:
@@ -23,26 +29,40 @@ class Neighbourhood:
         node = self.producers.get(value)
         return node if node and len(self.readers[value]) == 1 and len(node.outputs) == 1 else None
 
-    def removable(self, value: Value, kind: type[Kind]) -> tuple[Node, Kind] | None:
-        """The producer of `value` and its op, if that is a plain `kind` that may be merged away."""
+    def plain_producer(self, value: Value, kind: type[Kind]) -> Node[Kind] | None:
+        """The same, if it is a `kind` with nothing merged into it."""
         node = self.producer(value)
-        if node and isinstance(node.op, kind) and not (node.pin or node.epilogue or node.scales):
-            return node, node.op
-        return None
+        return cast(Any, node) if node and isinstance(node.op, kind) and not (node.epilogue or node.scales) else None
+
+    def merged_into(self, replacement: Node, original: Node) -> list[Node]:
+        """The nodes that `replacement` stands for."""
+        kept, merged = set(replacement.reads()), [original]
+        for node in merged:
+            merged += filter(None, (self.producer(value) for value in node.reads() if value not in kept))
+        return merged
+
+    def keeps_pins(self, replacement: Node, original: Node, has_kernel: HasKernel) -> bool:
+        """A pinned node never goes away. It may take in its neighbours, if its kernel is ours and still takes it."""
+        pinned = [(type(node.op), node.pin) for node in self.merged_into(replacement, original) if node.pin]
+        return not pinned or (pinned == [(type(replacement.op), replacement.pin)] and has_kernel(replacement))
 
 
-Rule = Callable[[Node, Neighbourhood], Node | None]
+Rule = Callable[[Node, Neighbourhood], Iterable[Node]]
 
 
-def rewrite(graph: Graph, rule: Rule) -> Graph:
-    """Offer each node to `rule`, which may return a replacement with the same outputs. Orphaned nodes go."""
-    around = Neighbourhood(graph)
-    nodes = []
+def rewrite(graph: Graph, rule: Rule, has_kernel: HasKernel) -> Graph:
+    """`rule` offers replacements for a node, with the same outputs. The first that keeps the pins is taken."""
+    around, has_pins = Neighbourhood(graph), any(node.pin for node in graph.nodes)
+    nodes, changed = [], False
     for original in graph.nodes:
-        node = rule(original, around) or original
-        around.producers.update(dict.fromkeys(node.outputs, node))
+        node = original
+        for offer in rule(original, around):
+            if not has_pins or around.keeps_pins(offer, original, has_kernel):
+                node, changed = offer, True
+                break
+        around.producers[node.y] = node
         nodes.append(node)
-    return graph.with_nodes(nodes)
+    return graph.with_nodes(nodes) if changed else graph
 
 
 def scalar(value: Value) -> float | None:

@@ -1,32 +1,33 @@
 """Simplify windowed ops: zero padding becomes the window's own, and a pool over everything becomes a reduction."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Iterator
 
+from minirt.core.immutable import replace
 from minirt.graph.ir import Graph, Node
-from minirt.graph.passes.rewrite import Neighbourhood, rewrite
+from minirt.graph.passes.rewrite import HasKernel, Neighbourhood, rewrite
 from minirt.opdefs.conv import Conv, DepthwiseConv
 from minirt.opdefs.movement import Pad
 from minirt.opdefs.pool import AvgPool, MaxPool
 from minirt.opdefs.reduce import ReduceMax, ReduceMean
 
 
-def simplify_windows(graph: Graph, has_kernel: Callable[[Node], bool]) -> Graph:
+def simplify_windows(graph: Graph, has_kernel: HasKernel) -> Graph:
     """A node changes only into one that the back end has a kernel for."""
 
-    def simplify(node: Node, around: Neighbourhood) -> Node | None:
+    def simplify(node: Node, around: Neighbourhood) -> Iterator[Node]:
         simpler = absorb_padding(node, around) or global_pool(node)
-        return simpler if simpler and has_kernel(simpler) else None
+        if simpler and has_kernel(simpler):
+            yield simpler
 
-    return rewrite(graph, simplify)
+    return rewrite(graph, simplify, has_kernel)
 
 
 def absorb_padding(node: Node, around: Neighbourhood) -> Node | None:
     """Not for MaxPool, where an explicit zero can win and the window's own padding cannot."""
     op = node.op
-    if not isinstance(op, Conv | DepthwiseConv | AvgPool) or not (found := around.removable(node.x, Pad)):
+    if not isinstance(op, Conv | DepthwiseConv | AvgPool) or not (source := around.plain_producer(node.x, Pad)):
         return None
-    source, pad = found
+    pad = source.op
     quantization = node.scales and node.scales.inputs[0]
     zero = quantization.zero_point if quantization else 0
     if pad.mode != "constant" or pad.value != zero or any(pad.padding[0] + pad.padding[-1]) or source.x.size == 0:
@@ -42,7 +43,7 @@ def absorb_padding(node: Node, around: Neighbourhood) -> Node | None:
 
 def global_pool(node: Node) -> Node | None:
     op = node.op
-    if node.pin or not isinstance(op, MaxPool | AvgPool):
+    if not isinstance(op, MaxPool | AvgPool):
         return None
     if op.window != node.x.shape[1:-1] or any(map(any, op.padding)) or op.geometry.span != op.window:
         return None

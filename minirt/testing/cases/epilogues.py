@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from minirt.core.dtypes import Shape, is_float
+from minirt.core.immutable import replace
 from minirt.graph.ir import Node, Stage, Value
 from minirt.opdefs import elementwise as ops
 from minirt.testing.case import Case, Draw

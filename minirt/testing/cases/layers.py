@@ -1,12 +1,12 @@
 """Cases for the ops that have weights: the convolutions and matmul."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from minirt.core.dtypes import FLOAT32, Shape, is_float
+from minirt.core.immutable import replace
 from minirt.graph.ir import Value
 from minirt.opdefs.conv import ACTIVATION_BOUNDS, Conv, ConvTranspose, DepthwiseConv, FusedConv
 from minirt.opdefs.matmul import MatMul

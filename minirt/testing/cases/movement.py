@@ -1,10 +1,10 @@
 """Cases for the ops that move data, and for Resize."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 from minirt.core.dtypes import Shape, is_float
+from minirt.core.immutable import replace
 from minirt.graph.ir import Value
 from minirt.opdefs.movement import PAD_MODES, Concat, Expand, Gather, Pad, Reshape, Slice, Transpose
 from minirt.opdefs.resize import MODES, ROUNDINGS, Resize

@@ -1,10 +1,10 @@
 """Cases for pooling, its gradients and unpooling."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 from minirt.core.dtypes import Shape, TensorType
+from minirt.core.immutable import replace
 from minirt.opdefs.pool import AvgPool, AvgPoolGrad, MaxPool, MaxPoolGrad
 from minirt.opdefs.unpool import MaxPoolIndices, MaxUnpool
 from minirt.testing.case import BLOCK_EDGES, EDGES, EXACT, SUMMED, Case, Draw

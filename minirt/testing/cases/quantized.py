@@ -4,11 +4,11 @@ A few are odd in ways that files can be, such as 16-bit results or a scale for e
 """
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from minirt.core.dtypes import FLOAT32, Quantization, as_dtype, is_float
+from minirt.core.immutable import replace
 from minirt.graph.ir import Node, Scales, Value
 from minirt.opdefs.conv import Convolution
 from minirt.opdefs.matmul import MatMul

@@ -12,7 +12,7 @@ import sys
 import numpy as np
 import minirt.ops
 assert minirt.ops.conv2d(np.ones((1, 3, 3, 2), "f4"), np.ones((2, 2, 2, 1), "f4")).numpy().tolist() == [[[[8]] * 2] * 2]
-print(*(name for name in sys.modules if name.startswith("minirt._kernels.gemm")))
+print(*(name for name in sys.modules if name.startswith("minirt._kernels.built.gemm")))
 """
 
 

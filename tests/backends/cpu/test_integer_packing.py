@@ -13,14 +13,18 @@ from tests.checking import check_trial, trials
 def test_both_packings_are_reached_with_both_input_types(op, instruction_set, monkeypatch):
     reached, emit = set(), IntegerLayer.emit
 
-    def recording_emit(layer, products):
+    def recording_emit(layer, gemm):
         if layer.x_zero_point:
             reached.add((layer.node.x.dtype.name, layer.in_bytes))
-        emit(layer, products)
+        emit(layer, gemm)
 
     monkeypatch.setattr(IntegerLayer, "emit", recording_emit)
     (kernel,) = (kernel for kernel in all_kernels("cpu") if kernel.op == op and kernel.label == "integer")
-    wanted = {(dtype, in_bytes) for dtype in ("int8", "uint8") for in_bytes in (False, native.has_byte_dot())}
+    wanted = {
+        (dtype, in_bytes)
+        for dtype in ("int8", "uint8")
+        for in_bytes in (False, bool(native.family("integer_gemm").BYTE_INPUT))
+    }
     for subject in subjects_of(kernel):
         for trial in trials(subject, usual_count(subject)):
             check_trial(trial)

@@ -1,4 +1,6 @@
-"""Compiles the kernels with the real nvcc, and fails on a warning or a register spill: python -m tests.backends.cuda.nvcc_check
+"""Compiles the kernels with the real nvcc, and fails on a warning or a register spill.
+
+    python -m tests.backends.cuda.nvcc_check
 
 It takes every instance that the property suite and the benchmark models launch, and checks that none is left out.
 """

@@ -14,8 +14,7 @@ from minirt.backends.cuda import compiler, driver, gpu
 from minirt.cli import digits
 from minirt.core.errors import DeviceError, OutOfMemoryError, UnsupportedError
 from minirt.dispatch.registry import select_kernel
-from minirt.dispatch.steps import Workbench
-from minirt.dispatch.weight_cache import WeightCache
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.elementwise import Relu
 
@@ -114,7 +113,7 @@ def test_a_tensor_beyond_32_bit_indices():
 
     def prepare(shape):
         x, y = (Value(shape, np.dtype(np.int8)) for _ in range(2))
-        node, bench = Node(Relu(), (x,), (y,), ""), Workbench(WeightCache())
+        node, bench = Node(Relu(), (x,), (y,), ""), Workbench()
         bench.views = {value: bench.temporary(shape, value.dtype) for value in (x, y)}
         select_kernel(node, "cuda").prepare(node, bench)
         return bench.steps

@@ -10,6 +10,7 @@ import pytest
 import minirt
 from minirt import Tensor, ops
 from minirt.core.dtypes import ALL_TYPES, as_dtype
+from tests.model.test_pickling import released
 from tests.test_tensor import OldDLPack, OnlyDLPack
 
 GRID = np.arange(96, dtype=np.float32).reshape(8, 12)
@@ -110,3 +111,8 @@ def test_a_call_is_done_with_a_borrowed_array_when_it_returns(device, monkeypatc
     assert not waits
     ops.mul(borrowed, 2)
     assert waits
+
+
+def test_a_released_pickle_of_a_tensor_opens_on_its_gpu(device):
+    x = released("gpu_tensor")
+    assert (x.device, x.numpy().tolist()) == ("cuda:0", [1, -2])

@@ -12,9 +12,10 @@ import minirt
 from minirt import Tensor
 from minirt.backends.cuda.compiler import module_source
 from minirt.cli import digits
-from minirt.compiler.pins import Pins
-from minirt.runtime.plan import Resources
-from minirt.runtime.runner import plan_graph
+from minirt.compiler.driver import make_plan
+from minirt.compiler.settings import Settings
+from minirt.dispatch.backend import open_backend
+from minirt.dispatch.weight_cache import WeightCache
 from tests.backends.cuda.compiling import compiled_together, functions_of
 from tests.effort import scaled
 from tests.graphs import evaluate
@@ -178,9 +179,10 @@ def test_nothing_that_a_file_says_reaches_the_source(mock_driver):
 def test_plans_of_random_graphs_agree_with_the_references(device):
     sketches = [RandomGraph(seed) for seed in range(scaled(8))]
     graphs = [sketch.graph(*sketch.outputs) for sketch in sketches]
-    planners = [lambda g=graph: plan_graph(g, Pins(None, "cuda"), Resources(device, 1), []) for graph in graphs]
-    for sketch, graph, plan in zip(sketches, graphs, compiled_together(device, planners), strict=True):
-        sketch.assert_same(plan.executable.run(sketch.feeds), evaluate(graph, sketch.feeds), floor=sketch.largest)
+    settings = Settings(open_backend(device), 1, WeightCache())
+    planners = [lambda g=graph: settings.backend.link(make_plan(g, settings)) for graph in graphs]
+    for sketch, graph, executable in zip(sketches, graphs, compiled_together(device, planners), strict=True):
+        sketch.assert_same(executable.run(sketch.feeds), evaluate(graph, sketch.feeds), floor=sketch.largest)
 
 
 def test_any_byte_but_0_is_true(device):

@@ -6,7 +6,7 @@ import pytest
 import minirt
 from minirt import Tensor, ops
 from minirt.core.dtypes import FLOATS, NUMBERS, as_dtype
-from minirt.dispatch.registry import REFERENCE, find_kernel
+from minirt.dispatch.registry import REFERENCE, select_kernel
 from minirt.graph.ir import Value
 from minirt.ops.recording import Recording, TracedTensor
 from tests.backends.cuda.compiling import compiled_together
@@ -42,7 +42,7 @@ def test_no_eager_op_lacks_a_kernel(name):
             continue
         taken.append(dtype.name)
         assert recording.nodes
-        on_the_cpu = [node.op.name for node in recording.nodes if find_kernel(node, "cuda").label == REFERENCE]
+        on_the_cpu = [node.op.name for node in recording.nodes if select_kernel(node, "cuda").label == REFERENCE]
         # Their sum can exceed 64 bits, and only the reference keeps it exact.
         is_wide_mean = name in ("mean", "global_avg_pool") and dtype.name in ("int64", "uint64")
         assert on_the_cpu == (["ReduceMean"] if is_wide_mean else []), dtype

@@ -46,7 +46,7 @@ class Variant(NamedTuple):
     def functions(self):
         with self.settings():
             plan = GuardedPlan(self.trial.subject.kernel, self.trial.case, self.trial.places)
-        return {step.function for _, step in plan.steps}
+        return {step.function for step in plan.plan.steps}
 
 
 def tiles_for(dtype):

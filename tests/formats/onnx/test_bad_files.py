@@ -21,6 +21,17 @@ def small_model():
     return net.serialize(y)
 
 
+def expanded(data):
+    program = parse(data)
+    values = {spec.name: Value((1, 2, 5, 5), spec.dtype) for spec in program.inputs}
+    program.expand(Builder(), program.instructions, values)
+    return [values[spec.name].shape for spec in program.outputs]
+
+
+def test_the_file_that_gets_damaged_is_sound():
+    assert expanded(small_model()) == [(1, 90)]
+
+
 def test_truncated_at_every_byte():
     data = small_model()
     for length in range(1, len(data)):
@@ -35,9 +46,7 @@ def test_any_damaged_byte_gives_a_program_or_a_minirt_error():
             damaged = bytearray(data)
             damaged[position] ^= flip
             with contextlib.suppress(MinirtError):
-                program = parse(bytes(damaged))
-                values = {spec.name: Value((1, 2, 5, 5), spec.dtype) for spec in program.inputs}
-                program.expand(Builder(), program.instructions, values)
+                expanded(bytes(damaged))
 
 
 def test_all_that_is_unsupported_is_named_at_once():

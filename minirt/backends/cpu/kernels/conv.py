@@ -1,17 +1,19 @@
-"""Direct convolution: a matrix product whose rows are the windows, read where they lie."""
+"""Direct convolution: an implicit GEMM whose rows are the windows, read where they lie."""
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
 
 from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal
-from minirt.backends.cpu.gemm import Products, Weights, emit_products, grid, panel_width, product_cycles, steps_along
+from minirt.backends.cpu.gemm import Axes, Gemm, Weights, best_nr, emit_float_gemm, gemm_cycles
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.loops import padded
 from minirt.core.strides import Strides
 from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.conv import Conv
 
@@ -20,7 +22,10 @@ MOST_PLANES = 4
 
 
 def conv_strides(node: Node, value: Value, strides: Strides) -> bool:
-    """It reads in place the caller's channels-first image, and every other channel as a shuffle leaves them."""
+    """It reads in place the caller's channels-first image, and every other channel as a shuffle leaves them.
+
+    Values are placed before the choice by cost, so its rivals share this rule, and make a copy where they must.
+    """
     if value is node.y or any(value is stage.operand for stage in node.epilogue):
         return any_pixel_stride(node, value, strides)
     return value is not node.x or value.shape[-1] <= MOST_PLANES or strides[-1] in (1, 2)
@@ -40,27 +45,24 @@ def filter_matrices(node: Node, groups: int, taps: tuple[slice, ...] = ()) -> We
     return Weights(w, node.optional_input(2), matrices, packing, groups, columns, groups == 1 and not taps)
 
 
-def group_parts(x: View, weights: Weights) -> list[tuple[int, int, int, int]]:
-    step = x.shape[-1] // weights.products * x.strides[-1]
-    return [(group * step, group, 0, group * weights.columns) for group in range(weights.products)]
+def channel_groups(x: View, weights: Weights) -> np.ndarray:
+    stride = x.shape[-1] // weights.count * x.strides[-1] if weights.count > 1 else 0
+    return np.outer(range(weights.count), (stride, 1, 0, weights.n))
 
 
-def window_products(node: Node, x: View, y: View) -> Products:
+def window_gemm(node: Node[Conv], x: View, y: View) -> Gemm:
     """`x` is already padded."""
-    op, w = node.op, node.input(1)
-    assert isinstance(op, Conv)
-    batch, *spatial, channel = x.strides
-    origins = grid(*steps_along(y.shape[:-1], (batch, *np.multiply(spatial, op.stride))))
-    offsets = grid(*steps_along(w.shape[:-1], (*np.multiply(spatial, op.dilation), channel)))
+    op, (batch, *spatial, channel) = node.op, x.strides
+    rows = Axes(y.shape[:-1], (batch, *map(operator.mul, spatial, op.stride)))
+    depth = Axes(node.input(1).shape[:-1], (*map(operator.mul, spatial, op.dilation), channel))
     weights = filter_matrices(node, op.groups)
-    return Products(x, origins, offsets, weights, y, group_parts(x, weights))
+    return Gemm(x, rows, depth, weights, y, channel_groups(x, weights))
 
 
-def direct_cycles(node: Node) -> float:
-    assert isinstance(node.op, Conv)
+def direct_cycles(node: Node[Conv]) -> float:
     rows, columns = max(1, math.prod(node.y.shape[:-1])), max(1, node.y.shape[-1] // node.op.groups)
     depth = math.prod(node.input(1).shape[:-1])
-    return node.op.groups * product_cycles(rows, columns, depth, panel_width(rows, columns)) + node.x.size / 4
+    return node.op.groups * gemm_cycles(rows, columns, depth, best_nr(rows, columns)) + node.x.size / 4
 
 
 DIRECT = built_in("Conv").label("direct").dtype(*UP_TO_FLOAT32).fuses().unless(epilogue_refusal).strides(conv_strides)
@@ -68,7 +70,6 @@ DIRECT = built_in("Conv").label("direct").dtype(*UP_TO_FLOAT32).fuses().unless(e
 
 @DIRECT.cost(direct_cycles).register
 @in_float32
-def direct_conv(node: Node, bench: Workbench) -> None:
-    assert isinstance(node.op, Conv)
+def direct_conv(node: Node[Conv], bench: Workbench) -> None:
     x = padded(bench, bench.view(node.x), node.op.window_of(node.input(1).shape).reach(node.x.shape[1:-1]))
-    emit_products(bench, window_products(node, x, bench.view(node.y)), node.epilogue)
+    emit_float_gemm(bench, window_gemm(node, x, bench.view(node.y)), node.epilogue)

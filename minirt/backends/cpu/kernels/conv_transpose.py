@@ -2,67 +2,53 @@
 
 import itertools
 import math
-from dataclasses import replace
+from collections.abc import Iterator
 
 import numpy as np
 
 from minirt.backends.cpu.epilogue import any_pixel_stride, only_clamps
-from minirt.backends.cpu.gemm import Products, emit_products, grid, steps_along
+from minirt.backends.cpu.gemm import Axes, Gemm, emit_float_gemm
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
-from minirt.backends.cpu.kernels.conv import conv_strides, filter_matrices, group_parts
+from minirt.backends.cpu.kernels.conv import channel_groups, conv_strides, filter_matrices
 from minirt.backends.cpu.kernels.winograd import TOLERANCES
 from minirt.backends.cpu.loops import copy, padded
 from minirt.backends.cpu.native import lanes
-from minirt.backends.phases import Phase, phases_of
+from minirt.backends.phases import phases_of
+from minirt.core.device import CPU
+from minirt.core.immutable import replace
 from minirt.core.rounding import ceil_div
 from minirt.dispatch.registry import built_in, select_kernel
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.conv import Conv, ConvTranspose
 from minirt.opdefs.window import Padding
 
 
-class PhaseTables:
-    """A phase's outputs, and how far from an output's own input each of its taps reads."""
-
-    def __init__(self, phase: Phase, outputs: int) -> None:
-        self.outputs = np.arange(*phase.outputs.indices(outputs))
-        self.taps = phase.taps
-        self.shifts = np.arange(phase.size) * phase.dilation - phase.before
-
-
-def transposed_phases(node: Node) -> tuple[list[list[PhaseTables]], Padding]:
-    """The phases along each axis, and the border of zeros that they read around the input."""
-    axes = [
-        [PhaseTables(phase, outputs) for phase in phases]
-        for phases, outputs in zip(phases_of(node), node.y.shape[1:-1], strict=True)
-    ]
-    border = tuple(
-        (
-            max(-int(phase.shifts.min(initial=0)) for phase in phases),
-            max(0, *(len(phase.outputs) + int(phase.shifts.max(initial=0)) - length for phase in phases)),
-        )
-        for phases, length in zip(axes, node.x.shape[1:-1], strict=True)
-    )
-    return axes, border
+def phase_border(node: Node[ConvTranspose]) -> Padding:
+    """The zeros that the phases read around the input. A phase's taps run backwards from its output's own input."""
+    border = []
+    for phases, inputs, outputs in zip(phases_of(node), node.x.shape[1:-1], node.y.shape[1:-1], strict=True):
+        reading = [phase for phase in phases if phase.size]
+        first = [(phase.size - 1) * phase.dilation - phase.before for phase in reading]
+        last = [ceil_div(outputs - phase.outputs.start, phase.outputs.step) - phase.before for phase in reading]
+        border.append((-min([0, *first]), max([inputs, *last]) - inputs))
+    return tuple(border)
 
 
-def transposed_products(node: Node, axes: list[list[PhaseTables]], border: Padding, x: View, y: View) -> list[Products]:
+def phase_gemms(node: Node[ConvTranspose], border: Padding, x: View, y: View) -> Iterator[Gemm]:
     """`x` has its border."""
-    op, w = node.op, node.input(1)
-    assert isinstance(op, ConvTranspose)
-    products = []
-    for phases in itertools.product(*axes):
-        per_axis = list(zip(phases, border, x.strides[1:-1], y.strides[1:-1], strict=True))
-        origins = grid(*steps_along((y.shape[0], *(len(phase.outputs) for phase in phases)), x.strides[:-1]))
-        shifts = [(phase.shifts + before) * stride for phase, (before, _), stride, _ in per_axis]
-        offsets = grid(*shifts, np.arange(w.shape[-2]) * x.strides[-1])
-        targets = grid(
-            np.arange(y.shape[0]) * y.strides[0], *(phase.outputs * stride for phase, *_, stride in per_axis)
+    *spatial, channel = x.strides[1:]
+    for phases in itertools.product(*phases_of(node)):
+        c = y[slice(None), *(phase.outputs for phase in phases)]
+        start = sum(
+            (pads[0] - phase.before) * stride for phase, pads, stride in zip(phases, border, spatial, strict=True)
         )
-        weights = filter_matrices(node, op.groups, tuple(phase.taps for phase in phases))
-        products.append(Products(x, origins, offsets, weights, y, group_parts(x, weights), targets))
-    return products
+        tap_strides = (phase.dilation * stride for phase, stride in zip(phases, spatial, strict=True))
+        depth = Axes((*(phase.size for phase in phases), node.input(1).shape[-2]), (*tap_strides, channel))
+        a = replace(x, offset=x.offset + start) if all(depth.sizes) else x
+        weights = filter_matrices(node, node.op.groups, tuple(phase.taps for phase in phases))
+        yield Gemm(a, Axes(c.shape[:-1], x.strides[:-1]), depth, weights, c, channel_groups(x, weights))
 
 
 TRANSPOSED = built_in("ConvTranspose").label("direct").dtype(*UP_TO_FLOAT32).fuses().unless(only_clamps)
@@ -70,15 +56,14 @@ TRANSPOSED = built_in("ConvTranspose").label("direct").dtype(*UP_TO_FLOAT32).fus
 
 @TRANSPOSED.strides(conv_strides).register
 @in_float32
-def transposed_conv(node: Node, bench: Workbench) -> None:
-    phases, border = transposed_phases(node)
+def transposed_conv(node: Node[ConvTranspose], bench: Workbench) -> None:
+    border = phase_border(node)
     x = padded(bench, bench.view(node.x), border)
-    for products in transposed_products(node, phases, border, x, bench.view(node.y)):
-        emit_products(bench, products, node.epilogue)
+    for gemm in phase_gemms(node, border, x, bench.view(node.y)):
+        emit_float_gemm(bench, gemm, node.epilogue)
 
 
-def narrow_refusal(node: Node) -> str | None:
-    assert isinstance(node.op, ConvTranspose)
+def narrow_refusal(node: Node[ConvTranspose]) -> str | None:
     w, bias = node.input(1), node.optional_input(2)
     if node.op.groups != 1 or set(node.op.dilation) != {1}:
         return "needs a single group and dilation 1"
@@ -96,14 +81,14 @@ MERGED = TRANSPOSED.label("merged_phases").priority(1).unless(narrow_refusal).to
 
 @MERGED.strides(any_pixel_stride).register
 @in_float32
-def merged_phases(node: Node, bench: Workbench) -> None:
+def merged_phases(node: Node[ConvTranspose], bench: Workbench) -> None:
     """One convolution whose channels are all the phases, so that few output channels still fill the vectors.
 
     Cell `j` of it holds the outputs `j * stride + phase` before the crop, and gets tap `phase + k * stride` from
     input `j - k`.
     """
     op, w, bias, y = node.op, node.input(1).constant, node.optional_input(2), bench.view(node.y)
-    assert isinstance(op, ConvTranspose) and w is not None
+    assert w is not None
     axes, channels = len(op.stride), w.shape[-1]
     reach = [ceil_div(taps, stride) for taps, stride in zip(w.shape, op.stride, strict=False)]
     filled = np.pad(
@@ -120,7 +105,7 @@ def merged_phases(node: Node, bench: Workbench) -> None:
     inputs = (node.x, Value.of(filters), biases)
     cells = bench.temporary(conv.infer(*inputs[:2]).shape, y.dtype)
     lowered = replace(node, op=conv, inputs=inputs, outputs=(bench.value_in(cells),), pin=None)
-    select_kernel(lowered, "cpu").prepare(lowered, bench)
+    select_kernel(lowered, CPU).prepare(lowered, bench)
     for index, phase in enumerate(itertools.product(*map(range, op.stride))):
         source, target = cells.narrow(axes + 1, index * channels, channels), y
         for axis, (offset, stride, (before, _)) in enumerate(zip(phase, op.stride, op.padding, strict=True), 1):

@@ -1,19 +1,20 @@
 """Depthwise convolution."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal, epilogue_struct
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
+from minirt.backends.cpu.indirection import emit_windowed
 from minirt.backends.cpu.kernels.conv import conv_strides, direct_conv
 from minirt.backends.cpu.loops import dense
 from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.packing import into_panels, pack
-from minirt.backends.cpu.sweep import emit_sweep
+from minirt.core.immutable import replace
 from minirt.core.rounding import ceil_div
 from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import Conv, DepthwiseConv
 
@@ -46,20 +47,20 @@ DEPTHWISE = built_in("DepthwiseConv").dtype(*UP_TO_FLOAT32).fuses().unless(epilo
 
 @DEPTHWISE.label("simd").priority(1).strides(any_pixel_stride).register
 @in_float32
-def depthwise(node: Node, bench: Workbench) -> None:
-    assert isinstance(node.op, DepthwiseConv)
+def depthwise(node: Node[DepthwiseConv], bench: Workbench) -> None:
     w, y = node.input(1), bench.view(node.y)
     window, channels = node.op.window_of(w.shape), w.shape[-1]
     shape = (1, ceil_div(channels, lanes()), 1 + window.taps, lanes())
     weights = pack(bench, "depthwise", (w, node.optional_input(2)), shape, arrange_filter)
     x = with_multiplier(bench, bench.view(node.x), channels)
     epilogue = epilogue_struct(node.epilogue, bench)
-    emit_sweep(bench, family("depthwise").depthwise, x, y, window, 0, weights=weights.ref, epilogue=epilogue)
+    emit_windowed(
+        bench, family("depthwise").depthwise, x, y, window, 0, weights=weights.ref, group_inputs=0, epilogue=epilogue
+    )
 
 
 @DEPTHWISE.label("grouped_convolution").strides(conv_strides).register
-def grouped_convolution(node: Node, bench: Workbench) -> None:
+def grouped_convolution(node: Node[Any], bench: Workbench) -> None:
     """As an ordinary convolution with a group for each channel."""
     op = node.op
-    assert isinstance(op, DepthwiseConv)
     direct_conv(replace(node, op=Conv(op.stride, op.dilation, op.padding, node.x.shape[-1])), bench)

@@ -1,16 +1,19 @@
 """Elementwise float ops that no convolution takes into its epilogue."""
 
+import functools
 import math
-from dataclasses import replace
+from typing import Any
 
 from minirt.backends.cpu.epilogue import any_pixel_stride, block_function, stages_refusal, stages_struct
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.loops import BLOCK_BYTES, emit_loop
 from minirt.backends.cpu.native import family, lanes
+from minirt.core.immutable import replace
 from minirt.core.rounding import ceil_div, even_block
 from minirt.core.strides import Strides
 from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import Rows, Workbench
+from minirt.dispatch.steps import Rows
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Stage, Value
 from minirt.opdefs.base import OPS
 
@@ -43,6 +46,10 @@ def elementwise_strides(node: Node, value: Value, strides: Strides) -> bool:
     return (any_pixel_stride if is_pixelwise(node) else adjacent_channels)(node, value, strides)
 
 
+def bind_by_rows(bind: Any, params: dict[str, Any], is_fed: bool) -> bytes:
+    return bind(params)[1]
+
+
 def emit_pixelwise(chain: Node, bench: Workbench) -> None:
     x, y = bench.view(chain.x), bench.view(chain.y)
     pixels, channels = math.prod(y.shape[:-1]), y.shape[-1]
@@ -57,9 +64,9 @@ def emit_pixelwise(chain: Node, bench: Workbench) -> None:
         "epilogue": stages_struct(chain.epilogue, bench),
     }
     bind = family("pixelwise").pixelwise
-    rows = Rows.of(x, y, lambda is_fed: (bind(params | {"pixel_block": y.shape[-2]})[1], 1))
+    rows = Rows.of(x, y, functools.partial(bind_by_rows, bind, params | {"pixel_block": y.shape[-2:][0]}))
     cycles = y.size * len(chain.epilogue) / 4
-    bench.add_native(bind(params | {"pixel_block": block}), ceil_div(pixels, block), cycles, rows=rows)
+    bench.add_native(bind, params | {"pixel_block": block}, ceil_div(pixels, block), cycles, rows=rows)
 
 
 @in_float32

@@ -1,18 +1,19 @@
 """The fused convolution, which in float is a convolution with an epilogue, and in int8 an integer one."""
 
 import functools
-from dataclasses import replace
 
 import numpy as np
 
 from minirt.backends.cpu.half import UP_TO_FLOAT32
 from minirt.backends.cpu.integer_gemm import IntegerLayer, Requantization
-from minirt.backends.cpu.kernels.conv import window_products
+from minirt.backends.cpu.kernels.conv import window_gemm
 from minirt.backends.cpu.kernels.winograd import TOLERANCES
 from minirt.backends.cpu.quantized import MOST_TERMS
+from minirt.core.device import CPU
 from minirt.core.dtypes import FLOAT32
+from minirt.core.immutable import replace
 from minirt.dispatch.registry import built_in, select_kernel
-from minirt.dispatch.steps import Workbench
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Stage, Value
 from minirt.opdefs.base import Op
 from minirt.opdefs.conv import Conv, FusedConv
@@ -25,13 +26,11 @@ class AddScaled(Op, abstract=True):
     scale: float
 
 
-def plain_conv(node: Node) -> Conv:
-    assert isinstance(node.op, FusedConv)
+def plain_conv(node: Node[FusedConv]) -> Conv:
     return Conv(node.op.stride, node.op.dilation, node.op.padding, node.op.groups)
 
 
-def fused_conv(pin: str | None, node: Node, bench: Workbench) -> None:
-    assert isinstance(node.op, FusedConv)
+def fused_conv(pin: str | None, node: Node[FusedConv], bench: Workbench) -> None:
     bias, scale, side = map(node.optional_input, (2, 3, 4))
     stages = [
         *([Stage(Mul(), scale)] if scale else []),
@@ -40,7 +39,7 @@ def fused_conv(pin: str | None, node: Node, bench: Workbench) -> None:
         *([Stage(Clip(*node.op.bounds))] if node.op.activation != "none" else []),
     ]
     conv = Node(plain_conv(node), (*node.inputs[:2], None if scale else bias), node.outputs, node.name, tuple(stages))
-    select_kernel(replace(conv, pin=pin), "cpu").prepare(conv, bench)
+    select_kernel(replace(conv, pin=pin), CPU).prepare(conv, bench)
 
 
 FLOAT = built_in("FusedConv").dtype(*UP_TO_FLOAT32)
@@ -54,18 +53,17 @@ def depth_refusal(node: Node) -> str | None:
 
 
 @built_in("FusedConv").label("integer").dtype("int8").unless(depth_refusal).register
-def integer_fused_conv(node: Node, bench: Workbench) -> None:
+def integer_fused_conv(node: Node[FusedConv], bench: Workbench) -> None:
     op, w = node.op, node.input(1)
-    assert isinstance(op, FusedConv)
     bias, scale, side = map(node.optional_input, (2, 3, 4))
     low, high = np.clip(op.bounds, -128, 127)
-    finish = Requantization(
+    epilogue = Requantization(
         scale or Value.of(np.ones((), FLOAT32)),
         bias or Value.of(np.zeros((), FLOAT32)),
         {"low": low, "high": high, "zero_point": 0},
         bench.view(side) if side else None,
         op.side_scale,
     )
-    layer = IntegerLayer(bench, replace(node, op=plain_conv(node), inputs=(node.x, w)), 0, 0, finish)
+    layer = IntegerLayer(bench, replace(node, op=plain_conv(node), inputs=(node.x, w)), 0, 0, epilogue)
     x = layer.input(op.window_of(w.shape).reach(node.x.shape[1:-1]))
-    layer.emit(window_products(layer.node, x, bench.view(node.y)))
+    layer.emit(window_gemm(layer.node, x, bench.view(node.y)))

@@ -9,23 +9,24 @@ from minirt.backends.cpu.quantized import (
     BYTES,
     finite_float32,
     gives,
-    grid_of,
     integer_kernel,
     operand_refusal,
+    output_range_of,
     output_scale,
     per_tensor,
     unsigned_reading,
 )
 from minirt.core.dtypes import FLOAT32, Quantization
 from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.base import OPS
 from minirt.opdefs.elementwise import Cast, Ceil, Floor, Mul, Not, Round, Sub, Unary
 from minirt.opdefs.quantize import Dequantize, Quantize
 
-MOST_STEPS_IN_ONE = 1 << 14  # of the output in one of an input: float32 then holds a term to a quarter of a step
-# These jump at whole numbers, so it matters that Dequantize rounds: 10 steps of 0.1 are 1 only in float32.
+MOST_UNITS_IN_ONE = 1 << 14  # of the output in one of an input: float32 then holds a term to a quarter of a unit
+# These jump at whole numbers, so it matters that Dequantize rounds: 10 units of 0.1 are 1 only in float32.
 STEPWISE = (Ceil, Floor, Round)
 
 
@@ -43,14 +44,14 @@ def arithmetic(node: Node, bench: Workbench) -> None:
     a, b = bench.view(node.input(0)), bench.view(node.input(1))
     multiplies = isinstance(node.op, Mul)
     scales = (a_scale * b_scale, 0) if multiplies else (a_scale, -b_scale if isinstance(node.op, Sub) else b_scale)
-    steps = finite_float32(np.divide(scales, output_scale(node)))
+    units = finite_float32(np.divide(scales, output_scale(node)))
     struct = family("integer_elementwise").arithmetic(
         {
             "a": dict(zip(("flip", "zero_point"), unsigned_reading(a.dtype, a_zero), strict=True)),
             "b": dict(zip(("flip", "zero_point"), unsigned_reading(b.dtype, b_zero), strict=True)),
-            "a_scale": steps[0],
-            "b_scale": steps[1],
-            "grid": grid_of(node),
+            "a_scale": units[0],
+            "b_scale": units[1],
+            "output_range": output_range_of(node),
         }
     )
     operands = [a, b, as_operand(bench, np.frombuffer(struct, np.uint8))]
@@ -61,8 +62,8 @@ def arithmetic_refusal(node: Node) -> str | None:
     if refusal := operand_refusal(node, 1):
         return refusal
     coarsest = max(per_tensor(node, position)[0] for position in (0, 1))
-    cancels = not isinstance(node.op, Mul) and coarsest > MOST_STEPS_IN_ONE * output_scale(node)
-    return f"needs an output scale at most {MOST_STEPS_IN_ONE} times finer than its inputs'" if cancels else None
+    cancels = not isinstance(node.op, Mul) and coarsest > MOST_UNITS_IN_ONE * output_scale(node)
+    return f"needs an output scale at most {MOST_UNITS_IN_ONE} times finer than its inputs'" if cancels else None
 
 
 for op in ("Add", "Sub", "Mul"):
@@ -87,16 +88,14 @@ def scale_and_zero_point(bench: Workbench, quantization: Quantization, ndim: int
 
 
 @built_in("Quantize").label("simd").dtype("float32").unless(gives(*BYTES)).strides(adjacent_channels).register
-def quantize(node: Node, bench: Workbench) -> None:
-    assert isinstance(node.op, Quantize)
+def quantize(node: Node[Quantize], bench: Workbench) -> None:
     operands = [bench.view(node.x), *scale_and_zero_point(bench, node.op.quantization, node.x.ndim)]
     limits = np.iinfo(node.y.dtype)
     emit_loop(bench, function("quantize"), bench.view(node.y), operands, (limits.min, limits.max), 1)
 
 
 @built_in("Dequantize").label("simd").dtype(*BYTES).unless(gives("float32")).strides(adjacent_channels).register
-def dequantize(node: Node, bench: Workbench) -> None:
-    assert isinstance(node.op, Dequantize)
+def dequantize(node: Node[Dequantize], bench: Workbench) -> None:
     flip, _ = unsigned_reading(node.x.dtype, 0)
     operands = [bench.view(node.x), *scale_and_zero_point(bench, node.op.quantization, node.x.ndim, flip)]
     emit_loop(bench, function("dequantize"), bench.view(node.y), operands, (flip,))

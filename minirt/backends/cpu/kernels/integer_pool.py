@@ -6,11 +6,19 @@ from typing import Any
 import numpy as np
 
 from minirt.backends.cpu.epilogue import any_pixel_stride
+from minirt.backends.cpu.indirection import emit_windowed
 from minirt.backends.cpu.native import family, ref
-from minirt.backends.cpu.quantized import BYTES, finite_float32, grid_of, integer_kernel, output_scale, per_tensor
-from minirt.backends.cpu.sweep import emit_sweep
+from minirt.backends.cpu.quantized import (
+    BYTES,
+    finite_float32,
+    integer_kernel,
+    output_range_of,
+    output_scale,
+    per_tensor,
+)
 from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.pool import AvgPool, MaxPool
 from minirt.opdefs.reduce import ReduceMax, Reduction
@@ -19,34 +27,38 @@ MOST_CELLS = 2**31 // 256  # in a sum of bytes that 32 bits always hold
 
 
 def emit_pool(node: Node, bench: Workbench, op: MaxPool | AvgPool, x: View, y: View) -> None:
-    scales, grid = None, {"low": 0, "high": 0, "zero_point": 0}
+    scales, output_range = None, {"low": 0, "high": 0, "zero_point": 0}
     padding = start = np.iinfo(x.dtype).min
     if isinstance(op, AvgPool):
         scale, padding = per_tensor(node)
         scales = bench.constant(finite_float32(scale / output_scale(node) / op.divisors(x.shape[1:-1])))
-        start, grid = -padding * op.geometry.taps, grid_of(node)
-    params: dict[str, Any] = {"scales": ref(scales), "start": start, "is_signed": x.dtype.kind == "i", "grid": grid}
-    emit_sweep(bench, family("integer_pooling").pooling, x, y, op.geometry, padding, keeps_padding_lines=True, **params)
+        start, output_range = -padding * op.geometry.taps, output_range_of(node)
+    params: dict[str, Any] = {
+        "scales": ref(scales),
+        "start": start,
+        "is_signed": x.dtype.kind == "i",
+        "output_range": output_range,
+    }
+    emit_windowed(
+        bench, family("integer_pooling").pooling, x, y, op.geometry, padding, keeps_padding_lines=True, **params
+    )
 
 
-def window_refusal(node: Node) -> str | None:
-    assert isinstance(node.op, AvgPool)
+def window_refusal(node: Node[AvgPool]) -> str | None:
     return f"sums at most {MOST_CELLS} cells" if node.op.geometry.taps > MOST_CELLS else None
 
 
 @built_in("MaxPool").label("integer").dtype(*BYTES).strides(any_pixel_stride).register
 @integer_kernel("AvgPool").unless(window_refusal).strides(any_pixel_stride).register
-def pool(node: Node, bench: Workbench) -> None:
-    assert isinstance(node.op, MaxPool | AvgPool)
+def pool(node: Node[MaxPool | AvgPool], bench: Workbench) -> None:
     emit_pool(node, bench, node.op, bench.view(node.x), bench.view(node.y))
 
 
-def reduced_span(node: Node) -> tuple[int, int]:
-    assert isinstance(node.op, Reduction)
+def reduced_span(node: Node[Reduction]) -> tuple[int, int]:
     return min(node.op.axes, default=0), max(node.op.axes, default=-1) + 1
 
 
-def reduction_refusal(node: Node) -> str | None:
+def reduction_refusal(node: Node[Reduction]) -> str | None:
     first, end = reduced_span(node)
     if node.y.shape[first:end] != (1,) * (end - first):
         return "needs neighbouring axes"
@@ -55,7 +67,7 @@ def reduction_refusal(node: Node) -> str | None:
 
 @built_in("ReduceMax").label("integer").dtype(*BYTES).unless(reduction_refusal).register
 @integer_kernel("ReduceMean").unless(reduction_refusal).register
-def global_pool(node: Node, bench: Workbench) -> None:
+def global_pool(node: Node[Reduction], bench: Workbench) -> None:
     """As a one-dimensional pool whose window is everything."""
     first, end = reduced_span(node)
     shape = node.x.shape

@@ -4,7 +4,7 @@ from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.loops import copy, emit_loop
 from minirt.backends.cpu.native import family
 from minirt.dispatch.registry import any_strides, built_in
-from minirt.dispatch.steps import Workbench
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 
 MIRRORED = {"Greater": "Less", "GreaterEqual": "LessEqual"}

@@ -1,4 +1,4 @@
-"""Matmul, which is the convolution's matrix product without the window."""
+"""Matmul, which is the convolution's GEMM without the window."""
 
 import math
 from typing import Any
@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal
-from minirt.backends.cpu.gemm import Products, Weights, emit_products, grid, steps_along
+from minirt.backends.cpu.gemm import Axes, Gemm, Weights, emit_float_gemm
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
+from minirt.core.dtypes import Shape
 from minirt.core.strides import Strides
 from minirt.dispatch.registry import built_in, dense_only
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 
 
@@ -21,7 +23,7 @@ def matmul_strides(node: Node, value: Value, strides: Strides) -> bool:
     return is_only_weights or any_pixel_stride(node, value, strides)
 
 
-def matrix_products(node: Node, a: View, y: View) -> Products:
+def matmul_gemm(node: Node, a: View, y: View) -> Gemm:
     b = node.input(1)
     count, depth, columns = math.prod(b.shape[:-2]), *b.shape[-2:]
 
@@ -29,14 +31,21 @@ def matrix_products(node: Node, a: View, y: View) -> Products:
         return array.reshape((count, depth, columns))
 
     weights = Weights(b, node.optional_input(2), matrices, "matrix", count, columns)
-    offsets = np.arange(depth, dtype=np.intp) * a.strides[-1]
+    columns_of_a = Axes((depth,), a.strides[-1:])
     if count == 1:  # the whole batch is then one tall matrix
-        return Products(a, grid(*steps_along(a.shape[:-1], a.strides[:-1])), offsets, weights, y, [(0, 0, 0, 0)])
+        return Gemm(a, Axes(a.shape[:-1], a.strides[:-1]), columns_of_a, weights, y, np.zeros((1, 4), np.intp))
     batch, rows = y.shape[:-2], y.shape[-2]
-    starts = grid(*steps_along(batch, a.broadcast_to((*batch, rows, depth)).strides[:-2]))
-    chosen = np.broadcast_to(np.arange(count).reshape(b.shape[:-2]), batch).reshape(-1).tolist()
-    parts = [(start, matrix, index * rows, 0) for index, (start, matrix) in enumerate(zip(starts, chosen, strict=True))]
-    return Products(a, np.arange(rows, dtype=np.intp) * a.strides[-2], offsets, weights, y, parts)
+    a_strides = a.broadcast_to((*batch, rows, depth)).strides[:-2]
+    groups = batch_groups(batch, a_strides, b.shape[:-2], rows)
+    return Gemm(a, Axes((rows,), a.strides[-2:-1]), columns_of_a, weights, y, groups)
+
+
+def batch_groups(batch: Shape, a_strides: Strides, b_batch: Shape, rows: int) -> np.ndarray:
+    groups = np.zeros((math.prod(batch), 4), np.intp)
+    groups[:, 0] = np.array(a_strides, np.intp) @ np.indices(batch).reshape(len(batch), -1)
+    groups[:, 1] = np.broadcast_to(np.arange(math.prod(b_batch)).reshape(b_batch), batch).reshape(-1)
+    groups[:, 2] = np.arange(len(groups)) * rows
+    return groups
 
 
 @(
@@ -50,4 +59,4 @@ def matrix_products(node: Node, a: View, y: View) -> Products:
 )
 @in_float32
 def matmul(node: Node, bench: Workbench) -> None:
-    emit_products(bench, matrix_products(node, bench.view(node.x), bench.view(node.y)), node.epilogue)
+    emit_float_gemm(bench, matmul_gemm(node, bench.view(node.x), bench.view(node.y)), node.epilogue)

@@ -10,7 +10,8 @@ from minirt.backends.cpu.resample import Pick, emit_picks, emit_resample
 from minirt.core.dtypes import INT64
 from minirt.core.strides import Strides, reshaped_strides
 from minirt.dispatch.registry import any_strides, built_in
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.movement import Concat, Gather, Pad, Reshape, Viewing
 
@@ -20,8 +21,7 @@ def reshape_strides(node: Node, value: Value, strides: Strides) -> bool:
 
 
 @built_in("Reshape").label("copy").only_copies().strides(reshape_strides).register
-def reshape(node: Node, bench: Workbench) -> None:
-    assert isinstance(node.op, Reshape)
+def reshape(node: Node[Reshape], bench: Workbench) -> None:
     x, y = bench.view(node.x), bench.view(node.y)
     if reshaped := x.try_reshape(y.shape):
         copy(bench, reshaped, y)
@@ -32,31 +32,27 @@ def reshape(node: Node, bench: Workbench) -> None:
 @built_in("Transpose").label("copy").only_copies().strides(any_strides).register
 @built_in("Slice").label("copy").only_copies().strides(any_strides).register
 @built_in("Expand").label("copy").only_copies().strides(any_strides).register
-def copy_view(node: Node, bench: Workbench) -> None:
-    assert isinstance(node.op, Viewing)
+def copy_view(node: Node[Viewing], bench: Workbench) -> None:
     x, y = bench.view(node.x), bench.view(node.y)
     found = node.op.view(x.shape, x.strides)
     assert found is not None
-    copy(bench, View(x.buffer, x.dtype, y.shape, found[1], x.offset + found[0]), y)
+    copy(bench, View(x.slot, x.dtype, y.shape, found[1], x.offset + found[0]), y)
 
 
 @built_in("Concat").label("copy").only_copies().strides(any_strides).register
-def concat(node: Node, bench: Workbench) -> None:
-    assert isinstance(node.op, Concat)
+def concat(node: Node[Concat], bench: Workbench) -> None:
     axis, parts, y = node.op.axis, list(node.reads()), bench.view(node.y)
     for part, start in zip(parts, itertools.accumulate((p.shape[axis] for p in parts), initial=0), strict=False):
         copy(bench, bench.view(part), y.narrow(axis, start, part.shape[axis]))
 
 
-def pad_strides(node: Node, value: Value, strides: Strides) -> bool:
-    assert isinstance(node.op, Pad)
+def pad_strides(node: Node[Pad], value: Value, strides: Strides) -> bool:
     return node.op.mode == "constant" or any_pixel_stride(node, value, strides)
 
 
 @built_in("Pad").label("copy").only_copies().strides(pad_strides).register
-def pad(node: Node, bench: Workbench) -> None:
+def pad(node: Node[Pad], bench: Workbench) -> None:
     op, x, y = node.op, bench.view(node.x), bench.view(node.y)
-    assert isinstance(op, Pad)
     if op.mode == "constant":
         copy(bench, x, fill_border(bench, y, op.padding, op.value))
         return
@@ -69,8 +65,7 @@ def pad(node: Node, bench: Workbench) -> None:
 
 
 @built_in("Gather").label("copy").dtype(indices=("int32", "int64")).strides(any_pixel_stride).register
-def gather(node: Node, bench: Workbench) -> None:
-    assert isinstance(node.op, Gather)
+def gather(node: Node[Gather], bench: Workbench) -> None:
     indices = node.input(1)
     if indices.constant is not None:
         table = bench.constant(indices.constant.astype(INT64))

@@ -4,23 +4,23 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal, epilogue_struct
+from minirt.backends.cpu.epilogue import epilogue_refusal, epilogue_struct
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
-from minirt.backends.cpu.kernels.conv import MOST_PLANES
+from minirt.backends.cpu.indirection import emit_windowed
+from minirt.backends.cpu.kernels.conv import MOST_PLANES, conv_strides
+from minirt.backends.cpu.loops import in_pixels
 from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.packing import into_panels, pack
-from minirt.backends.cpu.sweep import emit_sweep
 from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import Workbench
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import Conv
 
 CYCLES_PER_PRODUCT = 0.55  # of a vector: nearly the two in each cycle that the core can start
 
 
-def narrow_refusal(node: Node) -> str | None:
+def narrow_refusal(node: Node[Conv]) -> str | None:
     op, w = node.op, node.input(1)
-    assert isinstance(op, Conv)
     if w.shape[-1] != op.groups * lanes() or w.size == 0:
         return f"needs {lanes()} outputs in each group"
     is_tiled = w.shape[-3] in (3, 5) and op.stride[-1] <= 2 and op.dilation[-1] == 1
@@ -44,16 +44,15 @@ def arrange_filter(target: Any, w: Any, bias: Any) -> Iterable[tuple[Any, Any]]:
 NARROW = built_in("Conv").label("narrow").dtype(*UP_TO_FLOAT32).fuses().unless(narrow_refusal).unless(epilogue_refusal)
 
 
-@NARROW.cost(narrow_cycles).strides(any_pixel_stride).register
+@NARROW.cost(narrow_cycles).strides(conv_strides).register
 @in_float32
-def narrow_conv(node: Node, bench: Workbench) -> None:
+def narrow_conv(node: Node[Conv], bench: Workbench) -> None:
     op, w = node.op, node.input(1)
-    assert isinstance(op, Conv)
     shape = (1, op.groups, 1 + math.prod(w.shape[:-1]), lanes())
-    emit_sweep(
+    emit_windowed(
         bench,
-        family("narrow_conv").depthwise,
-        bench.view(node.x),
+        family("depthwise").depthwise,
+        in_pixels(bench, bench.view(node.x)),
         bench.view(node.y),
         op.window_of(w.shape),
         0,

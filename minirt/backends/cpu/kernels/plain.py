@@ -4,12 +4,13 @@ import math
 from typing import Any
 
 from minirt.backends.cpu.half import in_float32
+from minirt.backends.cpu.indirection import emit_windowed
 from minirt.backends.cpu.loops import converted, fill
 from minirt.backends.cpu.native import ABSENT, family
-from minirt.backends.cpu.sweep import emit_sweep
 from minirt.core.dtypes import FLOATS, INT64
 from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import Convolution
 from minirt.opdefs.pool import Averaging, AvgPoolGrad, MaxPoolGrad, Pool
@@ -20,13 +21,12 @@ def emit_plain(bench: Workbench, kind: str, x: View, y: View, window: Window, pa
     native = family("plain_windows")
     params = {"kind": native.KINDS[kind], "is_double": x.dtype.itemsize == 8, "group_inputs": 0, "group_outputs": 0}
     params |= dict.fromkeys(("weights", "bias", "divisors", "gradient"), ABSENT) | fields
-    emit_sweep(bench, native.plain, x, y, window, padding, keeps_padding_lines=True, streams=False, **params)
+    emit_windowed(bench, native.plain, x, y, window, padding, keeps_padding_lines=True, streams=False, **params)
 
 
 @built_in("Conv").label("plain").dtype("float64").register
 @built_in("DepthwiseConv").label("plain").dtype("float64").register
-def convolve(node: Node, bench: Workbench) -> None:
-    assert isinstance(node.op, Convolution)
+def convolve(node: Node[Convolution], bench: Workbench) -> None:
     x, y, w, bias = bench.view(node.x), bench.view(node.y), node.input(1), node.optional_input(2)
     groups = getattr(node.op, "groups", x.shape[-1])
     fields: dict[str, Any] = {"weights": bench.view(w).ref, "bias": bench.view(bias).ref if bias else ABSENT}
@@ -42,9 +42,8 @@ def divisors(bench: Workbench, op: Pool, x: View) -> dict[str, int]:
 @built_in("AvgPool").label("plain").dtype("float64").register
 @built_in("MaxPoolIndices").label("plain").dtype(*FLOATS).register
 @in_float32
-def pool(node: Node, bench: Workbench) -> None:
+def pool(node: Node[Pool], bench: Workbench) -> None:
     op, x, y = node.op, bench.view(node.x), bench.view(node.y)
-    assert isinstance(op, Pool)
     padding = 0 if isinstance(op, Averaging) else -math.inf
     emit_plain(bench, op.name, x, y, op.geometry, padding, divisors=divisors(bench, op, x))
 
@@ -52,9 +51,8 @@ def pool(node: Node, bench: Workbench) -> None:
 @built_in("MaxPoolGrad").label("plain").dtype(*FLOATS).register
 @built_in("AvgPoolGrad").label("plain").dtype(*FLOATS).register
 @in_float32
-def pool_gradient(node: Node, bench: Workbench) -> None:
+def pool_gradient(node: Node[MaxPoolGrad | AvgPoolGrad], bench: Workbench) -> None:
     op, gradient = node.op, bench.view(node.y)
-    assert isinstance(op, MaxPoolGrad | AvgPoolGrad)
     x = bench.view(node.x) if isinstance(op, MaxPoolGrad) else gradient
     grad_output = bench.view(node.input(len(node.inputs) - 1))
     fill(bench, gradient, 0)
@@ -77,4 +75,4 @@ def unpool(node: Node, bench: Workbench) -> None:
         "element_size": x.dtype.itemsize,
     }
     failure = f"indices holds an entry that is out of range for an image of {y.shape[1:-1]}"
-    bench.add_native(family("plain_windows").unpool(params), x.shape[0], 3 * x.size, failure=failure)
+    bench.add_native(family("plain_windows").unpool, params, x.shape[0], 3 * x.size, failure=failure)

@@ -10,7 +10,8 @@ from minirt.backends.cpu.native import family, lanes
 from minirt.core.dtypes import FLOAT32
 from minirt.core.rounding import ceil_div
 from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.reduce import AlongAxis, LogSoftmax, ReduceMean, Reduction
 
@@ -72,9 +73,8 @@ def axis_runs(axes: tuple[int, ...], merge: bool) -> list[list[int]]:
 
 
 @in_float32
-def reduce(node: Node, bench: Workbench) -> None:
+def reduce(node: Node[Reduction], bench: Workbench) -> None:
     op, x, y = node.op, bench.view(node.x), bench.view(node.y)
-    assert isinstance(op, Reduction)
     native = family("reduction")
     runs = axis_runs(op.axes, merge=x.size <= MERGED_ELEMENTS or x.shape[-1] >= 8 * native.REDUCED_TOGETHER)
     for run in reversed(runs):
@@ -86,7 +86,7 @@ def reduce(node: Node, bench: Workbench) -> None:
         scale = (1 / count if count else math.nan) if isinstance(op, ReduceMean) else 1
         params = lines_struct(x_lines, y_lines, kind=native.KINDS[KINDS[op.name]], scale=scale)
         items = outer * ceil_div(inner, native.REDUCED_TOGETHER)
-        bench.add_native(native.reduction(params), items, x_lines.size / 4)
+        bench.add_native(native.reduction, params, items, x_lines.size / 4)
     copy(bench, x, y)
 
 
@@ -97,14 +97,13 @@ for op_name in KINDS:
 @built_in("Softmax").label("simd").dtype(*UP_TO_FLOAT32).strides(any_pixel_stride).register
 @built_in("LogSoftmax").label("simd").dtype(*UP_TO_FLOAT32).strides(any_pixel_stride).register
 @in_float32
-def softmax(node: Node, bench: Workbench) -> None:
+def softmax(node: Node[AlongAxis], bench: Workbench) -> None:
     op, y = node.op, bench.view(node.y)
-    assert isinstance(op, AlongAxis)
 
     def emit(source: View, target: View) -> None:
         params = lines_struct(source, target, logarithm=isinstance(op, LogSoftmax))
         items = source.shape[0] * ceil_div(source.shape[2], lanes())
-        bench.add_native(family("reduction").softmax(params), items, 2 * source.size)
+        bench.add_native(family("reduction").softmax, params, items, 2 * source.size)
 
     x_lines, y_lines, result = line_views(bench, bench.view(node.x), y, op.axis, op.axis)
     outer, count, inner = x_lines.shape

@@ -1,7 +1,7 @@
 """Every op's NumPy reference is also a kernel: the last resort, and the oracle for the others."""
 
 from minirt.dispatch.registry import REFERENCE, any_strides, built_in
-from minirt.dispatch.steps import Workbench
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.base import OPS
 

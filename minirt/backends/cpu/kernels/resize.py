@@ -5,14 +5,13 @@ from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.resample import Pick, emit_picks, emit_reordering_picks
 from minirt.core.strides import Strides, is_dense, memory_order
 from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import Workbench
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.base import reordered
 from minirt.opdefs.resize import Resize
 
 
-def resize_refusal(node: Node) -> str | None:
-    assert isinstance(node.op, Resize)
+def resize_refusal(node: Node[Resize]) -> str | None:
     return (
         None if node.op.mode == "nearest" or node.x.dtype.name in UP_TO_FLOAT32 else "interpolates only up to float32"
     )
@@ -27,9 +26,8 @@ def resize_strides(node: Node, value: Value, strides: Strides) -> bool:
 
 @built_in("Resize").label("simd").unless(resize_refusal).strides(resize_strides).register
 @in_float32
-def resize(node: Node, bench: Workbench) -> None:
+def resize(node: Node[Resize], bench: Workbench) -> None:
     op, x = node.op, bench.view(node.x)
-    assert isinstance(op, Resize)
     picks = []
     for axis in op.changed_axes(x.shape):
         cells, weights = op.taps(axis, x.shape[axis])

@@ -13,7 +13,8 @@ from minirt.backends.cuda.views import adjacent_channels, is_vectorised, optiona
 from minirt.backends.phases import phases_of
 from minirt.core.dtypes import FLOAT32, INT8, INT32
 from minirt.core.rounding import ceil_div
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.conv import Conv, Convolution, ConvTranspose, FusedConv
 from minirt.opdefs.window import Window
@@ -28,8 +29,7 @@ def filter_matrix(bench: Workbench, w: Value, taps: tuple[slice, ...] = ()) -> V
     return reshaped(bench, picked, (math.prod(picked.shape[:-1]), w.shape[-1]))
 
 
-def direct_cycles(node: Node) -> float:
-    assert isinstance(node.op, Conv)
+def direct_cycles(node: Node[Conv]) -> float:
     groups, (*pixels, channels) = node.op.groups, node.y.shape
     depth = math.prod(node.input(1).shape[:-1])
     return best_schedule(groups, math.prod(pixels), channels // groups, depth, wide(node.x.dtype).itemsize).cycles
@@ -37,21 +37,19 @@ def direct_cycles(node: Node) -> float:
 
 @fusing("Conv", "direct").strides(adjacent_channels).cost(direct_cycles).register
 @fusing("DepthwiseConv", "grouped_convolution").strides(adjacent_channels).priority(-1).register
-def convolution(node: Node, bench: Workbench) -> None:
+def convolution(node: Node[Convolution], bench: Workbench) -> None:
     op, w = node.op, node.input(1)
-    assert isinstance(op, Convolution)
     output = Output.of(bench.view(node.y), bias_terms(node, bench))
     groups = op.groups if isinstance(op, Conv) else node.x.shape[-1]
     emit_convolution(bench, bench.view(node.x), filter_matrix(bench, w), output, op.window_of(w.shape), groups)
 
 
 @fusing("ConvTranspose", "direct").strides(adjacent_channels).register
-def transposed_convolution(node: Node, bench: Workbench) -> None:
+def transposed_convolution(node: Node[ConvTranspose], bench: Workbench) -> None:
     op, x, w = node.op, bench.view(node.x), node.input(1)
-    assert isinstance(op, ConvTranspose)
     output = Output.of(bench.view(node.y), bias_terms(node, bench))
     for phases in itertools.product(*phases_of(node)):
-        cuts, taps, sizes, dilations, befores = zip(*phases, strict=True)
+        cuts, taps, sizes, dilations, befores = zip(*(vars(phase).values() for phase in phases), strict=True)
         window = Window(sizes, (1,) * len(sizes), dilations, tuple((before, 0) for before in befores))
         part = output.with_views([view[(slice(None), *cuts)] for view in output.views])
         emit_convolution(bench, x, filter_matrix(bench, w, taps), part, window, op.groups)
@@ -60,7 +58,7 @@ def transposed_convolution(node: Node, bench: Workbench) -> None:
 def as_words(view: View) -> View:
     """int8 whose last axis is aligned runs of 4, as a word for each run."""
     strides = (*(stride // PACKED for stride in view.strides[:-1]), 1)
-    return View(view.buffer, INT32, (*view.shape[:-1], view.shape[-1] // PACKED), strides, view.offset // PACKED)
+    return View(view.slot, INT32, (*view.shape[:-1], view.shape[-1] // PACKED), strides, view.offset // PACKED)
 
 
 def padded_to_words(bench: Workbench, x: View) -> View:
@@ -99,9 +97,8 @@ def sum_may_overflow(node: Node) -> str | None:
 
 
 @on_cuda("FusedConv", "direct").strides(adjacent_channels).unless(sum_may_overflow).register
-def fused_convolution(node: Node, bench: Workbench) -> None:
+def fused_convolution(node: Node[FusedConv], bench: Workbench) -> None:
     op, x, w, y = node.op, bench.view(node.x), node.input(1), bench.view(node.y)
-    assert isinstance(op, FusedConv)
     bias, scale, side = (optional_view(bench, node.optional_input(index)) for index in (2, 3, 4))
     steps = (Term("Mul", scale), Term("AddScaled", side, (op.side_scale,)), Term("Add", bias))
     terms = [*(term for term in steps if term.operand), Term("Clip", None, op.bounds)]

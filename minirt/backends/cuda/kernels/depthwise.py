@@ -7,7 +7,7 @@ from minirt.backends.cuda.lines import ENOUGH_THREADS
 from minirt.backends.cuda.views import adjacent_channels, five_axes, image, in_vectors
 from minirt.backends.cuda.windows import window_fields
 from minirt.core.rounding import ceil_div
-from minirt.dispatch.steps import Workbench
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import DepthwiseConv
 
@@ -17,9 +17,8 @@ RUN = 4  # pixels in a row for each thread, where that leaves enough threads
 
 
 @fusing("DepthwiseConv", "direct").strides(adjacent_channels).register
-def depthwise(node: Node, bench: Workbench) -> None:
+def depthwise(node: Node[DepthwiseConv], bench: Workbench) -> None:
     op, x, w, y = node.op, bench.view(node.x), bench.view(node.input(1)), bench.view(node.y)
-    assert isinstance(op, DepthwiseConv)
     window, multiplier = op.window_of(w.shape), y.shape[-1] // x.shape[-1]
     w = five_axes(w.reshape((*window.size, y.shape[-1])))
     output = Output.of(y, bias_terms(node, bench)).through(image)

@@ -10,7 +10,8 @@ from minirt.backends.cuda.sources import spelled
 from minirt.backends.cuda.views import adjacent_channels, as_bits, optional_view, pieces, wide
 from minirt.core.dtypes import FLOAT32, FLOAT64, INTEGERS, is_float
 from minirt.dispatch.registry import any_strides
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.base import OPS
 from minirt.opdefs.elementwise import Div, Mod
@@ -42,9 +43,8 @@ def where(node: Node, bench: Workbench) -> None:
         launch(bench, "where", (y.dtype,), {"domain": y.shape, "condition": condition, "a": a, "b": b, "y": y})
 
 
-def conversion_operands(node: Node, bench: Workbench, rounded_to: np.dtype) -> tuple[View, View, np.dtype]:
+def conversion_operands(node: Node[Conversion], bench: Workbench, rounded_to: np.dtype) -> tuple[View, View, np.dtype]:
     """The scale, the zero point, and a float type that holds every integer on the way exactly."""
-    assert isinstance(node.op, Conversion)
     integers, reals = sorted((node.x.dtype, node.y.dtype), key=is_float)
     working = FLOAT32 if integers.itemsize <= 2 and wide(reals) == FLOAT32 else FLOAT64
     scale, zero_point = node.op.quantization.arrays(node.x.ndim)
@@ -54,7 +54,7 @@ def conversion_operands(node: Node, bench: Workbench, rounded_to: np.dtype) -> t
 
 
 @on_cuda("Quantize", "map").strides(adjacent_channels).register
-def quantize(node: Node, bench: Workbench) -> None:
+def quantize(node: Node[Conversion], bench: Workbench) -> None:
     x, y = bench.view(node.x), bench.view(node.y)
     scale, zero_point, working = conversion_operands(node, bench, x.dtype)
     to_nearest, saturate = rounding_terms(y.dtype)
@@ -68,7 +68,7 @@ def quantize(node: Node, bench: Workbench) -> None:
     .strides(adjacent_channels)
     .register
 )
-def dequantize(node: Node, bench: Workbench) -> None:
+def dequantize(node: Node[Conversion], bench: Workbench) -> None:
     scale, zero_point, working = conversion_operands(node, bench, FLOAT64)
     terms = [Term("Sub", zero_point), Term("Mul", scale)]
     emit_map(bench, bench.view(node.x), Output.of(bench.view(node.y), terms, working))

@@ -11,21 +11,19 @@ from minirt.backends.cuda.loops import check_range, copy, dense, filled
 from minirt.backends.cuda.sources import Argument, spelled
 from minirt.backends.cuda.views import entry, optional_view, wide
 from minirt.core.dtypes import INT32
-from minirt.dispatch.steps import Workbench
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.elementwise import Sigmoid, Tanh
 from minirt.opdefs.recurrent import DIRECTIONS, LSTM
 
 
-def lstm_refusal(node: Node) -> str | None:
-    assert isinstance(node.op, LSTM)
+def lstm_refusal(node: Node[LSTM]) -> str | None:
     return next((f"has no activation {op.name}" for op in node.op.activations if not has_function(type(op))), None)
 
 
 @on_cuda("LSTM", "steps").unless(lstm_refusal).register
-def lstm(node: Node, bench: Workbench) -> None:
+def lstm(node: Node[LSTM], bench: Workbench) -> None:
     op, dtype, working = node.op, node.x.dtype, wide(node.x.dtype)
-    assert isinstance(op, LSTM)
     inputs = [optional_view(bench, node.optional_input(index)) for index in range(8)]
     x, w, r, bias, lengths, hidden, cell, peepholes = inputs
     y, last_hidden, last_cell = map(bench.view, node.outputs)

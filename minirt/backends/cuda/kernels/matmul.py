@@ -4,7 +4,7 @@ from minirt.backends.cuda.declarations import fusing
 from minirt.backends.cuda.epilogue import Output, bias_terms
 from minirt.backends.cuda.gemm import emit_matmul
 from minirt.backends.cuda.views import adjacent_channels
-from minirt.dispatch.steps import Workbench
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 
 

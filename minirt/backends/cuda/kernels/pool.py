@@ -11,7 +11,8 @@ from minirt.backends.cuda.loops import check_range, copy, filled
 from minirt.backends.cuda.views import adjacent_channels, as_bits, image, in_vectors, wide
 from minirt.backends.cuda.windows import window_fields
 from minirt.core.dtypes import INT32, lowest
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.pool import Averaging, Pool
 
@@ -22,9 +23,8 @@ def divisors(op: Averaging, bench: Workbench, x_shape: tuple[int, ...], dtype: n
 
 @fusing("MaxPool", "direct").strides(adjacent_channels).register
 @fusing("AvgPool", "direct").strides(adjacent_channels).register
-def pool(node: Node, bench: Workbench) -> None:
+def pool(node: Node[Pool], bench: Workbench) -> None:
     op, x, y = node.op, bench.view(node.x), bench.view(node.y)
-    assert isinstance(op, Pool)
     window, working = window_fields(op.geometry, x.shape[1:-1], y.shape[1:-1]), wide(x.dtype)
     function, start, terms = "Maximum", lowest(x.dtype), []
     if isinstance(op, Averaging):
@@ -45,16 +45,14 @@ def emit_indices(bench: Workbench, op: Pool, x: View, y: View) -> None:
 
 
 @on_cuda("MaxPoolIndices", "direct").strides(adjacent_channels).register
-def max_pool_indices(node: Node, bench: Workbench) -> None:
-    assert isinstance(node.op, Pool)
+def max_pool_indices(node: Node[Pool], bench: Workbench) -> None:
     emit_indices(bench, node.op, bench.view(node.x), bench.view(node.y))
 
 
 @on_cuda("MaxPoolGrad", "direct").strides(adjacent_channels).register
 @on_cuda("AvgPoolGrad", "direct").strides(adjacent_channels).register
-def pool_gradient(node: Node, bench: Workbench) -> None:
+def pool_gradient(node: Node[Pool], bench: Workbench) -> None:
     op, y = node.op, bench.view(node.y)
-    assert isinstance(op, Pool)
     gradient = bench.view(node.input(len(node.inputs) - 1))
     window = window_fields(op.geometry, y.shape[1:-1], gradient.shape[1:-1])
     if isinstance(op, Averaging):

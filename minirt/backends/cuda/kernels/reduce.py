@@ -10,7 +10,7 @@ from minirt.backends.cuda.views import wide
 from minirt.core.dtypes import FLOAT64, NUMBERS, highest, is_float, lowest
 from minirt.core.errors import InputError
 from minirt.dispatch.registry import any_strides
-from minirt.dispatch.steps import Workbench
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.reduce import AlongAxis, LogSoftmax, ReduceMean, Reduction
 from minirt.opdefs.search import ArgExtreme
@@ -32,9 +32,8 @@ def fold_of(node: Node) -> tuple[str, np.generic]:
     return function, wide(node.x.dtype).type(neutral(node.x.dtype))
 
 
-def reduce(node: Node, bench: Workbench) -> None:
+def reduce(node: Node[Reduction], bench: Workbench) -> None:
     op, x, y = node.op, bench.view(node.x), bench.view(node.y)
-    assert isinstance(op, Reduction)
     function, start = fold_of(node)
     terms, working = [], start.dtype
     if isinstance(op, ReduceMean):
@@ -55,9 +54,8 @@ for name in ("ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin"):
 
 @on_cuda("Softmax", "teams").strides(any_strides).register
 @on_cuda("LogSoftmax", "teams").strides(any_strides).register
-def softmax(node: Node, bench: Workbench) -> None:
+def softmax(node: Node[AlongAxis], bench: Workbench) -> None:
     op, x, y = node.op, bench.view(node.x), bench.view(node.y)
-    assert isinstance(op, AlongAxis)
     output, start = Output.of(y.narrow(op.axis, 0, 1)), wide(x.dtype).type(-np.inf)
     step = y.strides[op.axis] if y.shape[op.axis] > 1 else 0
     Lines(bench, x, [op.axis]).emit(bench, "softmax", (isinstance(op, LogSoftmax),), output, start, step)
@@ -65,9 +63,8 @@ def softmax(node: Node, bench: Workbench) -> None:
 
 @on_cuda("ArgMax", "teams").strides(any_strides).register
 @on_cuda("ArgMin", "teams").strides(any_strides).register
-def arg_extreme(node: Node, bench: Workbench) -> None:
+def arg_extreme(node: Node[ArgExtreme], bench: Workbench) -> None:
     op = node.op
-    assert isinstance(op, ArgExtreme)
     function, start = fold_of(node)
     lines = Lines(bench, bench.view(node.x), [op.axis])
     lines.emit(bench, "arg_extreme", (function, bool(op.last)), Output.of(bench.view(node.y)), start)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,13 +11,15 @@ from minirt.backends.cuda.launch import indexable, launch, scalar
 from minirt.backends.cuda.loops import emit_map, reshaped
 from minirt.backends.cuda.views import RANK, adjacent_channels, five_axes, image, in_vectors
 from minirt.core.dtypes import FLOAT64, is_float
-from minirt.dispatch.steps import View, Workbench
+from minirt.core.immutable import Record
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.movement import Pad
 from minirt.opdefs.resize import Resize
 
 
-class Table(NamedTuple):
+class Table(Record):
     """For each new position along an axis, the cells that it reads, and their weights unless it just copies one."""
 
     cells: np.ndarray
@@ -39,7 +40,7 @@ def emit_tables(bench: Workbench, x: View, output: Output, tables: Mapping[int, 
         return
     axes = []
     for axis in range(len(x.shape) - RANK, len(x.shape)):
-        cells, weights = tables.get(axis) or (None, None)
+        cells, weights = (tables[axis].cells, tables[axis].weights) if axis in tables else (None, None)
         axes.append(
             {
                 "cells": None if cells is None else bench.constant(cells.astype(np.int32)),
@@ -55,9 +56,8 @@ def emit_tables(bench: Workbench, x: View, output: Output, tables: Mapping[int, 
 
 
 @fusing("Pad", "tables").strides(adjacent_channels).register
-def pad(node: Node, bench: Workbench) -> None:
+def pad(node: Node[Pad], bench: Workbench) -> None:
     op = node.op
-    assert isinstance(op, Pad)
     indexable(node.y.size)
     tables = {
         axis: Table(Pad((pair,), op.mode, -1).reference(np.arange(node.x.shape[axis]))[:, None])
@@ -69,9 +69,8 @@ def pad(node: Node, bench: Workbench) -> None:
 
 
 @fusing("Resize", "tables").strides(adjacent_channels).register
-def resize(node: Node, bench: Workbench) -> None:
+def resize(node: Node[Resize], bench: Workbench) -> None:
     op, x, y = node.op, bench.view(node.x), bench.view(node.y)
-    assert isinstance(op, Resize)
     indexable(y.size)
     tables = {axis: Table(*op.taps(axis, x.shape[axis])) for axis in op.changed_axes(x.shape)}
     output = Output.of(y, fused_terms(node, bench))

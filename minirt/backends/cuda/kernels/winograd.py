@@ -13,7 +13,7 @@ from minirt.backends.cuda.windows import window_fields
 from minirt.backends.winograd import TOLERANCES, filter_transform
 from minirt.core.dtypes import FLOAT32, Shape
 from minirt.core.rounding import ceil_div
-from minirt.dispatch.steps import Workbench
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import Conv
 
@@ -21,9 +21,8 @@ POINTS = 36
 TILE = 4
 
 
-def winograd_refusal(node: Node) -> str | None:
+def winograd_refusal(node: Node[Conv]) -> str | None:
     op, w = node.op, node.input(1)
-    assert isinstance(op, Conv)
     if w.shape[:-2] != (3, 3):
         return "needs a 3x3 window"
     if (op.stride, op.dilation, op.groups) != ((1, 1), (1, 1), 1):
@@ -47,9 +46,9 @@ WINOGRAD = fusing("Conv", "winograd").dtype("float32").unless(winograd_refusal).
 
 
 @WINOGRAD.cost(winograd_cycles).tolerance(TOLERANCES[TILE]).register
-def winograd(node: Node, bench: Workbench) -> None:
+def winograd(node: Node[Conv], bench: Workbench) -> None:
     op, x, w, y = node.op, bench.view(node.x), node.input(1).constant, bench.view(node.y)
-    assert isinstance(op, Conv) and w is not None
+    assert w is not None
     grid, (inputs, outputs) = tile_grid(node), w.shape[-2:]
 
     def transform(target: np.ndarray) -> None:

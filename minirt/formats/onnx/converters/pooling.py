@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from minirt.core.dtypes import INT64
 from minirt.core.errors import UnsupportedError
+from minirt.core.immutable import replace
 from minirt.formats.onnx.attributes import Ints, Strings
 from minirt.formats.onnx.binding import Converter
 from minirt.formats.onnx.converters.common import spatial_axes

@@ -1,14 +1,13 @@
 """Resizing, and sampling at given positions."""
 
 import math
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from minirt.core.dtypes import Shape
 from minirt.core.errors import UnsupportedError
-from minirt.core.immutable import Record
+from minirt.core.immutable import Record, replace
 from minirt.formats.onnx.attributes import Floats, Ints
 from minirt.formats.onnx.binding import Converter
 from minirt.formats.onnx.converters.common import along_axis, distinct_axes

@@ -1,0 +1,1 @@
+"""Depthwise convolution, and the indirection buffer that pooling shares with it."""

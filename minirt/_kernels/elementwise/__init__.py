@@ -1,0 +1,1 @@
+"""Elementwise functions, alone or as another kernel's epilogue."""

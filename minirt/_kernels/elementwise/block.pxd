@@ -1,0 +1,22 @@
+"""Elementwise functions work on a two-dimensional block that fits the L1 cache, alone or in an epilogue."""
+
+cdef struct Operand:
+    char* data
+    Py_ssize_t row      # the bytes from one row to the next; 0 repeats a row
+    Py_ssize_t column
+
+cdef struct Block:
+    Py_ssize_t rows
+    Py_ssize_t columns
+    Operand y
+    Operand a
+    Operand b
+    Operand c
+    float alpha         # the op's attributes, if it has any
+    float beta
+
+ctypedef void (*BlockFunction)(const Block* block) noexcept nogil
+
+
+cdef inline char* element(const Operand* operand, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    return operand.data + row * operand.row + column * operand.column

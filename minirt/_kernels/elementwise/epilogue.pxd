@@ -1,0 +1,56 @@
+"""The epilogue: the elementwise ops that a float kernel applies to its results before they leave the cache."""
+
+from minirt._kernels.elementwise.block cimport Block, BlockFunction, Operand, element
+from minirt._kernels.executor.step cimport Frame, Ref, address
+
+cdef enum:
+    MAX_STAGES = 4
+
+cdef struct Stage:
+    size_t function     # a BlockFunction
+    float alpha
+    float beta
+    Ref operand
+    Py_ssize_t pixel_stride     # the operand's, in bytes
+    Py_ssize_t channel_stride
+    bint operand_first
+
+# A kernel clamps its sums while they are in registers, which covers ReLU and its kin at no cost. Any further stages
+# run over each finished block while it is still in the L1 cache, so no microkernel branches on them.
+cdef struct Epilogue:
+    float low
+    float high
+    Py_ssize_t count
+    Stage[MAX_STAGES] stages
+
+
+cdef inline void run_stages_from(
+    const Epilogue* epilogue, const Frame* frame, float* x, Py_ssize_t x_stride, float* y, Py_ssize_t y_stride,
+    Py_ssize_t first_pixel, Py_ssize_t pixels, Py_ssize_t first_channel, Py_ssize_t channels,
+) noexcept nogil:
+    """Apply the stages to a block, whose first element `x` points at. All but the first work in place, on `y`."""
+    cdef Block block
+    cdef Operand running = Operand(<char*>x, x_stride * sizeof(float), sizeof(float)), other
+    cdef const Stage* stage
+    cdef Py_ssize_t index
+    for index in range(epilogue.count):
+        stage = &epilogue.stages[index]
+        other = Operand(address(frame, stage.operand), stage.pixel_stride, stage.channel_stride)
+        if other.data:
+            other.data = element(&other, first_pixel, first_channel)
+        block.rows = pixels
+        block.columns = channels
+        block.y = Operand(<char*>y, y_stride * sizeof(float), sizeof(float))
+        block.a = other if stage.operand_first else running
+        block.b = running if stage.operand_first else other
+        block.alpha = stage.alpha
+        block.beta = stage.beta
+        (<BlockFunction>stage.function)(&block)
+        running = block.y
+
+
+cdef inline void run_stages(
+    const Epilogue* epilogue, const Frame* frame, float* y, Py_ssize_t y_stride,
+    Py_ssize_t first_pixel, Py_ssize_t pixels, Py_ssize_t first_channel, Py_ssize_t channels,
+) noexcept nogil:
+    run_stages_from(epilogue, frame, y, y_stride, y, y_stride, first_pixel, pixels, first_channel, channels)

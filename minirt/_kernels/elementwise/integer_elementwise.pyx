@@ -1,0 +1,199 @@
+"""Elementwise functions on bytes, as block functions (see block.pxd).
+
+They need more numbers than a block's alpha and beta, so operand `c` points at a struct or a table.
+"""
+
+from libc.stdint cimport int16_t, int32_t, uint8_t
+
+from minirt._kernels.elementwise.block cimport Block, Operand, element
+from minirt._kernels.simd.requantize cimport OutputRange, load_bytes, requantize, store_bytes
+from minirt._kernels.simd cimport (
+    LANES, isplat, vf, vfma, vfrom_integers, vi, vlane, vload, vsplat, vstore,
+)
+from minirt._kernels.executor.step cimport as_bytes
+
+# How to read an operand's bytes. Flipping the top bit turns an int8 into a uint8 that is 128 larger.
+cdef struct Bytes:
+    int32_t flip
+    int32_t zero_point    # after the flip
+
+cdef struct Arithmetic:
+    Bytes a
+    Bytes b
+    float a_scale         # in units of the output. A product has one scale, and it is this
+    float b_scale
+    OutputRange output_range
+
+cdef enum:
+    ADD
+    MULTIPLY
+
+
+cdef inline vi read(
+    const bint dense, const Operand* x, Bytes how, Py_ssize_t row, Py_ssize_t column, Py_ssize_t lanes
+) noexcept nogil:
+    """The units from the zero point."""
+    cdef char[LANES] gathered
+    cdef const char* bytes_at = element(x, row, column)
+    cdef Py_ssize_t lane
+    if not dense:
+        for lane in range(LANES):
+            gathered[lane] = bytes_at[min(lane, lanes - 1) * x.column]
+        bytes_at = gathered
+    return (load_bytes(False, bytes_at, LANES) ^ isplat(how.flip)) - isplat(how.zero_point)
+
+
+cdef inline void write(
+    const bint dense, const Operand* y, Py_ssize_t row, Py_ssize_t column, Py_ssize_t lanes, vi v
+) noexcept nogil:
+    cdef char[LANES] results
+    cdef Py_ssize_t lane
+    store_bytes(element(y, row, column) if dense else results, v, LANES)
+    for lane in range(0 if dense else lanes):
+        element(y, row, column + lane)[0] = results[lane]
+
+
+cdef inline void combine_vector(
+    const int kind, const bint dense, const Block* k, const Arithmetic* p, Py_ssize_t row, Py_ssize_t column
+) noexcept nogil:
+    cdef Py_ssize_t lanes = min(k.columns - column, <Py_ssize_t>LANES)
+    cdef vi a = read(dense, &k.a, p.a, row, column, lanes), b = read(dense, &k.b, p.b, row, column, lanes)
+    cdef vf units
+    if kind == ADD:
+        units = vfma(vfrom_integers(a), vsplat(p.a_scale), vfrom_integers(b) * vsplat(p.b_scale))
+    else:
+        units = vfrom_integers(a * b) * vsplat(p.a_scale)
+    write(dense, &k.y, row, column, lanes, requantize(units, &p.output_range))
+
+
+cdef inline void combine(const int kind, const Block* block) noexcept nogil:
+    cdef Block k = block[0]   # copies, which the compiler knows that no store can change
+    cdef Arithmetic p = (<const Arithmetic*>k.c.data)[0]
+    cdef Py_ssize_t row, column
+    for row in range(k.rows):
+        column = 0
+        while k.a.column == 1 and k.b.column == 1 and k.y.column == 1 and column + LANES <= k.columns:
+            combine_vector(kind, True, &k, &p, row, column)
+            column += LANES
+        while column < k.columns:
+            combine_vector(kind, False, &k, &p, row, column)
+            column += LANES
+
+
+cdef void add(const Block* block) noexcept nogil:
+    combine(ADD, block)
+
+
+cdef void multiply(const Block* block) noexcept nogil:
+    combine(MULTIPLY, block)
+
+
+cdef void look_up(const Block* block) noexcept nogil:
+    """Any function of one byte is a table of 256, which operand `b` points at."""
+    cdef Block k = block[0]
+    cdef Py_ssize_t row, column
+    for row in range(k.rows):
+        for column in range(k.columns):
+            element(&k.y, row, column)[0] = k.b.data[<uint8_t>element(&k.a, row, column)[0]]
+
+
+cdef void centre(const Block* block) noexcept nogil:
+    """Widen to int16 and take the zero point off, for integer_gemm.pyx. alpha and beta are a `Bytes`."""
+    cdef Block k = block[0]
+    cdef uint8_t flip = <uint8_t>k.alpha
+    cdef int16_t zero_point = <int16_t>k.beta
+    cdef Py_ssize_t row, column
+    cdef const uint8_t* x
+    cdef int16_t* y
+    for row in range(k.rows):
+        x = <const uint8_t*>element(&k.a, row, 0)
+        y = <int16_t*>element(&k.y, row, 0)
+        if k.a.column == 1 and k.y.column == sizeof(int16_t):   # the compiler vectorises this loop
+            for column in range(k.columns):
+                y[column] = (x[column] ^ flip) - zero_point
+        else:
+            for column in range(k.columns):
+                (<int16_t*>element(&k.y, row, column))[0] = (x[column * k.a.column] ^ flip) - zero_point
+
+
+cdef void flip_bits(const Block* block) noexcept nogil:
+    """Copy bytes, flipping the bits of alpha."""
+    cdef Block k = block[0]
+    cdef char bits = <uint8_t>k.alpha
+    cdef Py_ssize_t row, column
+    cdef const char* x
+    cdef char* y
+    for row in range(k.rows):
+        x = element(&k.a, row, 0)
+        y = element(&k.y, row, 0)
+        if k.a.column == 1 and k.y.column == 1:   # the compiler vectorises this loop
+            for column in range(k.columns):
+                y[column] = x[column] ^ bits
+        else:
+            for column in range(k.columns):
+                y[column * k.y.column] = x[column * k.a.column] ^ bits
+
+
+cdef inline float float_at(const Operand* x, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    return (<const float*>element(x, row, column))[0]
+
+
+cdef void quantize(const Block* block) noexcept nogil:
+    """`b` is the scale and `c` the zero point, as floats. alpha and beta are the bounds of the type."""
+    cdef Block k = block[0]
+    cdef bint dense = k.a.column == sizeof(float) and k.y.column == 1 and k.b.column == 0 and k.c.column == 0
+    cdef Py_ssize_t row, column
+    cdef float zero_point
+    cdef OutputRange output_range
+    cdef vf scale, x
+    for row in range(k.rows):
+        column = 0
+        while column < k.columns:
+            zero_point = float_at(&k.c, row, column)
+            output_range = OutputRange(k.alpha - zero_point, k.beta - zero_point, <int32_t>zero_point)
+            scale = vsplat(float_at(&k.b, row, column))
+            while dense and column + LANES <= k.columns:
+                x = vload(<const float*>element(&k.a, row, column))
+                write(True, &k.y, row, column, LANES, requantize(x / scale, &output_range))
+                column += LANES
+            if column < k.columns:
+                x = vsplat(float_at(&k.a, row, column))
+                write(False, &k.y, row, column, 1, requantize(x / scale, &output_range))
+                column += 1
+
+
+cdef void dequantize(const Block* block) noexcept nogil:
+    """`b` is the scale and `c` the zero point after the flip, as floats. alpha is the flip."""
+    cdef Block k = block[0]
+    cdef bint dense = k.a.column == 1 and k.y.column == sizeof(float) and k.b.column == 0 and k.c.column == 0
+    cdef Py_ssize_t row, column
+    cdef Bytes how
+    cdef vf scale, y
+    for row in range(k.rows):
+        column = 0
+        while column < k.columns:
+            how = Bytes(<int32_t>k.alpha, <int32_t>float_at(&k.c, row, column))
+            scale = vsplat(float_at(&k.b, row, column))
+            while dense and column + LANES <= k.columns:
+                y = vfrom_integers(read(True, &k.a, how, row, column, LANES)) * scale
+                vstore(<float*>element(&k.y, row, column), y)
+                column += LANES
+            if column < k.columns:
+                y = vfrom_integers(read(False, &k.a, how, row, column, 1)) * scale
+                (<float*>element(&k.y, row, column))[0] = vlane(y, 0)
+                column += 1
+
+
+FUNCTIONS = {
+    "add": <size_t>add,
+    "multiply": <size_t>multiply,
+    "look_up": <size_t>look_up,
+    "centre": <size_t>centre,
+    "flip": <size_t>flip_bits,
+    "quantize": <size_t>quantize,
+    "dequantize": <size_t>dequantize,
+}
+
+
+def arithmetic(Arithmetic params):
+    return as_bytes(&params, sizeof(params))

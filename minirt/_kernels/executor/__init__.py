@@ -1,0 +1,1 @@
+"""What runs a plan: the contract of a step, row pipelines and the thread pool."""

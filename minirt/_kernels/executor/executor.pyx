@@ -1,0 +1,258 @@
+"""Runs a plan: checks the inputs, makes the outputs, and calls the steps without the GIL.
+
+arena: [an address for each slot][scratch for each thread][the activations], lent for one run at a time
+"""
+
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from libc.stdint cimport uint64_t
+from libc.string cimport memcpy, memset
+
+from minirt._kernels.executor.step cimport Frame, StepFunction
+
+cdef extern from "thread_pool.h" nogil:
+    ctypedef int (*job_function)(void* context, int thread, Py_ssize_t begin, Py_ssize_t end) noexcept nogil
+    enum:
+        MAX_THREADS
+        KERNEL_FLOAT_MODE
+    uint64_t float_mode()
+    void set_float_mode(uint64_t mode)
+    double seconds_now()
+    void pool_init()
+    int pool_acquire(int threads)
+    void pool_release()
+    int pool_run(int threads, job_function function, void* context, Py_ssize_t items)
+
+cnp.import_array()
+pool_init()
+
+THREAD_LIMIT = MAX_THREADS
+
+cdef double SIGNAL_INTERVAL = 0.05   # seconds; Ctrl-C feels immediate
+
+# A step's part in a pipeline: see pipeline.pxi.
+cdef struct Pipe:
+    int followers           # the first step has the number of the others
+    Py_ssize_t progress     # offsets in the scratch
+    Py_ssize_t ring
+    Py_ssize_t ring_rows    # 0 for the last step
+    Py_ssize_t slot         # of the map that the ring stands in for
+    Py_ssize_t row_bytes
+    Py_ssize_t height
+    Py_ssize_t items_per_row
+    Py_ssize_t stride       # of its window over the rows of the step before
+    Py_ssize_t before
+    bint wraps              # it finds those rows in their ring itself
+
+cdef struct Step:
+    StepFunction function   # NULL for a step in Python
+    const char* params
+    Py_ssize_t items
+    Py_ssize_t portion      # the items to run between two looks at the clock
+    bint parallel
+    Pipe pipe
+
+cdef struct Slot:
+    size_t place            # an address, or an offset into the arena
+    bint in_arena
+
+cdef struct Job:
+    const Step* step
+    char** buffers
+    char* scratch
+    Py_ssize_t scratch_size
+    Py_ssize_t slot_count
+    bint timed
+    Py_ssize_t first        # the step's items before this one are done
+
+include "pipeline.pxi"
+
+
+cdef int run_items(void* context, int thread, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
+    cdef const Job* job = <const Job*>context
+    cdef Frame frame
+    frame.buffers = job.buffers
+    frame.scratch = job.scratch + thread * job.scratch_size
+    return job.step.function(job.step.params, &frame, job.first + begin, job.first + end)
+
+
+cdef class Port:
+    """An input or an output: a dense array of one shape and dtype, which fills a slot."""
+
+    cdef str name
+    cdef Py_ssize_t slot
+    cdef cnp.ndarray sizes
+    cdef cnp.dtype dtype
+
+    def __init__(self, str name, Py_ssize_t slot, cnp.ndarray sizes, cnp.dtype dtype):
+        self.name = name
+        self.slot = slot
+        self.sizes = sizes
+        self.dtype = dtype
+
+    cdef bint fits(self, object candidate) noexcept:
+        if not cnp.PyArray_CheckExact(candidate):
+            return False
+        cdef cnp.ndarray array = <cnp.ndarray>candidate
+        cdef Py_ssize_t axis
+        if array.ndim != self.sizes.shape[0] or not cnp.PyArray_ISCARRAY_RO(array):
+            return False
+        for axis in range(array.ndim):
+            if array.shape[axis] != (<cnp.npy_intp*>self.sizes.data)[axis]:
+                return False
+        return array.descr is self.dtype or cnp.PyArray_EquivTypes(array.descr, self.dtype)
+
+    cdef cnp.ndarray empty(self):
+        return cnp.PyArray_EMPTY(self.sizes.shape[0], <cnp.npy_intp*>self.sizes.data, self.dtype.type_num, 0)
+
+
+cdef class Executor:
+    """Any number of threads may call `run` at once.
+
+    `offsets` places the slots that lie among the activations, and `constants` has an array for each that is constant.
+    Each of `steps` is (function, params, items, portion, parallel, handler, pipe). A native step's handler is called
+    when it fails, and raises. A step in Python has no function, and its handler works on the arena and the ports.
+    """
+
+    cdef Step* steps
+    cdef Slot* slots
+    cdef Py_ssize_t step_count, slot_count
+    cdef list params, handlers, inputs, outputs, arenas
+    cdef object allocate
+    cdef object constants   # keeps alive what the slots point at
+    cdef Py_ssize_t scratch_start, scratch_size, arena_size
+    cdef int threads
+
+    def __cinit__(
+        self, list steps, Py_ssize_t slot_count, dict offsets, dict constants, list inputs, list outputs, int threads,
+        Py_ssize_t scratch_start, Py_ssize_t scratch_size, Py_ssize_t arena_size, list arenas, allocate,
+    ):
+        self.step_count = len(steps)
+        self.slot_count = slot_count
+        self.steps = <Step*>PyMem_Calloc(self.step_count + 1, sizeof(Step))
+        self.slots = <Slot*>PyMem_Calloc(self.slot_count + 1, sizeof(Slot))
+        if not self.steps or not self.slots:
+            raise MemoryError
+        for index, (function, params, items, portion, parallel, _, pipe) in enumerate(steps):
+            self.steps[index].function = <StepFunction><size_t>function
+            self.steps[index].params = params
+            self.steps[index].items = items
+            self.steps[index].portion = portion
+            self.steps[index].parallel = parallel
+            if pipe:
+                self.steps[index].pipe = pipe
+        for slot, offset in offsets.items():
+            self.slots[slot] = Slot(scratch_start + threads * scratch_size + offset, True)
+        for slot, data in constants.items():
+            self.slots[slot] = Slot(<size_t>(<cnp.ndarray?>data).data, False)
+        self.params = [step[1] for step in steps]   # keeps alive what self.steps points into
+        self.handlers = [step[5] for step in steps]
+        self.inputs = inputs
+        self.outputs = outputs
+        self.threads = threads
+        self.scratch_start = scratch_start
+        self.scratch_size = scratch_size
+        self.arena_size = arena_size
+        self.arenas = arenas
+        self.allocate = allocate
+        self.constants = constants
+
+    def __dealloc__(self):
+        PyMem_Free(self.steps)
+        PyMem_Free(self.slots)
+
+    def run(self, dict feeds, cnp.ndarray seconds=None):
+        """The outputs by name, or None unless the feeds are exactly the dense arrays that the plan was made for.
+
+        `seconds`, if given, is a float64 array that gets the time of each step.
+        """
+        cdef Port port
+        cdef list arrays = []
+        cdef dict results = {}
+        if len(feeds) != len(self.inputs):
+            return None
+        for port in self.inputs:
+            array = feeds.get(port.name)
+            if not port.fits(array):
+                return None
+            arrays.append(array)
+        for port in self.outputs:
+            array = results[port.name] = port.empty()
+            arrays.append(array)
+
+        cdef cnp.ndarray arena = self.arenas.pop() if self.arenas else None
+        if arena is None or arena.shape[0] < self.arena_size:
+            arena = self.allocate(self.arena_size)
+        try:
+            self.run_steps(arena, arrays, NULL if seconds is None else <double*>seconds.data)
+        finally:
+            self.arenas.append(arena)
+        return results
+
+    cdef int run_steps(self, cnp.ndarray arena, list arrays, double* seconds) except -1:
+        cdef Job job = Job(
+            NULL, <char**>arena.data, arena.data + self.scratch_start, self.scratch_size,
+            self.slot_count, seconds != NULL, 0,
+        )
+        cdef Py_ssize_t index, input_count = len(self.inputs)
+        cdef Port port
+        cdef int failure = 0
+        cdef double start
+        for index in range(self.slot_count):
+            job.buffers[index] = <char*>(self.slots[index].place + self.slots[index].in_arena * <size_t>arena.data)
+        for index in range(len(arrays)):
+            port = self.inputs[index] if index < input_count else self.outputs[index - input_count]
+            job.buffers[port.slot] = (<cnp.ndarray>arrays[index]).data
+
+        index = 0
+        while index < self.step_count:
+            if self.steps[index].function:
+                with nogil:
+                    failure = self.run_native(&job, &index, seconds)
+                if failure:
+                    self.handlers[index]()
+                PyErr_CheckSignals()
+            else:
+                start = seconds_now()
+                self.handlers[index](arena, arrays)
+                if seconds:
+                    seconds[index] = seconds_now() - start
+                index += 1
+        return 0
+
+    cdef int run_native(self, Job* job, Py_ssize_t* index, double* seconds) noexcept nogil:
+        """Run steps from `index` on, until one fails, one is in Python, or it is time to look for signals."""
+        cdef uint64_t callers_mode = float_mode()
+        cdef int threads = pool_acquire(self.threads), failure = 0
+        cdef double start = seconds_now(), before = start, now
+        cdef job_function work
+        cdef Py_ssize_t count
+        set_float_mode(KERNEL_FLOAT_MODE)
+        while self.steps[index[0]].function and before - start < SIGNAL_INTERVAL:   # a zeroed step ends the list
+            job.step = &self.steps[index[0]]
+            work = run_items
+            if job.step.pipe.followers:
+                work = run_rows
+                start_pipeline(job, threads)
+            count = job.step.items if job.timed else min(job.step.portion, job.step.items - job.first)
+            if threads > 1 and job.step.parallel:
+                failure = pool_run(threads, work, job, count)
+            else:
+                failure = work(job, 0, 0, count)
+            if failure:
+                break
+            now = seconds_now()
+            if seconds:
+                seconds[index[0]] = now - before
+                if job.step.pipe.followers:
+                    share_out_time(job, threads, seconds + index[0])
+            before = now
+            job.first += count
+            if job.first == job.step.items:
+                job.first = 0
+                index[0] += 1 + job.step.pipe.followers
+        set_float_mode(callers_mode)
+        if threads > 1:
+            pool_release()
+        return failure

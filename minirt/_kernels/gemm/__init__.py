@@ -1,0 +1,1 @@
+"""Convolution and matmul as implicit GEMM. Read gemm.pyx, and then macrokernel.pxi."""

@@ -1,0 +1,166 @@
+"""Convolution and matmul in float32, as GEMM: a row for each output pixel, and a column for each output channel.
+
+The microkernel keeps a tile of MR x NR outputs in registers. For each k it loads one row of weights and broadcasts
+one element of each row of A: 8 loads feed 12 multiply-adds in a tile of 6 rows by 2 vectors, so the arithmetic units
+set the pace. The tile's size is a compile-time constant, and that is what lets the sums stay in registers.
+
+macrokernel.pxi has the loops around it, and the layout of the weights. Their first row is the bias.
+"""
+
+from libc.math cimport INFINITY
+
+from minirt._kernels.elementwise.epilogue cimport Epilogue, run_stages
+from minirt._kernels.executor.step cimport bind
+from minirt._kernels.simd cimport (
+    prefetch, vclamp, vf, vfma, vload, vload_up_to, vmax, vmin, vsplat, vstore, vstore_part, vstore_up_to,
+)
+
+cdef enum:
+    MAX_VECTORS = 3
+    STREAMS = 4
+
+# The part of the epilogue that works on registers.
+cdef struct TileEpilogue:
+    const float* residual   # NULL for none
+    Py_ssize_t residual_stride
+    float low
+    float high
+
+include "minirt/_kernels/gemm/macrokernel.pxi"
+
+cdef struct FloatGemm:
+    Gemm gemm
+    Ref residual
+    Py_ssize_t residual_stride    # in floats
+    Epilogue epilogue
+
+
+cdef inline void microkernel(
+    const int variant, const int mr, const int vectors, const bint indirect,
+    const GemmBlock* block, Region* region, const char** a, const float* b, Py_ssize_t row, Py_ssize_t column,
+) noexcept nogil:
+    cdef vf[MAX_MR][MAX_VECTORS] sums
+    cdef vf x
+    cdef Py_ssize_t i, j, k, offset
+    for i in range(mr):
+        for j in range(vectors):
+            sums[i][j] = vload(b + j * LANES)
+    for k in range(block.k):   # unrolling this gains on a core that is shared, and loses more on a free one
+        b += block.nr
+        offset = block.offsets[k] if indirect else k * sizeof(float)
+        if mr < MAX_MR:   # the tallest tile has no general registers to spare
+            prefetch(region.ahead)
+            region.ahead += region.ahead_stride
+        for i in range(mr):
+            x = vsplat((<const float*>(a[i] + offset))[0])
+            for j in range(vectors):
+                sums[i][j] = vfma(x, vload(b + j * LANES), sums[i][j])
+
+    cdef Py_ssize_t last_lanes = region.end_column - column - (vectors - 1) * LANES
+    cdef const float* residual
+    if block.epilogue.residual:
+        for i in range(mr):
+            residual = block.epilogue.residual + (row + i) * block.epilogue.residual_stride + column
+            for j in range(vectors):
+                sums[i][j] += vload_up_to(residual + j * LANES, last_lanes if j == vectors - 1 else LANES)
+    # A minimum or a maximum takes the place of a multiply-add, so those that can do nothing are skipped.
+    if block.epilogue.low > -INFINITY:
+        for i in range(mr):
+            for j in range(vectors):
+                sums[i][j] = vmax(vsplat(block.epilogue.low), sums[i][j])
+    if block.epilogue.high < INFINITY:
+        for i in range(mr):
+            for j in range(vectors):
+                sums[i][j] = vmin(vsplat(block.epilogue.high), sums[i][j])
+    cdef char* c = block.c + column * sizeof(float)
+    cdef vf[MAX_MR][MAX_VECTORS] spilled
+    if indirect and block.targets:
+        for i in range(mr):
+            for j in range(vectors):
+                spilled[i][j] = sums[i][j]
+        scatter(&spilled[0][0], mr, c, block.targets + row, min(region.end_column - column, block.nr))
+        return
+    c += row * block.c_stride
+    for i in range(mr):
+        for j in range(vectors - 1):
+            vstore(<float*>(c + i * block.c_stride) + j * LANES, sums[i][j])
+    c += (vectors - 1) * sizeof(vf)
+    if last_lanes >= LANES:
+        for i in range(mr):
+            vstore(<float*>(c + i * block.c_stride), sums[i][vectors - 1])
+    else:
+        for i in range(mr):
+            vstore_part(<float*>(c + i * block.c_stride), sums[i][vectors - 1], last_lanes)
+
+
+cdef void scatter(const vf* sums, Py_ssize_t mr, char* c, const Py_ssize_t* targets, Py_ssize_t count) noexcept nogil:
+    """It works on a copy of the sums. One loop over the sums themselves that is not unrolled keeps them in memory."""
+    cdef Py_ssize_t i, j
+    for i in range(mr):
+        for j in range(ceil_div(count, LANES)):
+            vstore_up_to(<float*>(c + targets[i]) + j * LANES, sums[i * MAX_VECTORS + j], count - j * LANES)
+
+
+cdef void multiply_region(Py_ssize_t mr, Py_ssize_t vectors, const GemmBlock* block, Region* region) noexcept nogil:
+    multiply_tiles(0, mr, vectors, block, region)
+
+
+cdef void gemv(const GemmBlock* block) noexcept nogil:
+    """A single row uses each weight once, so memory sets the pace. Several streams gain here, and prefetches lose."""
+    cdef vf[STREAMS][2] sums
+    cdef vf x, w, low = vsplat(block.epilogue.low), high = vsplat(block.epilogue.high)
+    cdef Py_ssize_t panel_size = (block.k + 1) * 2 * LANES, k, stream, j
+    for stream in range(STREAMS):
+        for j in range(2):
+            sums[stream][j] = vload(block.b + stream * panel_size + j * LANES)
+    for k in range(block.k):
+        x = vsplat((<const float*>block.a)[k])
+        for stream in range(STREAMS):
+            for j in range(2):
+                w = vload(block.b + stream * panel_size + (2 * k + 2 + j) * LANES)
+                sums[stream][j] = vfma(x, w, sums[stream][j])
+    for stream in range(STREAMS):
+        for j in range(2):
+            vstore(<float*>block.c + (2 * stream + j) * LANES, vclamp(sums[stream][j], low, high))
+
+
+cdef int run_gemm(const void* params, const Frame* frame, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
+    cdef const FloatGemm* p = <const FloatGemm*>params
+    cdef const float* residual = <const float*>address(frame, p.residual)
+    cdef Py_ssize_t item
+    cdef GemmBlock block
+    block.epilogue = TileEpilogue(NULL, p.residual_stride, p.epilogue.low, p.epilogue.high)
+    for item in range(begin, end):
+        find_block(&p.gemm, frame, item, item == begin, &block)
+        if residual:
+            block.epilogue.residual = residual + block.first_row * p.residual_stride + block.first_column
+        if block.m == 1 and block.nr == 2 * LANES and block.n == STREAMS * block.nr and not (block.origins or residual):
+            gemv(&block)
+        else:
+            macrokernel(&block)
+        run_stages(
+            &p.epilogue, frame, <float*>block.c, block.c_stride // sizeof(float),
+            block.first_row, block.m, block.first_column, block.n,
+        )
+    return 0
+
+
+cdef void dense_gemm(
+    Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Py_ssize_t nr,
+    const float* a, Py_ssize_t a_stride, const float* b, float* c, Py_ssize_t c_stride,
+) noexcept nogil:
+    """One block with no epilogue, for kernels in other files. Here the strides count floats."""
+    cdef GemmBlock block = GemmBlock(
+        m, n, k, nr, 0, 0, <const char*>a, NULL, NULL, a_stride * sizeof(float), b,
+        <char*>c, NULL, c_stride * sizeof(float), True, TileEpilogue(NULL, 0, -INFINITY, INFINITY),
+    )
+    macrokernel(&block)
+
+
+VECTOR_LANES = LANES
+GEMV_PANELS = STREAMS
+DENSE_GEMM = <size_t>dense_gemm
+
+
+def gemm(FloatGemm params):
+    return bind(run_gemm, &params, sizeof(params))

@@ -1,0 +1,1 @@
+"""Kernels that move or blend data: copies between views, gathers and resizing."""

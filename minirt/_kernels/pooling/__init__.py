@@ -1,0 +1,1 @@
+"""Pooling, and the rarer windowed ops."""

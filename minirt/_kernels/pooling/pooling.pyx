@@ -1,0 +1,93 @@
+"""Max and average pooling, channels last.
+
+This is depthwise convolution without weights: a vector holds neighbouring channels, a tile holds a few output
+pixels, and indirection.pxd finds the inputs. The padding is minus infinity for a maximum and zero for a sum.
+
+scales: for an average, one over the number of cells that count, for each output pixel of an image
+"""
+
+from libc.math cimport INFINITY
+
+from minirt._kernels.simd cimport LANES, vf, vload_up_to, vmaximum, vsplat, vstore_up_to
+from minirt._kernels.executor.step cimport Frame, Ref, address, bind
+from minirt._kernels.depthwise.indirection cimport Indirection, Row, for_each_row, within_image
+
+cdef enum:
+    PIXELS = 4
+
+# Along a row.
+cdef struct Window:
+    Py_ssize_t width
+    Py_ssize_t stride
+    Py_ssize_t dilation
+
+cdef struct Pooling:
+    Indirection indirection
+    Ref scales    # absent for a maximum
+
+
+cdef inline void microkernel(
+    const int pixels, const bint average, Window window, const Indirection* s, const Row* row, const float* scales,
+    Py_ssize_t column, Py_ssize_t channel, Py_ssize_t lanes,
+) noexcept nogil:
+    cdef vf[PIXELS] pooled
+    cdef vf x
+    cdef const char** cells
+    cdef Py_ssize_t line, tap, pixel
+    for pixel in range(pixels):
+        pooled[pixel] = vsplat(0 if average else -INFINITY)
+    for line in range(row.lines):
+        cells = row.pointers + line * s.columns + column * window.stride
+        for tap in range(window.width):
+            for pixel in range(pixels):
+                x = vload_up_to(<const float*>cells[pixel * window.stride + tap * window.dilation] + channel, lanes)
+                pooled[pixel] = pooled[pixel] + x if average else vmaximum(x, pooled[pixel])
+    for pixel in range(pixels):
+        x = pooled[pixel] * vsplat(scales[column + pixel]) if average else pooled[pixel]
+        vstore_up_to(<float*>(row.y + (column + pixel) * s.y_pixel_stride) + channel, x, lanes)
+
+
+cdef inline void across_channels(
+    const int pixels, const bint average, Window window, const Indirection* s, const Row* row, const float* scales,
+    Py_ssize_t column,
+) noexcept nogil:
+    cdef Py_ssize_t channel = row.first_channel
+    while channel + LANES <= row.end_channel:
+        microkernel(pixels, average, window, s, row, scales, column, channel, LANES)
+        channel += LANES
+    if channel < row.end_channel:
+        microkernel(pixels, average, window, s, row, scales, column, channel, (row.end_channel - channel) % LANES)
+
+
+cdef inline void tile_row(
+    const bint average, Window window, const Indirection* s, const Row* row, const float* scales
+) noexcept nogil:
+    cdef Py_ssize_t column = 0
+    while column + PIXELS <= s.y_extent[2]:
+        across_channels(PIXELS, average, window, s, row, scales, column)
+        column += PIXELS
+    while column < s.y_extent[2]:
+        across_channels(1, average, window, s, row, scales, column)
+        column += 1
+
+
+cdef void pool_row(const void* params, const Frame* frame, const Row* row) noexcept nogil:
+    cdef const Indirection* s = &(<const Pooling*>params).indirection
+    cdef const float* scales = <const float*>address(frame, (<const Pooling*>params).scales)
+    cdef Window window = Window(s.size[2], s.stride[2], s.dilation[2])
+    if scales:
+        tile_row(True, window, s, row, scales + within_image(s, row.first_pixel))
+    elif window.width == 2 and window.stride == 2 and window.dilation == 1:   # constants let the loops unroll
+        tile_row(False, Window(2, 2, 1), s, row, NULL)
+    elif window.width == 3 and window.stride == 2 and window.dilation == 1:
+        tile_row(False, Window(3, 2, 1), s, row, NULL)
+    else:
+        tile_row(False, window, s, row, NULL)
+
+
+cdef int run_pooling(const void* params, const Frame* frame, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
+    return for_each_row(&(<const Pooling*>params).indirection, pool_row, params, frame, begin, end)
+
+
+def pooling(Pooling params):
+    return bind(run_pooling, &params, sizeof(params))

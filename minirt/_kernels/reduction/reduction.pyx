@@ -1,0 +1,173 @@
+"""Reductions and softmax, over the middle axis of a tensor seen as [outer, count, inner].
+
+Where `inner` is more than 1, the lanes of a vector hold neighbouring lines and never meet. Where it is 1, a vector
+holds a stretch of one line, and its lanes are combined at the end.
+"""
+
+from libc.math cimport INFINITY, logf
+
+from minirt._kernels.simd cimport (
+    LANES, vf, vlane, vload, vload_up_to, vmaximum, vminimum, vsplat, vstore, vstore_up_to,
+)
+from minirt._kernels.executor.step cimport Frame, Ref, address, bind, ceil_div
+from minirt._kernels.simd.vector_math cimport vexp_saturating
+
+cdef enum:
+    SUM
+    PRODUCT
+    MAXIMUM
+    MINIMUM
+
+cdef enum:
+    VECTORS = 4     # independent running results, which hide the latency of each
+    RUN = 256       # a long sum goes in runs, or its late terms would be lost in its rounding
+
+KINDS = {"sum": SUM, "product": PRODUCT, "maximum": MAXIMUM, "minimum": MINIMUM}
+REDUCED_TOGETHER = VECTORS * LANES
+
+cdef struct Lines:
+    Ref x
+    Ref y
+    Py_ssize_t count
+    Py_ssize_t inner
+    Py_ssize_t x_outer_stride
+    Py_ssize_t x_stride
+    Py_ssize_t y_outer_stride
+    Py_ssize_t y_stride     # softmax only
+    int kind                # reductions only
+    float scale             # reductions only
+    bint logarithm          # softmax only
+
+
+cdef inline float neutral(const int kind) noexcept nogil:
+    return 0 if kind == SUM else 1 if kind == PRODUCT else -INFINITY if kind == MAXIMUM else INFINITY
+
+
+cdef inline vf combine(const int kind, vf total, vf x) noexcept nogil:
+    if kind == SUM:
+        return total + x
+    if kind == PRODUCT:
+        return total * x
+    return vmaximum(x, total) if kind == MAXIMUM else vminimum(x, total)
+
+
+cdef inline void reduce_across(
+    const int kind, const int vectors, const float* x, Py_ssize_t stride, Py_ssize_t count, Py_ssize_t lanes, vf* totals
+) noexcept nogil:
+    cdef vf[VECTORS] run
+    cdef Py_ssize_t block, index, j
+    for j in range(vectors):
+        totals[j] = vsplat(neutral(kind))
+    for block in range(ceil_div(count, RUN)):
+        for j in range(vectors):
+            run[j] = vsplat(neutral(kind))
+        for index in range(block * RUN, min((block + 1) * RUN, count)):
+            for j in range(vectors):
+                run[j] = combine(kind, run[j], vload_up_to(x + index * stride + j * LANES, lanes))
+        for j in range(vectors):
+            totals[j] = combine(kind, totals[j], run[j])
+
+
+cdef inline float reduce_along(const int kind, const float* x, Py_ssize_t count) noexcept nogil:
+    cdef vf lanes, total = vsplat(neutral(kind))
+    cdef Py_ssize_t index
+    if count >= LANES:
+        reduce_across(kind, 1, x, LANES, count // LANES, LANES, &lanes)
+        for index in range(LANES):
+            total = combine(kind, total, vsplat(vlane(lanes, index)))
+    for index in range(count - count % LANES, count):
+        total = combine(kind, total, vsplat(x[index]))
+    return vlane(total, 0)
+
+
+cdef inline void reduce_item(const int kind, const Lines* p, const float* x, float* y, Py_ssize_t lines) noexcept nogil:
+    cdef vf[VECTORS] totals
+    cdef Py_ssize_t j
+    if p.inner == 1 and p.x_stride == 1:
+        y[0] = reduce_along(kind, x, p.count) * p.scale
+    elif lines == VECTORS * LANES:
+        reduce_across(kind, VECTORS, x, p.x_stride, p.count, LANES, totals)
+        for j in range(VECTORS):
+            vstore(y + j * LANES, totals[j] * vsplat(p.scale))
+    else:
+        for j in range(ceil_div(lines, LANES)):
+            reduce_across(kind, 1, x + j * LANES, p.x_stride, p.count, lines - j * LANES, totals)
+            vstore_up_to(y + j * LANES, totals[0] * vsplat(p.scale), lines - j * LANES)
+
+
+cdef int run_reduction(const void* params, const Frame* frame, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
+    """An item is up to REDUCED_TOGETHER neighbouring lines."""
+    cdef const Lines* p = <const Lines*>params
+    cdef Py_ssize_t blocks = ceil_div(p.inner, VECTORS * LANES), item, first, lines
+    cdef const float* x
+    cdef float* y
+    for item in range(begin, end):
+        first = item % blocks * VECTORS * LANES
+        lines = min(p.inner - first, VECTORS * LANES)
+        x = <const float*>address(frame, p.x) + item // blocks * p.x_outer_stride + first
+        y = <float*>address(frame, p.y) + item // blocks * p.y_outer_stride + first
+        if p.kind == SUM:
+            reduce_item(SUM, p, x, y, lines)
+        elif p.kind == PRODUCT:
+            reduce_item(PRODUCT, p, x, y, lines)
+        elif p.kind == MAXIMUM:
+            reduce_item(MAXIMUM, p, x, y, lines)
+        else:
+            reduce_item(MINIMUM, p, x, y, lines)
+    return 0
+
+
+cdef inline void softmax_of(
+    const bint along, const Lines* p, const float* x, float* y, Py_ssize_t lines
+) noexcept nogil:
+    """One line `along` the lanes, or one line in each lane. Subtracting the largest input keeps exp in range."""
+    cdef Py_ssize_t vectors = ceil_div(p.count, LANES) if along else p.count, index, lanes
+    cdef Py_ssize_t x_stride = LANES if along else p.x_stride, y_stride = LANES if along else p.y_stride
+    cdef float[LANES] logarithms
+    cdef vf largest, total, v
+    if along:
+        largest = vsplat(reduce_along(MAXIMUM, x, p.count))
+    else:
+        reduce_across(MAXIMUM, 1, x, x_stride, p.count, lines, &largest)
+    for index in range(vectors):
+        lanes = p.count - index * LANES if along else lines
+        vstore_up_to(y + index * y_stride, vexp_saturating(vload_up_to(x + index * x_stride, lanes) - largest), lanes)
+    if along:
+        total = vsplat(reduce_along(SUM, y, p.count))
+    else:
+        reduce_across(SUM, 1, y, y_stride, p.count, lines, &total)
+    if p.logarithm:
+        for index in range(LANES):
+            logarithms[index] = logf(vlane(total, index))
+    for index in range(vectors):
+        lanes = p.count - index * LANES if along else lines
+        if p.logarithm:
+            v = vload_up_to(x + index * x_stride, lanes) - largest - vload(logarithms)
+        else:
+            v = vload_up_to(y + index * y_stride, lanes) / total
+        vstore_up_to(y + index * y_stride, v, lanes)
+
+
+cdef int run_softmax(const void* params, const Frame* frame, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
+    """An item is up to LANES neighbouring lines."""
+    cdef const Lines* p = <const Lines*>params
+    cdef Py_ssize_t blocks = ceil_div(p.inner, LANES), item, first
+    cdef const float* x
+    cdef float* y
+    for item in range(begin, end):
+        first = item % blocks * LANES
+        x = <const float*>address(frame, p.x) + item // blocks * p.x_outer_stride + first
+        y = <float*>address(frame, p.y) + item // blocks * p.y_outer_stride + first
+        if p.inner == 1 and p.x_stride == 1 and p.y_stride == 1:
+            softmax_of(True, p, x, y, 1)
+        else:
+            softmax_of(False, p, x, y, p.inner - first)
+    return 0
+
+
+def reduction(Lines params):
+    return bind(run_reduction, &params, sizeof(params))
+
+
+def softmax(Lines params):
+    return bind(run_softmax, &params, sizeof(params))

@@ -1,0 +1,69 @@
+"""The vector primitives of simd.h, and the few helpers that every kernel builds on them."""
+
+from libc.stdint cimport int32_t, uint16_t
+
+cdef extern from "simd.h" nogil:
+    # Cython is told that these are numbers, so that it lets operators through to the C compiler.
+    ctypedef float vf
+    ctypedef int32_t vi
+    enum:
+        LANES
+        ACCUMULATORS
+        HAS_BYTE_DOT
+        BYTE_DOT_IS_SIGNED
+
+    vf vload(const float* p)
+    vf vload_part(const float* p, Py_ssize_t count)
+    void vstore(float* p, vf v)
+    void vstore_part(float* p, vf v, Py_ssize_t count)
+    vi iload(const void* p)
+    void istore(void* p, vi v)
+    vf vsplat(float x)
+    vi isplat(int32_t x)
+    float vlane(vf v, Py_ssize_t lane)
+    vf vfma(vf a, vf b, vf c)
+    vf vmax(vf a, vf b)
+    vf vmin(vf a, vf b)
+    vf vsqrt(vf v)
+    vi vless(vf a, vf b)
+    vi vis_nan(vf v)
+    vf vselect(vi mask, vf a, vf b)
+    vi vbits(vf v)
+    vf vfrom_bits(vi v)
+    vf vfrom_integers(vi v)
+    vi ishift_left(vi v, int bits)
+    void transpose_4x4(char* y, Py_ssize_t y_stride, const char* x, Py_ssize_t x_stride)
+    void prefetch(const void* p)
+    vf vload_float16(const uint16_t* p)
+    void vstore_float16(uint16_t* p, vf v)
+    vi idot(vi a, vi b, vi sums)
+    vi idot_bytes(vi a, vi b, vi sums)
+    vi imax(vi a, vi b)
+    vi iload_int8(const void* p)
+    vi iload_uint8(const void* p)
+    void istore_bytes(void* p, vi v)
+
+
+cdef inline vf vclamp(vf x, vf low, vf high) noexcept nogil:
+    """Keeps NaN."""
+    return vmin(high, vmax(low, x))
+
+
+cdef inline vf vmaximum(vf a, vf b) noexcept nogil:
+    """NaN if either is. vmax passes on a NaN in b, and a mask with all bits set is itself a NaN."""
+    return vfrom_bits(vbits(vmax(a, b)) | vis_nan(a))
+
+
+cdef inline vf vminimum(vf a, vf b) noexcept nogil:
+    return vfrom_bits(vbits(vmin(a, b)) | vis_nan(a))
+
+
+cdef inline vf vload_up_to(const float* p, Py_ssize_t count) noexcept nogil:
+    return vload(p) if count >= LANES else vload_part(p, count)
+
+
+cdef inline void vstore_up_to(float* p, vf v, Py_ssize_t count) noexcept nogil:
+    if count >= LANES:
+        vstore(p, v)
+    else:
+        vstore_part(p, v, count)

@@ -1,0 +1,10 @@
+"""Asks the CPU which builds of the kernels it can run."""
+
+cdef extern from "detection.h":
+    const bint HAS_AVX512, HAS_AVX2, HAS_NEON_DOT, HAS_NEON
+
+
+def supported_instruction_sets():
+    """Best first."""
+    runs = {"avx512": HAS_AVX512, "avx2": HAS_AVX2, "neondot": HAS_NEON_DOT, "neon": HAS_NEON, "portable": True}
+    return [name for name in runs if runs[name]]

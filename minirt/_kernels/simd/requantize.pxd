@@ -1,0 +1,42 @@
+"""From exact 32-bit sums back to bytes: scale in float32, clamp, round half to even, add the zero point.
+
+A *unit* is what the integer 1 stands for: a tensor's scale.
+Only the low byte of a result is stored, so the same code writes int8 and uint8. The bounds tell them apart.
+"""
+
+from libc.stdint cimport int32_t, uint8_t
+from libc.string cimport memcpy
+
+from minirt._kernels.simd cimport (
+    LANES, iload_int8, iload_uint8, isplat, istore_bytes, vbits, vf, vi, vmax, vmin, vsplat,
+)
+
+cdef struct OutputRange:
+    float low           # the bounds of the type and of any fused ReLU, in units from the zero point
+    float high
+    int32_t zero_point
+
+
+cdef inline vi requantize(vf units, const OutputRange* output_range) noexcept nogil:
+    """Floats near 1.5 * 2^23 are one apart, so adding that rounds, and leaves the integer in the low bits."""
+    cdef vf clamped = vmin(vmax(units, vsplat(output_range.low)), vsplat(output_range.high))   # NaN gives `low`
+    return vbits(clamped + vsplat(1.5 * 2 ** 23)) + isplat(output_range.zero_point)
+
+
+cdef inline vi load_bytes(const bint is_signed, const char* p, Py_ssize_t lanes) noexcept nogil:
+    cdef uint8_t[LANES] few
+    cdef Py_ssize_t lane
+    if lanes >= LANES:
+        return iload_int8(p) if is_signed else iload_uint8(p)
+    for lane in range(LANES):
+        few[lane] = p[min(lane, lanes - 1)]
+    return iload_int8(few) if is_signed else iload_uint8(few)
+
+
+cdef inline void store_bytes(char* p, vi v, Py_ssize_t lanes) noexcept nogil:
+    cdef uint8_t[LANES] all_lanes
+    if lanes >= LANES:
+        istore_bytes(p, v)
+    else:
+        istore_bytes(all_lanes, v)
+        memcpy(p, all_lanes, lanes)

@@ -1,0 +1,101 @@
+/* The vector primitives: all that the kernels know about an instruction set.
+ *
+ * `vf` holds LANES floats and `vi` as many 32-bit integers. Both are the compiler's own vector types, so + - * /
+ * work on them. Loads and stores need no alignment. A comparison gives a `vi` with all bits set where it holds.
+ */
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define PRIMITIVE static inline __attribute__((always_inline))
+
+/* ACCUMULATORS is how many registers a microkernel may fill with sums. The rest hold its operands. */
+#if defined(MINIRT_AVX512)
+#define OWN_PRIMITIVES "avx512.h"
+enum { LANES = 16, ACCUMULATORS = 24 }; /* of 32 */
+#elif defined(MINIRT_AVX2)
+#define OWN_PRIMITIVES "avx2.h"
+enum { LANES = 8, ACCUMULATORS = 12 }; /* of 16 */
+#elif defined(MINIRT_NEON) || defined(MINIRT_NEONDOT)
+#define OWN_PRIMITIVES "neon.h"
+enum { LANES = 4, ACCUMULATORS = 24 }; /* of 32 */
+#else
+#define OWN_PRIMITIVES "portable.h"
+enum { LANES = 4, ACCUMULATORS = 10 }; /* of 16: without a fused multiply-add, each product needs a register too */
+#endif
+
+typedef float vf __attribute__((vector_size(4 * LANES)));
+typedef int32_t vi __attribute__((vector_size(4 * LANES)));
+typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
+typedef float vf_unaligned __attribute__((vector_size(4 * LANES), aligned(4)));
+typedef int32_t vi_unaligned __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
+
+PRIMITIVE vf vload(const float *p) { return *(const vf_unaligned *)p; }
+PRIMITIVE void vstore(float *p, vf v) { *(vf_unaligned *)p = v; }
+PRIMITIVE vi iload(const void *p) { return *(const vi_unaligned *)p; }
+PRIMITIVE void istore(void *p, vi v) { *(vi_unaligned *)p = v; }
+PRIMITIVE vf vsplat(float x) { return x - (vf){0}; }
+PRIMITIVE vi isplat(int32_t x) { return x + (vi){0}; }
+PRIMITIVE float vlane(vf v, ptrdiff_t lane) { return v[lane]; }
+PRIMITIVE vi vbits(vf v) { return (vi)v; }
+PRIMITIVE vf vfrom_bits(vi v) { return (vf)v; }
+PRIMITIVE vf vfrom_integers(vi v) { return __builtin_convertvector(v, vf); }
+PRIMITIVE vi ishift_left(vi v, int bits) { return (vi)((vu)v << bits); }
+PRIMITIVE vi vless(vf a, vf b) { return a < b; }
+PRIMITIVE vi vis_nan(vf v) { return v != v; }
+PRIMITIVE void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }
+
+/* Transposes 4 x 4 elements of 32 bits, whose rows are the given numbers of bytes apart. */
+PRIMITIVE void transpose_4x4(char *y, ptrdiff_t y_stride, const char *x, ptrdiff_t x_stride) {
+  typedef float four __attribute__((vector_size(16)));
+  four r[4], zipped[4];
+  for (int i = 0; i < 4; i++) memcpy(&r[i], x + i * x_stride, sizeof(four));
+  for (int round = 0; round < 2; round++) { /* zipping the two halves twice over is a transposition */
+    for (int i = 0; i < 2; i++) {
+      zipped[2 * i] = (four){r[i][0], r[i + 2][0], r[i][1], r[i + 2][1]};
+      zipped[2 * i + 1] = (four){r[i][2], r[i + 2][2], r[i][3], r[i + 2][3]};
+    }
+    for (int i = 0; i < 4; i++) r[i] = zipped[i];
+  }
+  for (int i = 0; i < 4; i++) memcpy(y + i * y_stride, &r[i], sizeof(four));
+}
+
+/* The rest differ between instruction sets, and each has a header that defines them. */
+
+PRIMITIVE vf vfma(vf a, vf b, vf c); /* a * b + c */
+PRIMITIVE vf vsqrt(vf v);
+PRIMITIVE vf vselect(vi mask, vf a, vf b);
+PRIMITIVE vi imax(vi a, vi b);
+
+/* Both give `b` if either is NaN: write vmax(bound, x) to keep a NaN in x. */
+PRIMITIVE vf vmax(vf a, vf b);
+PRIMITIVE vf vmin(vf a, vf b);
+
+/* The first `count` lanes, 0 < count <= LANES, touching no other memory. The rest load as zero. */
+PRIMITIVE vf vload_part(const float *p, ptrdiff_t count);
+PRIMITIVE void vstore_part(float *p, vf v, ptrdiff_t count);
+
+/* LANES float16 values, to and from float32. Rounding is to nearest even. */
+PRIMITIVE vf vload_float16(const uint16_t *p);
+PRIMITIVE void vstore_float16(uint16_t *p, vf v);
+
+/* LANES bytes, a lane each. A store keeps the low byte of each lane. */
+PRIMITIVE vi iload_int8(const void *p);
+PRIMITIVE vi iload_uint8(const void *p);
+PRIMITIVE void istore_bytes(void *p, vi v);
+
+/* Each 32-bit lane of a and b holds two int16. Their two products are added to the lane of `sums`, exactly. */
+PRIMITIVE vi idot(vi a, vi b, vi sums);
+
+/* Only some instruction sets have `vi idot_bytes(vi a, vi b, vi sums)`, which does the same for four bytes in each
+ * lane and wraps around. The bytes of b are signed, and BYTE_DOT_IS_SIGNED says whether those of a are. */
+
+#include OWN_PRIMITIVES
+
+#if defined(MINIRT_AVX512) || defined(MINIRT_NEONDOT)
+enum { HAS_BYTE_DOT = 1 };
+#else
+enum { HAS_BYTE_DOT = 0, BYTE_DOT_IS_SIGNED = 0 };
+PRIMITIVE vi idot_bytes(vi a, vi b, vi sums) { __builtin_trap(); } /* only named, in code that is never reached */
+#endif

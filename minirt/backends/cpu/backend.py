@@ -1,0 +1,57 @@
+"""The CPU as a Backend."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minirt.backends.cpu import native
+from minirt.backends.cpu.caches import CACHES
+from minirt.backends.cpu.link import link
+from minirt.backends.cpu.turns import InTurns
+from minirt.core.device import CPU
+from minirt.core.errors import UnsupportedError
+from minirt.dispatch.backend import HALF, Backend, Caches, Executable
+from minirt.dispatch.plan import Plan
+from minirt.graph.ir import Graph
+
+
+class CpuBackend:
+    kind = device = CPU
+    is_host = True
+    caches: Caches | None = CACHES
+
+    def __init__(self) -> None:
+        self.idle_arenas: list[Any] = []
+
+    def processor(self) -> str:
+        import platform
+
+        try:
+            with open("/proc/cpuinfo", errors="replace") as file:
+                first_core = file.read().partition("\n\n")[0]
+        except OSError:
+            first_core = ""
+        names = re.findall(r"^(?:model name|model|cpu family|CPU implementer|CPU part)\s*: (.*)", first_core, re.M)
+        return " ".join([platform.machine(), *(names or [platform.processor()]), native.instruction_set])
+
+    def upload(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def passes(self, precision: str) -> Sequence[Callable[[Graph], Graph]]:
+        if precision == HALF:
+            raise UnsupportedError(f"precision={HALF!r} is for the GPU: pass device='cuda', or leave the precision out")
+        return ()
+
+    def link(self, plan: Plan) -> Executable:
+        executable = link(plan, self.idle_arenas)
+        return executable if plan.turns == 1 else InTurns(executable, plan)
+
+
+def device_names() -> list[str]:
+    return [CPU]
+
+
+def open_device(name: str) -> Backend:
+    return CpuBackend()
