@@ -1,4 +1,4 @@
-"""Builds the executor and the CPU detection, and each kernel family once for each instruction set.
+"""Builds the native code, and each family of kernels in it once for each instruction set.
 
 minirt/_kernels/compiler_flags.py has the flags, and the environment variables that change them.
 """
@@ -46,10 +46,11 @@ def kernel_family(source: Path, instruction_set: str) -> Extension:
     return extension(stub.stem, stub, flags.kernel_flags(instruction_set))
 
 
-executor, detection = KERNELS / "executor/executor.pyx", KERNELS / "simd/detection.pyx"
-executor_flags = [*flags.base_flags(), "-pthread", "-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION"]
-extensions = [extension("executor", executor, executor_flags), extension("detection", detection, flags.base_flags())]
-families = sorted(set(KERNELS.rglob("*.pyx")) - {executor, detection})
+# These use no vectors, so one build serves every CPU.
+plain = [source for folder in ("binding", "decoding", "executor", "simd") for source in KERNELS.glob(f"{folder}/*.pyx")]
+plain_flags = [*flags.base_flags(), "-pthread", "-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION"]
+extensions = [extension(source.stem, source, plain_flags) for source in plain]
+families = sorted(set(KERNELS.rglob("*.pyx")) - set(plain))
 extensions += [kernel_family(source, name) for name in flags.buildable_instruction_sets() for source in families]
 
 if only := os.environ.get("MINIRT_ONLY"):  # such as "executor,gemm_avx2", for a quick sample under the sanitizers

@@ -105,12 +105,12 @@ class Sketch(Builder):
         graph, backend = self.graph(*outputs), open_backend("cpu")
         backend.idle_arenas.append(allocate(POISONED_ARENA_BYTES))
         backend.idle_arenas[0].fill(0xFF)
-        plan = make_plan(graph, Settings(backend, threads, WeightCache(), Pins(kernels, "cpu")))
+        plan = make_plan(lambda: graph, Settings(backend, threads, WeightCache(), Pins(kernels, "cpu")))
         executable = backend.link(plan)
         feeds = {name: array.copy() for name, array in self.feeds.items()}
         self.assert_same(executable.run(feeds), evaluate(graph, self.feeds), floor=floor)
         assert all(feeds[name].tobytes() == array.tobytes() for name, array in self.feeds.items())
-        return Linked(plan, executable)
+        return Linked(executable, plan)
 
     def plan(self, *outputs, **options):
         return self.linked(*outputs, **options).plan

@@ -9,7 +9,7 @@ from minirt.core.dtypes import Quantization
 from minirt.core.errors import InputError
 from minirt.opdefs import elementwise as ops
 from minirt.opdefs.conv import ConvTranspose
-from minirt.opdefs.movement import PAD_MODES, Concat, Movement, Pad
+from minirt.opdefs.movement import PAD_MODES, Concat, Movement, Pad, Transpose
 from minirt.opdefs.pool import AvgPool, MaxPool
 from minirt.opdefs.quantize import Dequantize, Quantize
 from minirt.opdefs.reduce import ReduceMax, ReduceMean, ReduceMin, ReduceSum, Softmax
@@ -42,6 +42,9 @@ class RandomGraph(Sketch):
         others = (value for value in self.pool + self.extras if draw.chance(0.12 + 0.3 * (value in self.extras)))
         self.outputs = [self.pool[-1], *others]
         self.largest = max(np.abs(self.data_of(value)).max(initial=1) for value in self.pool)
+
+    def transpose(self, x, perm):
+        return self.emit(Transpose(tuple(perm)), x)
 
     def data_of(self, value):
         return value and (self.arrays[value] if value.constant is None else value.constant)

@@ -15,11 +15,10 @@ PACKAGE = Path(minirt.__file__).parent
 
 # Each layer imports only from itself and from those above it.
 LAYERS = [
-    ["core"],
+    ["core", "_kernels", "native"],
     ["opdefs"],
     ["graph"],
     ["dispatch"],
-    ["_kernels", "native"],
     ["formats"],
     ["backends"],
     ["compiler"],
@@ -32,14 +31,14 @@ DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 
 # What a part must not know of, although it lies above.
 UNKNOWN_TO = {
-    "formats": {"dispatch", "_kernels"},
+    "formats": {"dispatch"},
     "backends": {"formats"},
-    "compiler": {"formats", "_kernels", "backends"},
+    "compiler": {"formats", "backends"},
     "runtime": {"formats", "_kernels", "backends"},
     "reports": {"formats", "_kernels", "backends"},
 }
 PEERS = {"onnx", "onnxruntime", "openvino", "ai_edge_litert", "torch", "tensorflow"}
-ON_DEMAND = {"PIL", "rich", "ml_dtypes", "tflite", "flatbuffers", "pycuda", "Cython", "setuptools"}
+ON_DEMAND = {"PIL", "google", "pathlib", "rich", "ml_dtypes", "tflite", "flatbuffers", "pycuda", "Cython", "setuptools"}
 
 
 def imported_names(source):

@@ -5,7 +5,7 @@ MINIRT_SANITIZE=address,undefined adds those sanitizers. MINIRT_BUILD_ISA=avx2,p
 """
 
 import os
-import platform
+import sys
 import sysconfig
 from typing import NamedTuple
 
@@ -82,7 +82,7 @@ def sanitizer_flags() -> list[str]:
 
 
 def is_gcc() -> bool:
-    return "clang" not in compiler() and platform.system() != "Darwin"
+    return "clang" not in compiler() and sys.platform != "darwin"
 
 
 def base_flags() -> list[str]:

@@ -47,7 +47,7 @@ def compare(runner: Runner, feeds: Arrays) -> tuple[Report, str | None]:
     settings, facts, rows = runner.settings, [], []
     for section, inputs in runner.walk(feeds):
         if not section.immediate:
-            plan, device = runner.make_plan(section, inputs), settings.backend.device
+            plan, device = runner.plan(section, inputs, with_weights=True), settings.backend.device
             for node, found in zip(reported_nodes(plan, device), compared_nodes(plan, inputs, settings), strict=True):
                 if found:
                     facts.append(node_facts(node) | found)

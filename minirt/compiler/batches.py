@@ -1,9 +1,11 @@
 """Runs a large batch a few images at a time, so that its activations stay in the cache as a single image's do."""
 
+import functools
 from typing import Any
 
 from minirt.compiler.settings import Settings
 from minirt.core.dtypes import Shape
+from minirt.core.free_sizes import larger, per_shape
 from minirt.core.immutable import replace
 from minirt.dispatch.backend import Caches
 from minirt.dispatch.registry import candidates
@@ -66,21 +68,27 @@ def follows_batch(operand: Value | None, y: Value) -> bool:
 def images_at_once(graph: Graph, activations: list[Value], batch: int, caches: Caches) -> int:
     """The whole batch, unless turns pay."""
     inner = set(activations) - {*graph.inputs.values(), *graph.outputs.values()}
-    most = min(batch, int(CACHED_MAP * caches.l3) * batch // max(1, *(value.nbytes for value in activations))) or 1
+    weights = {value for node in graph.nodes for value in node.reads() if value.constant is not None}
+    # Each turn reads the weights again, and its outputs are copied. The maps in between no longer reach memory.
+    saved = sum(value.nbytes for value in inner) - sum(value.nbytes for value in graph.outputs.values())
+    largest = functools.reduce(larger, (value.nbytes for value in activations), 1)
+    return paying_turn(batch, int(CACHED_MAP * caches.l3) * batch // largest, saved, sum(w.nbytes for w in weights))
+
+
+@per_shape
+def paying_turn(batch: int, fitting: int, saved_bytes: int, weight_bytes: int) -> int:
+    most = min(batch, fitting) or 1
     # Much smaller turns would cost more in calls than they save.
     images = next((count for count in range(most, most // 4, -1) if batch % count == 0), batch)
-    # Each turn reads the weights again, and its outputs are copied. The maps in between no longer reach memory.
-    weights = {value for node in graph.nodes for value in node.reads() if value.constant is not None}
-    saved = sum(value.nbytes for value in inner) - sum(value.nbytes for value in graph.outputs.values())
-    return images if 2 * saved * images > batch * sum(value.nbytes for value in weights) else batch
+    return images if 2 * saved_bytes * images > batch * weight_bytes else batch
 
 
 def split_batch(graph: Graph, settings: Settings) -> tuple[Graph, int]:
     """The graph for one turn, and the number of turns. There are several only where that is right and pays."""
     caches = settings.backend.caches
     activations = [*graph.inputs.values(), *(value for node in graph.nodes for value in node.outputs)]
-    leading = {value.shape[:1] for value in activations}
-    if len(leading) != 1 or leading.pop() in ((), (0,), (1,)) or not graph.inputs or not caches:
+    leading = activations[0].shape[:1] if graph.inputs else ()
+    if not caches or leading in ((), (0,), (1,)) or any(value.shape[:1] != leading for value in activations):
         return graph, 1
     batch = activations[0].shape[0]
     images = images_at_once(graph, activations, batch, caches)

@@ -1,21 +1,26 @@
 """The one way from a graph to a plan. Models, eager ops, reports and autotuning all take it.
 
-once for a model    optimize, split the batch, place
-once for a shape    prepare each node, schedule
+    once for a model    expand, optimize, split the batch, place, and prepare each node
+    once for a shape    replay the arithmetic of all that, and schedule
+
+Whatever goes through `trace` is recorded, and runs again only for sizes that would send it another way.
+core/free_sizes.py explains how.
 """
 
 import functools
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from minirt.compiler.arena import plan_arena
+from minirt._kernels import extension
 from minirt.compiler.batches import split_batch
 from minirt.compiler.pipelines import find_pipelines, live_together
 from minirt.compiler.placement import Placement, place_values
 from minirt.compiler.settings import Settings
+from minirt.core.allocation import ALIGNMENT
+from minirt.core.free_sizes import Trace, bound, value_of
 from minirt.dispatch.plan import Plan, PlannedNode, distinct_bytes
 from minirt.dispatch.registry import Kernel, cheapest, has_fast_kernel, required_candidates
+from minirt.dispatch.steps import NativeStep, View
 from minirt.dispatch.workbench import Packer, Workbench
 from minirt.graph.ir import Graph, Node
 from minirt.graph.passes.activations import recognise_activations
@@ -28,21 +33,24 @@ from minirt.graph.passes.quantization import use_integers
 from minirt.graph.passes.windows import simplify_windows
 
 
-def make_plan(graph: Graph, settings: Settings) -> Plan:
-    graph = optimize(graph, settings)
-    graph, turns = split_batch(graph, settings)
+def make_plan(expand: Callable[[], Graph], settings: Settings, trace: Trace | None = None) -> Plan:
+    """`trace` holds the free sizes of the graph that `expand` gives. They stay free in the plan's nodes."""
+    graph, trace = (trace or Trace()).stage(optimize, expand, settings)
+    if trace.has_free_sizes and (settings.autotune or not settings.backend.takes_free_sizes):
+        graph, trace = bound(graph), Trace()
+    (graph, turns), trace = trace.stage(split_batch, graph, settings)
     chosen = None
     if settings.autotune:
         from minirt.compiler.autotune import tuned_kernels
 
         chosen = tuned_kernels(graph, settings, functools.partial(lower, graph, settings))
-    return lower(graph, settings, chosen, turns)
+    return lower(graph, settings, chosen, value_of(turns), trace)
 
 
-def optimize(graph: Graph, settings: Settings) -> Graph:
+def optimize(expand: Callable[[], Graph], settings: Settings) -> Graph:
     """The passes. Those that are given `has_kernel` make only what the back end can run."""
     has_kernel = functools.partial(has_fast_kernel, device=settings.backend.kind)
-    graph = cancel_transposes(graph)
+    graph = cancel_transposes(expand())
     graph = settings.pins.apply(graph) if settings.pins else graph
     graph = use_integers(graph, has_kernel)
     graph = fold_constants(graph)
@@ -56,41 +64,64 @@ def optimize(graph: Graph, settings: Settings) -> Graph:
     return graph
 
 
-def lower(graph: Graph, settings: Settings, chosen: Mapping[Node, Kernel] | None = None, turns: int = 1) -> Plan:
+def lower(
+    graph: Graph,
+    settings: Settings,
+    chosen: Mapping[Node, Kernel] | None = None,
+    turns: int = 1,
+    trace: Trace | None = None,
+) -> Plan:
     """From an optimised graph to steps in memory."""
+    placement, trace = (trace or Trace()).stage(place, graph, settings, chosen)
+    packer = Packer(settings.weights, settings.limits)
+    nodes = [
+        PlannedNode(node, views, *trace.bind(node, prepare, node, placement, packer))
+        for node, views in placement.views.items()
+    ]
+    inputs, outputs, sizes = trace.bind(placement, lambda: (placement.inputs, placement.outputs, placement.sizes))
+    return schedule(nodes, inputs, outputs, dict(sizes), settings, turns)
+
+
+def place(graph: Graph, settings: Settings, chosen: Mapping[Node, Kernel] | None) -> Placement:
+    """Find the kernels that could take each node, and where its values can lie for all of those."""
     kind = settings.backend.kind
-    candidates = {node: [chosen[node]] if chosen else required_candidates(node, kind) for node in graph.nodes}
-    placement = place_values(graph, candidates)
-    packer, slots = Packer(settings.weights, settings.limits), itertools.count(len(placement.sizes))
-    nodes = [prepare(node, candidates[node], placement, packer, slots) for node in graph.nodes]
-    return schedule(nodes, placement, settings, turns)
+    return place_values(
+        graph, {node: [chosen[node]] if chosen else required_candidates(node, kind) for node in graph.nodes}
+    )
 
 
-def prepare(
-    node: Node, candidates: Sequence[Kernel], placement: Placement, packer: Packer, slots: Iterator[int]
-) -> PlannedNode:
+def prepare(node: Node, placement: Placement, packer: Packer) -> tuple[Any, ...]:
     """Choose the node's kernel, which packs its weights and emits its steps."""
-    kernel, bench = cheapest(node, candidates), Workbench(packer, slots)
+    kernel, bench = (
+        cheapest(node, placement.candidates[node]),
+        Workbench(packer, placement.spare_slots(node), str(node)),
+    )
     bench.views.update(zip((*node.reads(), *node.outputs), placement.views[node], strict=True))
     if any(value.size for value in node.outputs):
         kernel.prepare(node, bench)
-    return PlannedNode(node, placement.views[node], kernel, bench.steps, bench.buffers, bench.constants)
+    temporaries = [slot for slot in bench.buffers if slot not in bench.constants]
+    return kernel, bench.steps, bench.buffers, bench.constants, [*placement.uses[node], *temporaries]
 
 
-def schedule(nodes: Sequence[PlannedNode], placement: Placement, settings: Settings, turns: int) -> Plan:
+def schedule(
+    nodes: Sequence[PlannedNode],
+    inputs: Mapping[str, View],
+    outputs: Mapping[str, View],
+    sizes: dict[int, int],
+    settings: Settings,
+    turns: int,
+) -> Plan:
     """Join steps into row pipelines, and share the arena out among the buffers that are left."""
-    inputs, outputs, threads = placement.inputs, placement.outputs, settings.threads
-    sizes, constants, uses = dict(placement.sizes), dict[int, Any](), []
-    for planned, used in zip(nodes, placement.uses, strict=True):
+    threads, constants, uses = settings.threads, dict[int, Any](), [planned.uses for planned in nodes]
+    for planned in nodes:
         sizes.update(planned.buffers)
         constants.update(planned.constants)
-        uses.append([*used, *(slot for slot in planned.buffers if slot not in constants)])
     steps = [step for planned in nodes for step in planned.steps]
     pipelines = find_pipelines(steps, uses, sizes, threads, settings.backend.caches)
-    offsets, arena_bytes = plan_arena(live_together(uses, steps, pipelines), sizes)
+    offsets, arena_bytes = extension("arena").plan_arena(live_together(uses, steps, pipelines), sizes, ALIGNMENT)
 
     packed = distinct_bytes(constants.values())
-    scratch = threads * max((getattr(step, "scratch", 0) for step in steps), default=0)
+    scratch = threads * max([0, *(step.scratch for step in steps if type(step) is NativeStep)])
     results = turns * sum(sizes[view.slot] for view in outputs.values())
     settings.limits.check("memory_bytes", packed + arena_bytes + scratch + results, "the plan needs")
     return Plan(nodes, inputs, outputs, sizes, constants, offsets, arena_bytes, threads, pipelines, turns)

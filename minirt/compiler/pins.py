@@ -4,6 +4,7 @@ import fnmatch
 from collections.abc import Mapping
 
 from minirt.core.errors import DTypeError, KernelError
+from minirt.core.free_sizes import bound
 from minirt.core.immutable import replace
 from minirt.dispatch.registry import describe_kernels, kernels_of
 from minirt.graph.ir import Graph, Node
@@ -43,7 +44,7 @@ class Pins:
 
     def apply(self, graph: Graph) -> Graph:
         if self.seen is not None:
-            self.seen += graph.nodes
+            self.seen += bound(graph.nodes)
         keys = [self.usable_keys(node) for node in graph.nodes]
         nodes = [replace(n, pin=self.labels[k[0]]) if k else n for n, k in zip(graph.nodes, keys, strict=True)]
         return replace(graph, nodes=nodes)

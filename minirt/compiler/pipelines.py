@@ -35,7 +35,7 @@ def is_worthwhile(chain: Sequence[Rows], threads: int, caches: Caches) -> bool:
 def find_pipelines(
     steps: Sequence[Any], uses: Uses, sizes: Mapping[int, int], threads: int, caches: Caches | None
 ) -> list[range]:
-    if caches is None:
+    if caches is None or max(sizes.values(), default=0) < LARGE_MAP * caches.l2:
         return []
     use_counts = collections.Counter(itertools.chain.from_iterable(uses))
 

@@ -5,7 +5,8 @@ or an output behind a Reshape) is *written* there in the first place. Going forw
 or a Reshape is *read* through its input's memory. Either needs the consent of every kernel that may touch the value.
 """
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from minirt.core.immutable import Record, replace
@@ -24,7 +25,18 @@ class Placement(Record, eq=False):
     outputs: Mapping[str, View]
     sizes: Mapping[int, int]  # of the buffers, by slot
     views: Mapping[Node, Sequence[Any]]  # as PlannedNode has them
-    uses: Sequence[Sequence[int]]  # for each node, the buffers in the arena that it touches
+    uses: Mapping[Node, Sequence[int]]  # the buffers in the arena that each node reads and writes
+    candidates: Mapping[Node, Sequence[Kernel]]
+    lent: dict[Node, list[int]]
+    unused_slots: Iterator[int]
+
+    def spare_slots(self, node: Node) -> Iterator[int]:
+        """For a node's own buffers. It gets the same ones however often it is prepared."""
+        own = self.lent.setdefault(node, [])
+        yield from own
+        for slot in self.unused_slots:
+            own.append(slot)
+            yield slot
 
 
 class StoragePlanner:
@@ -96,5 +108,6 @@ def place_values(graph: Graph, candidates: Mapping[Node, Sequence[Kernel]]) -> P
             planner.own_buffer(value)
     views = {node: [*map(planner.views.get, (*node.reads(), *node.outputs))] for node in graph.nodes}
     callers = {view.slot for view in (*inputs.values(), *outputs.values())}
-    uses = [[view.slot for view in touched if view and view.slot not in callers] for touched in views.values()]
-    return Placement(inputs, outputs, planner.bench.buffers, views, uses)
+    uses = {node: [view.slot for view in views[node] if view and view.slot not in callers] for node in views}
+    sizes = planner.bench.buffers
+    return Placement(inputs, outputs, sizes, views, uses, candidates, {}, itertools.count(len(sizes)))

@@ -78,7 +78,8 @@ def initialiser(kind: type[Record]) -> Callable[..., None]:
 def replace(record: Kind, /, **changes: Any) -> Kind:
     """A copy with some fields changed."""
     copy = object.__new__(type(record))
-    copy.__dict__.update(record.__dict__, **changes)
-    if len(copy.__dict__) != len(record.__dict__):
+    state = record.__dict__ | changes
+    object.__setattr__(copy, "__dict__", state)
+    if len(state) != len(record._defaults):
         raise TypeError(f"{type(record).__name__} takes {tuple(record._defaults)}, got {tuple(changes)}")
     return copy

@@ -24,6 +24,7 @@ class Limits(Record):
     rank: int = 16
     nodes: int = 100_000
     memory_bytes: int = 8 << 30  # of one plan
+    plan_cache_bytes: int = 64 << 20  # of the plans that are kept for shapes that may come again
 
     @classmethod
     def of(cls, changes: Any) -> "Limits":

@@ -1,36 +1,53 @@
 """Arithmetic on strides, which count elements here, never bytes."""
 
-import math
-
 from minirt.core.dtypes import Shape
+from minirt.core.free_sizes import memoized
+from minirt.core.rounding import ceil_div
 
 Strides = tuple[int, ...]
 
 
+@memoized
 def dense_strides(shape: Shape) -> Strides:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * shape[axis]
+    return tuple(strides)
 
 
+def picked(size: int, cut: slice) -> tuple[int, int, int]:
+    """The first index, the count and the step of `range(size)[cut]`, for sizes that may be free."""
+    step = 1 if cut.step is None else cut.step
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+    start, stop = (
+        default if index is None else max(index + size, low) if index < 0 else min(index, high)
+        for index, default in ((cut.start, low if step > 0 else high), (cut.stop, high if step > 0 else low))
+    )
+    return start, max(0, ceil_div(stop - start, step) if step > 0 else ceil_div(start - stop, -step)), step
+
+
+@memoized
 def memory_order(strides: Strides) -> tuple[int, ...]:
     """The axes, from the outermost in memory to the innermost."""
     return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
 
 
-def merge_axes(shape: Shape, *operands: Strides) -> tuple[Shape, list[Strides]]:
+@memoized
+def merge_axes(shape: Shape, *operands: Strides) -> tuple[Shape, tuple[Strides, ...]]:
     """The fewest axes that walk every operand in the same order. Axes of size 1 go."""
     sizes: list[int] = []
-    steps: list[Strides] = []
+    merged: list[list[int]] = [[] for _ in operands]
+    pairs = list(zip(merged, operands, strict=True))
     for axis, size in enumerate(shape):
         if size == 1:
             continue
-        here = tuple(strides[axis] for strides in operands)
-        if sizes and all(outer == inner * size for outer, inner in zip(steps[-1], here, strict=True)):
-            sizes[-1] *= size
-            steps[-1] = here
-        else:
-            sizes.append(size)
-            steps.append(here)
-    return tuple(sizes), [tuple(step[index] for step in steps) for index in range(len(operands))]
+        joins = bool(sizes)
+        for own, strides in pairs:
+            joins = joins and own[-1] == strides[axis] * size
+        sizes.append(sizes.pop() * size if joins else size)
+        for own, strides in pairs:
+            own[len(sizes) - 1 :] = (strides[axis],)
+    return tuple(sizes), tuple(map(tuple, merged))
 
 
 def reshaped_strides(shape: Shape, strides: Strides, new_shape: Shape) -> Strides | None:
@@ -60,7 +77,10 @@ def pixel_stride(shape: Shape, strides: Strides) -> int | None:
     channels = shape[-1] if shape else 1
     if channels > 1 and strides[-1] != 1:
         return None
-    _, (steps,) = merge_axes(shape[:-1], strides[:-1])
-    if len(steps) > 1 or (steps and steps[0] < channels):
-        return None
-    return steps[0] if steps else channels
+    stride, span = None, 0
+    for axis in range(len(shape) - 2, -1, -1):
+        if shape[axis] != 1:
+            if strides[axis] < channels if stride is None else strides[axis] != span:
+                return None
+            stride, span = strides[axis] if stride is None else stride, strides[axis] * shape[axis]
+    return channels if stride is None else stride

@@ -41,6 +41,7 @@ class Backend(Protocol):
     kind: str  # under which its kernels are registered
     device: str  # the canonical name
     is_host: bool  # it works in this process's memory and on its threads, so it reads arrays in place and may fork
+    takes_free_sizes: bool  # its kernels can prepare a node once for all shapes
     caches: Caches | None  # None if plans are not to be shaped for them, with row pipelines and batch turns
     idle_arenas: list[Any]  # those that no run is using, which all the model's plans share
 

@@ -8,6 +8,7 @@ import numpy as np
 from minirt.core.immutable import Record, replace
 from minirt.dispatch.registry import Kernel
 from minirt.dispatch.steps import PythonStep, Step, View
+from minirt.dispatch.weight_cache import file_of
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 
@@ -21,6 +22,7 @@ class PlannedNode(Record):
     steps: Sequence[Step]
     buffers: Mapping[int, int]  # the sizes of its own temporaries and constants, by slot
     constants: Mapping[int, np.ndarray]  # its packed weights and tables
+    uses: Sequence[int] = ()  # the buffers in the arena that it touches
 
     @property
     def runs_in_python(self) -> bool:
@@ -47,13 +49,7 @@ class Plan(Record):
 
     def without_unpacked_weights(self) -> "Plan":
         """For keeping. Its nodes still tell which inputs are constant, but those take no memory and read as zeros."""
-        return replace(
-            self,
-            nodes=[
-                replace(each, node=replace(each.node, inputs=tuple(map(hollow, each.node.inputs))))
-                for each in self.nodes
-            ],
-        )
+        return replace(self, nodes=[*map(hollowed, self.nodes)])
 
     def step_ranges(self) -> list[range]:
         """The indices of each node's steps."""
@@ -61,10 +57,13 @@ class Plan(Record):
         return list(itertools.starmap(range, itertools.pairwise(ends)))
 
 
-def hollow(value: Value | None) -> Value | None:
-    if value is None or value.constant is None or value.nbytes < WORTH_DROPPING:
-        return value
-    return Value.of(np.broadcast_to(np.zeros((), value.dtype), value.shape))
+def hollowed(planned: PlannedNode) -> PlannedNode:
+    node = planned.node
+    for index, x in enumerate(node.inputs):
+        if x and x.constant is not None and x.constant.nbytes >= WORTH_DROPPING and file_of(x.constant) is None:
+            zeros = Value.of(np.broadcast_to(np.zeros((), x.dtype), x.shape))
+            node = replace(node, inputs=(*node.inputs[:index], zeros, *node.inputs[index + 1 :]))
+    return planned if node is planned.node else replace(planned, node=node)
 
 
 def bare_plan(node: Node, bench: Workbench, inputs: Mapping[str, View], outputs: Mapping[str, View]) -> Plan:

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 from minirt.core.dtypes import as_dtype, dtype_name
 from minirt.core.errors import KernelError
+from minirt.core.free_sizes import per_shape
 from minirt.core.immutable import Record, replace
 from minirt.core.strides import Strides, is_dense
 from minirt.dispatch.workbench import Workbench
@@ -56,12 +57,17 @@ class Kernel(Record):
         for position, allowed in self.dtypes.items():
             value = node.optional_input(position)
             if value and dtype_name(value.dtype) not in allowed:
-                return f"takes {' or '.join(allowed)} for {node.op.input_names()[position]}, not {value.dtype.name}"
+                return (
+                    f"takes {' or '.join(allowed)} for {node.op.input_names()[position]}, not {dtype_name(value.dtype)}"
+                )
         if self.quantized is not None and self.quantized != (node.scales is not None):
             return "takes only quantized nodes" if self.quantized else "does not take quantized nodes"
         if node.epilogue and not self.fuses:
             return "does not fuse an epilogue"
-        return next(filter(None, (refuse(node) for refuse in self.refusals)), None)
+        for refuse in self.refusals:
+            if reason := refuse(node):
+                return reason
+        return None
 
     @property
     def signature(self) -> str:
@@ -110,7 +116,8 @@ def candidates(node: Node, device: str) -> list[Kernel]:
 
 
 def has_fast_kernel(node: Node, device: str) -> bool:
-    return any(kernel.built_in and kernel.label != REFERENCE for kernel in candidates(node, device))
+    kernels = (kernel for kernel in kernels_of(node.op.name, device).values() if node.pin in (None, kernel.label))
+    return any(kernel.built_in and kernel.label != REFERENCE and not kernel.refusal(node) for kernel in kernels)
 
 
 def required_candidates(node: Node, device: str) -> list[Kernel]:
@@ -121,9 +128,14 @@ def required_candidates(node: Node, device: str) -> list[Kernel]:
     raise KernelError(f"no {device} {wanted} takes {node} with inputs {inputs}.\n{describe_kernels(node, device)}")
 
 
+@per_shape
+def lowest_index(*costs: float) -> int:
+    return costs.index(min(costs))
+
+
 def cheapest(node: Node, kernels: Sequence[Kernel]) -> Kernel:
     """On a tie, the first by label. Import order never decides."""
-    return kernels[0] if len(kernels) == 1 else min(kernels, key=lambda kernel: kernel.cost(node))
+    return kernels[0] if len(kernels) == 1 else kernels[lowest_index(*(kernel.cost(node) for kernel in kernels))]
 
 
 def select_kernel(node: Node, device: str) -> Kernel:

@@ -8,8 +8,10 @@ import numpy as np
 
 from minirt.core.dtypes import Shape
 from minirt.core.immutable import Record, replace
-from minirt.core.strides import Strides, is_dense, pixel_stride, reshaped_strides
+from minirt.core.strides import Strides, is_dense, picked, pixel_stride, reshaped_strides
 from minirt.opdefs.base import Order, reordered
+
+WHOLE = slice(None)
 
 
 class View(Record):
@@ -40,13 +42,14 @@ class View(Record):
         """Slices on the leading axes, as in NumPy."""
         shape, strides, offset = list(self.shape), list(self.strides), self.offset
         for axis, cut in enumerate(cuts if isinstance(cuts, tuple) else (cuts,)):
-            pick = range(shape[axis])[cut]
-            offset += pick.start * strides[axis]
-            shape[axis], strides[axis] = len(pick), pick.step * strides[axis]
+            if cut != WHOLE:
+                start, shape[axis], step = picked(shape[axis], cut)
+                offset += start * strides[axis]
+                strides[axis] *= step
         return View(self.slot, self.dtype, tuple(shape), tuple(strides), offset)
 
     def narrow(self, axis: int, start: int, count: int) -> "View":
-        return self[(slice(None),) * axis + (slice(start, start + count),)]
+        return self[(WHOLE,) * axis + (slice(start, start + count),)]
 
     def transpose(self, order: Order) -> "View":
         return replace(self, shape=reordered(self.shape, order), strides=reordered(self.strides, order))
@@ -117,6 +120,7 @@ class NativeStep(Record):
     failure: str = "the kernel failed"  # what a non-zero result means
     flops: int = 0  # what it executes, if that is not its node's nominal count
     rows: Rows | None = None
+    title: str = ""  # of its node
 
 
 PythonFunction = Callable[[Sequence[np.ndarray | None]], Sequence[np.ndarray]]
@@ -128,6 +132,7 @@ class PythonStep(Record):
     function: PythonFunction
     inputs: tuple[View | None, ...]
     outputs: tuple[View, ...]
+    title: str = ""
 
 
 Step = NativeStep | PythonStep

@@ -1,11 +1,15 @@
 """How plans find weights that are packed already."""
 
-import hashlib
+import mmap
 import weakref
 from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
+
+from minirt.core.strides import memory_order
+
+SMALL = 1024  # bytes, which are their own digest
 
 # Packed weights by a digest of what went into them. They live as long as a plan uses them.
 WeightCache = weakref.WeakValueDictionary[Hashable, np.ndarray]
@@ -14,7 +18,7 @@ WeightCache = weakref.WeakValueDictionary[Hashable, np.ndarray]
 class SameBytes:
     """Equal only for one and the same bytes object, which it keeps alive so that its address is not used again."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes | mmap.mmap) -> None:
         self.data = data
 
     def __eq__(self, other: object) -> bool:
@@ -24,14 +28,23 @@ class SameBytes:
         return id(self.data)
 
 
+def file_of(array: np.ndarray) -> bytes | mmap.mmap | None:
+    """The unchanging bytes that an array is a view of, if any."""
+    owner: Any = array
+    while isinstance(owner, (np.ndarray, memoryview)):
+        owner = owner.obj if type(owner) is memoryview else owner.base
+    return owner if type(owner) is bytes or (type(owner) is mmap.mmap and memoryview(owner).readonly) else None
+
+
 def digest(array: np.ndarray) -> Hashable:
     """Equal only for equal constants. One that lies in a file's bytes cannot change, so its place is enough."""
-    owner: Any = array
-    while isinstance(owner, np.ndarray | memoryview):
-        owner = owner.obj if isinstance(owner, memoryview) else owner.base
-    if isinstance(owner, bytes):
-        return SameBytes(owner), array.ctypes.data, array.dtype, array.shape, array.strides
+    if array.size * array.dtype.itemsize <= SMALL:
+        return array.dtype, array.shape, array.tobytes()
+    if (owner := file_of(array)) is not None:
+        return SameBytes(owner), array.__array_interface__["data"], array.dtype, array.shape, array.strides
+    import hashlib  # slow to import, and many models never come here
+
     # In memory order, so that a transposed array is not copied.
-    order = tuple(np.argsort(array.strides, kind="stable")[::-1].tolist())
+    order = memory_order(array.strides)
     in_memory = np.ascontiguousarray(array.transpose(order)).reshape(-1).view(np.uint8)
     return array.dtype, array.shape, order, hashlib.sha256(in_memory.data).digest()

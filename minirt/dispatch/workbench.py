@@ -10,9 +10,10 @@ import numpy as np
 from minirt.core.allocation import allocate
 from minirt.core.dtypes import Shape
 from minirt.core.errors import UnsupportedError
+from minirt.core.free_sizes import Table, per_shape
 from minirt.core.limits import UNLIMITED, Budget, Limits
 from minirt.core.strides import dense_strides
-from minirt.dispatch.steps import NativeStep, PythonStep, Step, View
+from minirt.dispatch.steps import NativeStep, PythonStep, Rows, Step, View
 from minirt.dispatch.weight_cache import WeightCache, digest
 from minirt.graph.ir import Node, Value
 
@@ -37,14 +38,25 @@ class Packer:
         return data
 
 
+@per_shape
+def native_step(bind: Callable[[Any], tuple[int, bytes]], params: dict[str, Any], *others: Any) -> NativeStep:
+    return NativeStep(*bind(params), *others)
+
+
+@per_shape
+def table_bytes(table: np.ndarray) -> np.ndarray:
+    return np.array(table, order="C").reshape(-1).view(np.uint8)
+
+
 class Workbench:
     """Tells a kernel where values lie, lends it memory and takes its steps. `slots` gives the names of new buffers."""
 
-    def __init__(self, packer: Packer | None = None, slots: Iterator[int] | None = None) -> None:
+    def __init__(self, packer: Packer | None = None, slots: Iterator[int] | None = None, title: str = "") -> None:
         self.views: dict[Value, View] = {}
         self.steps: list[Step] = []
         self.buffers: dict[int, int] = {}  # the size of each that was made here
         self.constants: dict[int, np.ndarray] = {}  # the bytes of those that are constant
+        self.title = title  # of the node, for errors
         self._packer, self._slots = packer or Packer(), slots or itertools.count()
 
     def add(self, step: Step) -> None:
@@ -52,13 +64,23 @@ class Workbench:
             raise UnsupportedError(f"a node needs more than {MOST_STEPS:,} steps")
         self.steps.append(step)
 
-    def add_native(self, bind: Callable[[Any], tuple[int, bytes]], params: Any, *others: Any, **named: Any) -> None:
-        """`bind` turns a dict of parameters into a function and its struct. The other arguments are NativeStep's."""
-        self.add(NativeStep(*bind(params), *others, **named))
+    def add_native(
+        self,
+        bind: Callable[[Any], tuple[int, bytes]],
+        params: dict[str, Any],
+        items: int,
+        cycles: float,
+        scratch: int = 0,
+        failure: str = "the kernel failed",
+        flops: int = 0,
+        rows: Rows | None = None,
+    ) -> None:
+        """`bind` turns the parameters into a function and its struct. The other arguments are NativeStep's."""
+        self.add(native_step(bind, params, items, cycles, scratch, failure, flops, rows, self.title))
 
     def add_python(self, function: Callable[..., Sequence[np.ndarray]], node: Node) -> None:
         inputs = tuple(self.view(value) if value else None for value in node.inputs)
-        self.add(PythonStep(function, inputs, tuple(map(self.view, node.outputs))))
+        self.add(PythonStep(function, inputs, tuple(map(self.view, node.outputs)), str(node)))
 
     def view(self, value: Value) -> View:
         return self.views[value] if value.constant is None else self.constant(value.constant)
@@ -76,6 +98,10 @@ class Workbench:
         return View(slot, dtype, shape, dense_strides(shape))
 
     def constant(self, array: np.ndarray) -> View:
+        if isinstance(array, Table):
+            view = self.temporary(array.shape, array.dtype)
+            self.constants[view.slot] = table_bytes(array)
+            return view
         return self.packed("dense", [array], array.shape, array.dtype, lambda target: np.copyto(target, array))
 
     def packed(

@@ -1,8 +1,10 @@
 """Reads a model from a path or from bytes, and tells the formats apart by their contents."""
 
+import contextlib
+import mmap
 import os
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, BinaryIO
 
 from minirt.core.errors import (
     DTypeError,
@@ -20,6 +22,7 @@ from minirt.formats.mistaken_files import identify
 from minirt.graph.program import Program
 
 CHUNK_BYTES = 1 << 20
+WORTH_MAPPING = 4 << 20  # bytes. Each mapping holds a file descriptor
 
 
 def read_program(source: Any, limits: Limits) -> tuple[Program, dict[str, Any]]:
@@ -28,21 +31,46 @@ def read_program(source: Any, limits: Limits) -> tuple[Program, dict[str, Any]]:
         return parsed_with_source(bytes(source), None, limits)
     if not isinstance(source, str | os.PathLike):
         raise DTypeError(f"a model is loaded from a path or from bytes, got {type(source).__name__}")
-    path = Path(os.fsdecode(source))
+    path = os.fsdecode(source)
     data = read_file(path, limits)
     try:
         return parsed_with_source(data, path, limits)
     except MinirtError as error:
-        raise with_context(error, str(path)) from error.__cause__
+        raise with_context(error, path) from error.__cause__
 
 
-def read_file(path: Path, limits: Limits) -> bytes:
+def private_copy(file: BinaryIO, size: int) -> mmap.mmap | None:
+    """The file's contents in a nameless one, which nobody can change and whose pages need not stay in memory.
+
+    A model keeps its source for pickles and further plans. In memory that would double its size.
+    """
+    if size < WORTH_MAPPING or not hasattr(os, "O_TMPFILE"):
+        return None
+    with (
+        contextlib.suppress(OSError),
+        open(os.open(os.environ.get("TMPDIR") or "/var/tmp", os.O_TMPFILE | os.O_RDWR, 0o600), "rb") as copy,
+    ):
+        done = 0
+        while done < size and (sent := os.sendfile(copy.fileno(), file.fileno(), done, size - done)):
+            done += sent
+        return mmap.mmap(copy.fileno(), size, prot=mmap.PROT_READ) if done == size else None
+    return None
+
+
+def release_pages(source: Mapping[str, Any]) -> None:
+    """They come back when they are read."""
+    if isinstance(source.get("file"), mmap.mmap):
+        with contextlib.suppress(OSError):  # a process may have locked its memory
+            source["file"].madvise(mmap.MADV_DONTNEED)
+
+
+def read_file(path: str, limits: Limits) -> Any:
     try:
-        with path.open("rb") as file:
+        with open(path, "rb") as file:
             size = os.fstat(file.fileno()).st_size
             limits.check("model_bytes", size, f"the model file {path} has")
             if size:
-                return file.read()
+                return private_copy(file, size) or file.read()
             streamed = bytearray()  # a pipe tells no size, and may never end
             while chunk := file.read(CHUNK_BYTES):
                 streamed += chunk
@@ -58,12 +86,12 @@ def read_file(path: Path, limits: Limits) -> bytes:
         raise FileError(f"cannot read the model file {path}: {getattr(error, 'strerror', error)}") from None
 
 
-def parsed_with_source(data: bytes, path: Path | None, limits: Limits) -> tuple[Program, dict[str, Any]]:
+def parsed_with_source(data: bytes, path: str | None, limits: Limits) -> tuple[Program, dict[str, Any]]:
     external: dict[Any, bytes] = {}
     return parse(data, path, external, limits), {"file": data, "external": external}
 
 
-def parse(data: bytes, path: Path | None, external: dict[Any, bytes], limits: Limits) -> Program:
+def parse(data: bytes, path: str | None, external: dict[Any, bytes], limits: Limits) -> Program:
     if not data:
         raise ModelError("the model is empty (0 bytes)")
     limits.check("model_bytes", len(data), "the model has")
@@ -75,13 +103,13 @@ def parse(data: bytes, path: Path | None, external: dict[Any, bytes], limits: Li
         raise type(error)(printable(str(error))) from error.__cause__  # it may quote the file
 
 
-def imported(data: bytes, path: Path | None, external: dict[Any, bytes], limits: Limits) -> Program:
+def imported(data: bytes, path: str | None, external: dict[Any, bytes], limits: Limits) -> Program:
     """Each importer is imported only when a file needs it."""
-    named_tflite = path is not None and path.suffix.lower() == ".tflite"
+    named_tflite = path is not None and path.lower().endswith(".tflite")
     if data[4:8] == TFLITE_MAGIC or named_tflite:
         from minirt.formats import tflite
 
         return tflite.parse(data, limits)
     from minirt.formats import onnx
 
-    return onnx.parse(data, path.parent if path else None, external, limits)
+    return onnx.parse(data, None if path is None else os.path.dirname(path) or ".", external, limits)

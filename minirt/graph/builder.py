@@ -1,25 +1,48 @@
 """Builds a graph op by op, checking shapes and folding constants as it goes."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from minirt.core.dtypes import Shape, TensorType
-from minirt.core.errors import ModelError
+from minirt.core.dtypes import INT32, INT64, Shape, TensorType
+from minirt.core.errors import InputError, ModelError
+from minirt.core.free_sizes import Size, Table, cells_of, fixed, integer, objects, per_shape, table_of, value_of
 from minirt.core.limits import MOST_AXES, UNLIMITED, Budget, Limits, extent_of
+from minirt.core.strides import picked
 from minirt.graph.ir import Graph, Node, Value
 from minirt.opdefs.base import Op, Order, broadcast_shape, normal_axis, require
 from minirt.opdefs.conv import Conv, DepthwiseConv
 from minirt.opdefs.elementwise import Cast
 from minirt.opdefs.matmul import MatMul
-from minirt.opdefs.movement import Expand, Gather, Movement, Reshape, Slice, Transpose, require_indices
+from minirt.opdefs.movement import Concat, Expand, Gather, Movement, Reshape, Slice, Transpose, require_indices
 from minirt.opdefs.quantize import Dequantize
 from minirt.opdefs.reduce import Reduction
 from minirt.opdefs.window import Padding
 
 NUMPY_BYTES = 32  # for each element that NumPy computes: a few temporaries of float64
+
+
+@per_shape
+def as_array(data: Any, dtype: np.dtype | None) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return np.asarray(data, dtype)
+
+
+def moved_sizes(
+    op: Op, inputs: Sequence[Any], arrays: Sequence[Any], types: Sequence[TensorType]
+) -> tuple[np.ndarray] | None:
+    """A model's arithmetic on shapes mostly picks and joins free sizes. Done on the elements, that takes no replay."""
+    if not isinstance(op, Reshape | Slice | Concat | Cast) or not any(isinstance(x, Table) for x in arrays):
+        return None
+    if any(x.dtype not in (INT32, INT64) or type(x.size) is not int or x.size > MOST_AXES for x in (*inputs, *types)):
+        return None
+    cells = [*map(cells_of, arrays)]
+    if not isinstance(op, Cast):
+        return (table_of(fixed(op).reference(*cells), types[0].dtype),)
+    return (table_of(cells[0], types[0].dtype),) if all(abs(n) < 2**31 for n in cells[0].flat) else None
 
 
 class Builder:
@@ -41,10 +64,11 @@ class Builder:
         return Graph(inputs, outputs, ()).with_nodes(self.nodes)
 
     def constant(self, data: Any, dtype: np.dtype | None = None) -> Value:
-        with np.errstate(all="ignore"):
-            array = np.asarray(data, dtype)
-        self._memory.spend(array.nbytes if array.base is None else 0, "a constant")
-        return Value.of(array)
+        is_free = isinstance(data, tuple) and any(isinstance(number, Size) for number in data)
+        array = table_of(objects(data), np.dtype(dtype)) if is_free else as_array(data, dtype)
+        value = Value.of(array)
+        self._memory.spend(value.nbytes if value_of(array).base is None else 0, "a constant")
+        return value
 
     def require_table(self, shape: Sequence[int]) -> None:
         """Call this before working out an array whose shape comes from a file."""
@@ -76,43 +100,46 @@ class Builder:
     def emit_all(self, op: Op, *inputs: Value | None) -> tuple[Value, ...]:
         while inputs and inputs[-1] is None:
             inputs = inputs[:-1]
-        present = [value for value in inputs if value is not None]
+        present = [*filter(None, inputs)]
         folds = self._fold_weights or not isinstance(op, Dequantize)
         known = all(map(self.is_known, present))
         types = () if op.data_dependent else op.output_types(inputs)
         self._require_room(op, inputs, types, known)
-        if op.data_dependent or (folds and all(value.constant is not None for value in present)):
-            return self._folded(op, inputs)
-        outputs = tuple(Value(kind.shape, kind.dtype) for kind in types)
+        if op.data_dependent or (known and folds and all(value.constant is not None for value in present)):
+            return self._folded(op, inputs, types)
+        outputs = tuple([Value(kind.shape, kind.dtype) for kind in types])
         node = Node(op, inputs, outputs, self.name)
         self.nodes.append(node)
         if known:
             self._unfolded.update(dict.fromkeys(outputs, node))
-            self._memory.spend(0 if isinstance(op, Transpose) else sum(y.nbytes for y in outputs), op)
+            self._memory.spend(sum(y.nbytes for y in outputs), op)
         return outputs
 
     def _require_room(self, op: Op, inputs: Sequence[Value | None], types: Sequence[TensorType], known: bool) -> None:
         for y in types:
-            require(y.ndim <= MOST_AXES, f"a tensor may have at most {MOST_AXES} axes, but this needs {y.ndim}")
+            if len(y.shape) > MOST_AXES:
+                raise InputError(f"a tensor may have at most {MOST_AXES} axes, but this needs {y.ndim}")
         tensors = [*filter(None, inputs), *types]
         numpy_bytes = NUMPY_BYTES if known and not isinstance(op, Movement) else 0
-        needed = op.workspace(inputs, types[0]) * (numpy_bytes or tensors[0].dtype.itemsize) if types else 0
+        if types and (workspace := op.workspace(inputs, types[0])):
+            self._memory.require(workspace * (numpy_bytes or tensors[0].dtype.itemsize), op)
         for tensor in tensors:
-            needed = max(needed, extent_of(tensor.shape) * (numpy_bytes or tensor.dtype.itemsize))
-        self._memory.require(needed, op)
+            self._memory.require(extent_of(tensor.shape) * (numpy_bytes or tensor.dtype.itemsize), op)
 
-    def _folded(self, op: Op, inputs: Sequence[Value | None]) -> tuple[Value, ...]:
+    def _folded(self, op: Op, inputs: Sequence[Value | None], types: Sequence[TensorType]) -> tuple[Value, ...]:
         arrays = [None if x is None else self.data(x) for x in inputs]
-        results = op.evaluate(arrays)
-        self._memory.spend(sum(y.nbytes for y in results if not np.may_share_memory(y, arrays[0])), op)
-        return tuple(map(Value.of, results))
+        results = moved_sizes(op, inputs, arrays, types) or op.evaluate(arrays, types or None)
+        values = tuple(Value(kind.shape, y.dtype, y) for kind, y in zip(types or results, results, strict=True))
+        copies = (y for y in values if not np.may_share_memory(value_of(y.constant), value_of(arrays[0])))
+        self._memory.spend(sum(y.nbytes for y in copies), op)
+        return values
 
     def cast(self, x: Value, dtype: np.dtype) -> Value:
         return x if x.dtype == dtype else self.emit(Cast(dtype.name), x)
 
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         """One size may be -1, for whatever is left."""
-        sizes = tuple(map(int, shape))
+        sizes = tuple(map(integer, shape))
         if sizes.count(-1) == 1:
             rest = -math.prod(sizes)
             require(rest > 0 and x.size % rest == 0, f"cannot reshape {x.shape} ({x.size} elements) to shape {sizes}")
@@ -125,10 +152,21 @@ class Builder:
 
     def transpose(self, x: Value, perm: Sequence[int]) -> Value:
         order: Order = tuple(map(int, perm))
-        return x if order == tuple(range(x.ndim)) else self.emit(Transpose(order), x)
+        if order == tuple(range(len(x.shape))):
+            return x
+        op = Transpose(order)
+        shape = op.infer(x).shape
+        # Three come with each convolution of an ONNX file, and need none of the checks on memory.
+        if x.constant is not None:
+            return Value(shape, x.dtype, x.constant.transpose(order))
+        self.nodes.append(Node(op, (x,), (Value(shape, x.dtype),), self.name))
+        if x in self._unfolded:
+            self._unfolded[self.nodes[-1].y] = self.nodes[-1]
+        return self.nodes[-1].y
 
     def channels_last(self, x: Value) -> Value:
-        require(x.ndim >= 2, f"x needs a batch axis and a channel axis, got shape {x.shape}")
+        if x.ndim < 2:
+            raise InputError(f"x needs a batch axis and a channel axis, got shape {x.shape}")
         return self.transpose(x, (0, *range(2, x.ndim), 1))
 
     def channels_first(self, x: Value) -> Value:
@@ -138,23 +176,22 @@ class Builder:
         """Python's slicing, on the axes that `cuts` names."""
         by_axis = {normal_axis(axis, x.ndim): cut for axis, cut in cuts.items()}
         require(all(cut.step != 0 for cut in cuts.values()), "a slice's step must not be 0")
-        picks = [range(size)[by_axis.get(axis, slice(None))] for axis, size in enumerate(x.shape)]
-        if picks == [range(size) for size in x.shape]:
-            return x
-        start = tuple(pick.start if pick else 0 for pick in picks)
-        step = tuple(pick.step if len(pick) > 1 else 1 for pick in picks)
-        return self.emit(Slice(start, tuple(map(len, picks)), step), x)
+        picks = [picked(size, by_axis.get(axis, slice(None))) for axis, size in enumerate(x.shape)]
+        start = tuple(integer(first) if count else 0 for first, count, _ in picks)
+        step = tuple(integer(step) if count > 1 else 1 for _, count, step in picks)
+        counts = tuple(integer(count) for _, count, _ in picks)
+        return x if counts == x.shape and all(each == 1 for each in step) else self.emit(Slice(start, counts, step), x)
 
     def split(self, x: Value, sizes: Sequence[int], axis: int) -> list[Value]:
         length = x.shape[normal_axis(axis, x.ndim)]
-        fits = min(sizes, default=0) >= 0 and sum(sizes) == length
+        fits = all(size >= 0 for size in sizes) and sum(sizes) == length
         require(fits, f"sizes {tuple(sizes)} must add up to {length}, the size of axis {axis} of shape {x.shape}")
-        ends = np.cumsum(sizes).tolist()
+        ends = itertools.accumulate(sizes)
         return [self.slice(x, {axis: slice(end - size, end)}) for size, end in zip(sizes, ends, strict=True)]
 
     def expand(self, x: Value, shape: Sequence[int]) -> Value:
         """Broadcast `x` against a shape."""
-        result = broadcast_shape(x=x.shape, shape=tuple(map(int, shape)))
+        result = broadcast_shape(x=x.shape, shape=tuple(map(integer, shape)))
         x = self.with_rank(x, len(result))
         return x if result == x.shape else self.emit(Expand(result), x)
 

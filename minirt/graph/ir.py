@@ -1,7 +1,7 @@
 """Graphs of ops on values whose shapes are all known."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Generic
 
 import numpy as np
@@ -67,7 +67,7 @@ class Node(Record, Generic[Kind], eq=False):
 
     @property
     def x(self) -> Value:
-        return self.input(0)
+        return self.inputs[0]  # type: ignore[return-value]
 
     @property
     def y(self) -> Value:
@@ -81,10 +81,10 @@ class Node(Record, Generic[Kind], eq=False):
     def optional_input(self, index: int) -> Value | None:
         return self.inputs[index] if index < len(self.inputs) else None
 
-    def reads(self) -> Iterator[Value]:
+    def reads(self) -> list[Value]:
         """The inputs, and the operands of the epilogue."""
-        operands = (stage.operand for stage in self.epilogue)
-        return (value for value in (*self.inputs, *operands) if value is not None)
+        values = [*filter(None, self.inputs)]
+        return values + [stage.operand for stage in self.epilogue if stage.operand] if self.epilogue else values
 
     def evaluate(self, inputs: Sequence[np.ndarray | None], operands: Sequence[np.ndarray] = ()) -> list[np.ndarray]:
         """What the node means, by the references. `operands` has an array for each stage that takes one."""

@@ -1,5 +1,6 @@
 """A loaded model, and `load`."""
 
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -12,11 +13,12 @@ from minirt.core.errors import DTypeError, InputError, out_of_memory
 from minirt.core.limits import Limits
 from minirt.dispatch.backend import FULL, PRECISIONS, moved, open_backend
 from minirt.dispatch.weight_cache import WeightCache
-from minirt.formats.files import read_program
+from minirt.formats.files import read_program, release_pages
 from minirt.graph.program import Program, TensorSpec
 from minirt.model.feeds import checked_feeds, example_feed, shape_text
 from minirt.model.pickling import Source, program_of, source_and_options, state_of
 from minirt.runtime.cache import RecentlyUsed
+from minirt.runtime.collector import collector_paused
 from minirt.runtime.runner import Runner
 from minirt.runtime.threads import thread_count
 from minirt.tensor import Tensor, device_array
@@ -64,11 +66,12 @@ class Model:
             "limits": dict(vars(limits)),
         }
         self._input_names = tuple(spec.name for spec in program.inputs)
-        self._runner = Runner(program, [spec.name for spec in program.outputs], self._settings)
+        self._runner = self._new_runner([spec.name for spec in program.outputs])
         self._other_runners = RecentlyUsed[Runner](OUTPUT_CHOICES_KEPT)
         self._latest_types: dict[str, TensorType] = {}
         # The latest plan's own entry point, which checks its inputs in compiled code and returns None on a mismatch.
         self._shortcut: Callable[[dict[str, Any]], dict[str, Any] | None] = lambda feeds: None
+        release_pages(source)
         fixed = {spec.name: kind for spec in program.inputs if (kind := spec._fixed_type())}
         if len(fixed) == len(program.inputs):
             try:
@@ -140,7 +143,9 @@ class Model:
         return profile(self._runner, self._example(feeds))
 
     def __getstate__(self) -> dict[str, Any]:
-        return state_of(self._source, self._options)
+        state = state_of(self._source, self._options)
+        release_pages(self._source)
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         source, options = source_and_options(state)
@@ -163,7 +168,7 @@ class Model:
 
     def _remember(self, types: dict[str, TensorType]) -> None:
         if self._runner.is_one_plan:
-            self._shortcut = self._runner.linked(self._runner.sections[0], types).executable.run
+            self._shortcut = self._runner.executable(self._runner.sections[0], types).run
         self._latest_types = types
 
     def _runner_for(self, outputs: Sequence[str] | None) -> Runner:
@@ -172,7 +177,10 @@ class Model:
         if not isinstance(outputs, list | tuple) or not all(isinstance(name, str) for name in outputs):
             raise DTypeError(f"outputs must be a list of tensor names, got {outputs!r}")
         names = tuple(outputs)
-        return self._other_runners.get(names, lambda: Runner(self._program, names, self._settings))
+        return self._other_runners.get(names, lambda: self._new_runner(names))
+
+    def _new_runner(self, outputs: Sequence[str]) -> Runner:
+        return Runner(self._program, outputs, self._settings, functools.partial(release_pages, self._source))
 
     def _example(self, feeds: Mapping[str, Any] | None) -> dict[str, Array]:
         if feeds is not None:
@@ -197,7 +205,9 @@ def load(
     node that has it, such as "reference", or a dict whose keys are op names, node names or globs over node names.
     `autotune` times the kernels that take each node when a plan is made, and keeps the winners in a cache on disk.
     On a GPU, `precision="float16"` keeps the weights and activations of a float32 model in half precision.
-    `limits` changes what a model may ask for: any of "model_bytes", "rank", "nodes" and "memory_bytes".
+    `limits` changes what a model may ask for: any of "model_bytes", "rank", "nodes", "memory_bytes" and
+    "plan_cache_bytes".
     """
     bounds = Limits.of(limits)
-    return Model(*read_program(source, bounds), device, threads, kernels, autotune, precision, bounds)
+    with collector_paused():
+        return Model(*read_program(source, bounds), device, threads, kernels, autotune, precision, bounds)

@@ -32,6 +32,7 @@ RENAMING = "Identity"  # a node that only gives a tensor another name
 
 
 def state_of(source: Source, options: dict[str, Any]) -> dict[str, Any]:
+    source = source | {"file": bytes(source["file"])} if "file" in source else source
     return {"format": FORMAT, "source": source, "options": options}
 
 

@@ -3,8 +3,6 @@
 Importing this package imports every family, which fills `OPS`.
 """
 
-import importlib
-import pkgutil
+from minirt.core.discovery import import_all
 
-for _family in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_family.name}")
+import_all(__name__, __path__)

@@ -9,6 +9,7 @@ import numpy as np
 
 from minirt.core.dtypes import ALL_TYPES, Shape, TensorType, dtype_name, is_float
 from minirt.core.errors import DTypeError, InputError
+from minirt.core.free_sizes import per_shape
 from minirt.core.immutable import Record
 
 OPS: dict[str, type["Op"]] = {}
@@ -74,10 +75,12 @@ class Op(Record):
         types = self.infer(*inputs)
         return types if isinstance(types, tuple) else (types,)
 
-    def evaluate(self, inputs: Sequence[np.ndarray | None]) -> tuple[np.ndarray, ...]:
-        """Validate, run the reference, and give its results their proper dtypes."""
-        types = None
-        if not self.data_dependent:
+    @per_shape
+    def evaluate(
+        self, inputs: Sequence[np.ndarray | None], types: Sequence[TensorType] | None = None
+    ) -> tuple[np.ndarray, ...]:
+        """Run the reference, and give its results their proper dtypes. Without `types` it validates first."""
+        if types is None and not self.data_dependent:
             types = self.output_types([None if x is None else TensorType(x.shape, x.dtype) for x in inputs])
         with np.errstate(all="ignore"):
             if self.widens:
@@ -96,15 +99,15 @@ def require(condition: bool, message: str) -> None:
 
 def require_same_dtype(**tensors: TensorType | None) -> None:
     """minirt never promotes types."""
-    (first_name, first), *others = ((name, kind) for name, kind in tensors.items() if kind is not None)
+    (first_name, first), *others = [(name, kind) for name, kind in tensors.items() if kind is not None]
     for name, kind in others:
         if kind.dtype != first.dtype:
             raise DTypeError(f"{name} is {kind.dtype.name} but {first_name} is {first.dtype.name}; cast one of them")
 
 
 def require_shape(name: str, tensor: TensorType | None, shape: Shape) -> None:
-    if tensor is not None:
-        require(tensor.shape == shape, f"{name} must have shape {shape}, got {tensor.shape}")
+    if tensor is not None and tensor.shape != shape:
+        raise InputError(f"{name} must have shape {shape}, got {tensor.shape}")
 
 
 def require_integers(name: str, tensor: TensorType | None) -> None:
@@ -124,19 +127,22 @@ def normal_axis(axis: int, ndim: int) -> int:
 
 
 def broadcast_shape(**shapes: Shape) -> Shape:
-    ndim = max(map(len, shapes.values()))
+    longest = max(shapes.values(), key=len)
+    if all(shape == longest or not shape for shape in shapes.values()):
+        return longest
+    ndim = len(longest)
     result = []
     for sizes in zip(*((1,) * (ndim - len(shape)) + shape for shape in shapes.values()), strict=True):
-        distinct = set(sizes) - {1}
-        if len(distinct) > 1:
+        first, *others = [size for size in sizes if size != 1] or [1]
+        if others.count(first) < len(others):
             described = " and ".join(f"{name} {shape}" for name, shape in shapes.items())
             raise InputError(f"the shapes of {described} do not broadcast")
-        result.append(distinct.pop() if distinct else 1)
+        result.append(first)
     return tuple(result)
 
 
 def reordered(per_axis: Sequence[Any], order: Order) -> tuple[Any, ...]:
-    return tuple(per_axis[axis] for axis in order)
+    return tuple([per_axis[axis] for axis in order])
 
 
 def inverse_order(order: Order) -> Order:

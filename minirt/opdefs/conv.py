@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from minirt.core.dtypes import FLOAT32, FLOATS, Shape, TensorType
+from minirt.core.errors import InputError
 from minirt.core.limits import extent_of
 from minirt.opdefs.base import Op, require, require_same_dtype, require_shape
 from minirt.opdefs.window import TABLE_CHANNELS, Padding, Window, spatial_shape
@@ -33,15 +34,16 @@ class Convolution(Op, abstract=True):
 
 def check_filter(x: TensorType, w: TensorType, bias: TensorType | None, groups: int) -> None:
     spatial_shape(x)
-    require(w.ndim == x.ndim, f"w must have {x.ndim} axes as x {x.shape} has, got {w.shape}")
+    if w.ndim != x.ndim:
+        raise InputError(f"w must have {x.ndim} axes as x {x.shape} has, got {w.shape}")
     require(groups >= 1, f"groups must be at least 1, got {groups}")
     channels = w.shape[-2] * groups
-    require(
-        x.shape[-1] == channels,
-        f"x has {x.shape[-1]} channels but w expects {channels}"
-        + (f" ({w.shape[-2]} in each of {groups} groups)" if groups > 1 else "")
-        + (". Another axis of x has that size: check the layout" if channels in x.shape[1:-1] else ""),
-    )
+    if x.shape[-1] != channels:
+        raise InputError(
+            f"x has {x.shape[-1]} channels but w expects {channels}"
+            + (f" ({w.shape[-2]} in each of {groups} groups)" if groups > 1 else "")
+            + (". Another axis of x has that size: check the layout" if channels in x.shape[1:-1] else "")
+        )
     require(w.shape[-1] % groups == 0, f"groups ({groups}) must divide the output channels of w ({w.shape[-1]})")
     require_shape("bias", bias, w.shape[-1:])
 
@@ -102,7 +104,9 @@ class ConvTranspose(Convolution):
         require(math.prod(self.stride) <= MOST_PHASES, f"the strides {self.stride} multiply to over {MOST_PHASES}")
         full = self.full_extent(x.shape[1:-1], w.shape)
         extent = tuple(length - sum(crop) for length, crop in zip(full, self.padding, strict=True))
-        require(min(extent) >= 0, f"padding {self.padding} crops more than the whole output {full}")
+        require(
+            all(length >= 0 for length in extent), f"padding {self.padding} crops more than the whole output {full}"
+        )
         return TensorType((x.shape[0], *extent, w.shape[-1]), x.dtype)
 
     def reference(self, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:

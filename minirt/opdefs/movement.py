@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minirt.core.dtypes import INTEGERS, Shape, TensorType
-from minirt.core.errors import DTypeError
+from minirt.core.errors import DTypeError, InputError
 from minirt.core.immutable import replace
 from minirt.core.strides import Strides, reshaped_strides
 from minirt.opdefs.base import Op, Order, broadcast_shape, reordered, require, require_axis, require_same_dtype
@@ -35,8 +35,9 @@ class Reshape(Viewing):
     shape: Shape
 
     def infer(self, x: TensorType) -> TensorType:
-        fits = min(self.shape, default=0) >= 0 and math.prod(self.shape) == x.size
-        require(fits, f"cannot reshape {x.shape} ({x.size} elements) to shape {self.shape}")
+        fits = all(size >= 0 for size in self.shape) and math.prod(self.shape) == x.size
+        if not fits:
+            raise InputError(f"cannot reshape {x.shape} ({x.size} elements) to shape {self.shape}")
         return TensorType(self.shape, x.dtype)
 
     def reference(self, x: np.ndarray) -> np.ndarray:
@@ -53,7 +54,8 @@ class Transpose(Viewing):
     perm: Order
 
     def infer(self, x: TensorType) -> TensorType:
-        require(sorted(self.perm) == list(range(x.ndim)), f"perm {self.perm} must name each axis of {x.shape} once")
+        if sorted(self.perm) != list(range(x.ndim)):
+            raise InputError(f"perm {self.perm} must name each axis of {x.shape} once")
         return TensorType(reordered(x.shape, self.perm), x.dtype)
 
     def reference(self, x: np.ndarray) -> np.ndarray:
@@ -71,10 +73,12 @@ class Slice(Viewing):
     step: Shape
 
     def infer(self, x: TensorType) -> TensorType:
-        require(len(self.start) == len(self.count) == len(self.step) == x.ndim, f"{self} does not fit shape {x.shape}")
+        if not len(self.start) == len(self.count) == len(self.step) == x.ndim:
+            raise InputError(f"{self} does not fit shape {x.shape}")
         for size, start, count, step in zip(x.shape, self.start, self.count, self.step, strict=True):
             inside = count == 0 or (0 <= start < size and 0 <= start + (count - 1) * step < size)
-            require(count >= 0 and step != 0 and inside, f"{self} does not fit shape {x.shape}")
+            if not (count >= 0 and step != 0 and inside):
+                raise InputError(f"{self} does not fit shape {x.shape}")
         return TensorType(self.count, x.dtype)
 
     def reference(self, x: np.ndarray) -> np.ndarray:
@@ -96,7 +100,7 @@ class Expand(Viewing):
 
     def infer(self, x: TensorType) -> TensorType:
         fits = len(self.shape) == x.ndim and broadcast_shape(x=x.shape, shape=self.shape) == self.shape
-        require(fits and min(self.shape, default=0) >= 0, f"cannot expand {x.shape} to shape {self.shape}")
+        require(fits and all(size >= 0 for size in self.shape), f"cannot expand {x.shape} to shape {self.shape}")
         return TensorType(self.shape, x.dtype)
 
     def reference(self, x: np.ndarray) -> np.ndarray:
@@ -121,10 +125,12 @@ class Concat(Movement):
         before, after = first.shape[: self.axis], first.shape[self.axis + 1 :]
         for index, part in enumerate(parts):
             require_same_dtype(**{"tensor 0": first, f"tensor {index}": part})
-            require(
-                part.ndim == first.ndim and (part.shape[: self.axis], part.shape[self.axis + 1 :]) == (before, after),
-                f"tensor {index} has shape {part.shape} and tensor 0 {first.shape}: only axis {self.axis} may differ",
-            )
+            if not (
+                part.ndim == first.ndim and (part.shape[: self.axis], part.shape[self.axis + 1 :]) == (before, after)
+            ):
+                raise InputError(
+                    f"tensor {index} has shape {part.shape} and tensor 0 {first.shape}: only axis {self.axis} may differ"
+                )
         return TensorType((*before, sum(part.shape[self.axis] for part in parts), *after), first.dtype)
 
     def reference(self, *parts: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from minirt.core.dtypes import FLOATS, NUMBERS, Shape, TensorType, lowest
+from minirt.core.free_sizes import larger, per_shape
 from minirt.opdefs.base import Op, require, require_same_dtype, require_shape
 from minirt.opdefs.window import Padding, Window, spatial_shape
 
@@ -35,7 +36,7 @@ class Pool(Op, abstract=True):
         """The padded input, or a table of each output's taps along an axis."""
         x = self.pooled_input(inputs, output)
         counts = self.geometry.output_extent(x.shape[1:-1])
-        return max(self.geometry.workspace(x.shape), *map(operator.mul, counts, self.window))
+        return functools.reduce(larger, map(operator.mul, counts, self.window), self.geometry.workspace(x.shape))
 
     def pooled_input(self, inputs: Sequence[Any], output: TensorType) -> TensorType:
         return inputs[0]
@@ -76,6 +77,7 @@ class MaxPool(Pool):
 class Averaging(Pool, abstract=True):
     count_padding: bool = False
 
+    @per_shape
     def divisors(self, extent: Shape) -> np.ndarray:
         """The cells that count in each window, at least 1. The overhang of ceil_mode never counts."""
         total = np.ones((), np.int64)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from minirt.core.dtypes import Shape, TensorType, highest, is_float, lowest
+from minirt.core.free_sizes import per_shape
 from minirt.core.immutable import replace
 from minirt.core.limits import extent_of
 from minirt.opdefs.base import Op, Order, reordered, require
@@ -51,9 +52,12 @@ class Resize(Op):
     def infer(self, x: TensorType) -> TensorType:
         require(self.mode in MODES, f"mode must be one of {', '.join(MODES)}, got {self.mode!r}")
         require(self.rounding in ROUNDINGS, f"rounding must be one of {', '.join(ROUNDINGS)}, got {self.rounding!r}")
-        fits = len(self.shape) == len(self.origin) == len(self.step) == x.ndim and min(self.shape, default=0) >= 0
+        fits = len(self.shape) == len(self.origin) == len(self.step) == x.ndim and all(size >= 0 for size in self.shape)
         require(fits and (x.size > 0 or 0 in self.shape), f"cannot resize shape {x.shape} to {self.shape}")
-        require(all(map(math.isfinite, self.origin + self.step)), f"origin {self.origin} and step {self.step} overflow")
+        require(
+            all(abs(x) < math.inf for x in self.origin + self.step),
+            f"origin {self.origin} and step {self.step} overflow",
+        )
         return TensorType(self.shape, x.dtype)
 
     def changed_axes(self, input_shape: Shape) -> list[int]:
@@ -64,6 +68,7 @@ class Resize(Op):
     def radius(self, axis: int) -> int:
         return math.ceil((2 if self.mode == "cubic" else 1) * (self.stretch[axis] if self.stretch else 1))
 
+    @per_shape
     def taps(self, axis: int, length: int) -> tuple[np.ndarray, np.ndarray]:
         """The input cells that each output cell reads, and their weights: two [outputs, taps] arrays."""
         position = self.origin[axis] + np.arange(self.shape[axis])[:, None] * self.step[axis]

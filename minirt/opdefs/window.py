@@ -7,10 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from minirt.core.dtypes import Shape, TensorType
+from minirt.core.errors import InputError
+from minirt.core.free_sizes import larger, memoized
 from minirt.core.immutable import Record
 from minirt.core.limits import extent_of
 from minirt.core.rounding import ceil_div
-from minirt.opdefs.base import require
 
 Padding = tuple[tuple[int, int], ...]
 
@@ -23,14 +24,15 @@ def same_padding(extent: Shape, size: Shape, stride: Shape, dilation: Shape, odd
     Window(size, stride, dilation, ((0, 0),) * len(size)).validate(len(extent))
     padding = []
     for length, taps, step, gap in zip(extent, size, stride, dilation, strict=True):
-        total = max(0, (ceil_div(length, step) - 1) * step + (taps - 1) * gap + 1 - length)
+        total = larger(0, (ceil_div(length, step) - 1) * step + (taps - 1) * gap + 1 - length)
         less, more = total // 2, total - total // 2
         padding.append((more, less) if odd_cell_first else (less, more))
     return tuple(padding)
 
 
 def spatial_shape(x: TensorType) -> Shape:
-    require(3 <= x.ndim <= 5, f"x must have 3, 4 or 5 axes (batch, 1 to 3 spatial axes, channels), got {x.shape}")
+    if not 3 <= x.ndim <= 5:
+        raise InputError(f"x must have 3, 4 or 5 axes (batch, 1 to 3 spatial axes, channels), got {x.shape}")
     return x.shape[1:-1]
 
 
@@ -54,12 +56,17 @@ class Window(Record):
 
     def validate(self, axes: int, may_crop: bool = False) -> None:
         for name, values in (("window", self.size), ("stride", self.stride), ("dilation", self.dilation)):
-            require(len(values) == axes, f"{name} needs {axes} entries, one for each spatial axis, got {values}")
-            require(min(values) >= 1, f"{name} must be at least 1, got {values}")
-            require(max(values) <= LARGEST_STEP, f"{name} must be at most {LARGEST_STEP}, got {values}")
-        require(len(self.padding) == axes, f"padding needs {axes} (before, after) pairs, got {self.padding}")
-        require(may_crop or min(map(min, self.padding)) >= 0, f"padding must be at least 0, got {self.padding}")
+            if len(values) != axes:
+                raise InputError(f"{name} needs {axes} entries, one for each spatial axis, got {values}")
+            if min(values) < 1 or max(values) > LARGEST_STEP:
+                bound = "least 1" if min(values) < 1 else f"most {LARGEST_STEP}"
+                raise InputError(f"{name} must be at {bound}, got {values}")
+        if len(self.padding) != axes:
+            raise InputError(f"padding needs {axes} (before, after) pairs, got {self.padding}")
+        if not may_crop and any(before < 0 or after < 0 for before, after in self.padding):
+            raise InputError(f"padding must be at least 0, got {self.padding}")
 
+    @memoized
     def output_extent(self, extent: Shape) -> Shape:
         """How many times the window fits along each axis."""
         self.validate(len(extent))
@@ -70,13 +77,14 @@ class Window(Record):
             count = (ceil_div(room, step) if self.ceil_mode else room // step) + 1
             if length == 0:
                 count = max(count, 0)
-            else:
-                require(count >= 1, f"the window spans {self.span}, more than the padded input {padded}")
+            elif count < 1:
+                raise InputError(f"the window spans {self.span}, more than the padded input {padded}")
             if self.ceil_mode and count and (count - 1) * step >= length + self.padding[axis][0]:
                 count -= 1  # a partial window must start before the trailing padding
             counts.append(count)
         return tuple(counts)
 
+    @memoized
     def reach(self, extent: Shape) -> Padding:
         """The cells that windows touch beyond each end of the input, the overhang of ceil_mode included."""
         counts = self.output_extent(extent)

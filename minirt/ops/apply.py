@@ -137,7 +137,7 @@ def plan_with_constants(call: Call, feeds: Arrays, constants: Mapping[str, np.nd
     outputs = results if isinstance(results, tuple) else (results,)
     graph = Graph(inputs, {str(index): value for index, value in enumerate(outputs)}, ()).with_nodes(nodes)
     settings = eager_settings(device)
-    return EagerPlan(settings.backend.link(make_plan(graph, settings)).run, isinstance(results, tuple))
+    return EagerPlan(settings.backend.link(make_plan(lambda: graph, settings)).run, isinstance(results, tuple))
 
 
 def input_value(role: str, array: Array) -> Value:

@@ -1,6 +1,7 @@
 """What the function of a user's native kernel is given: a bench, and an operand for each input."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from minirt.core.device import CPU
 from minirt.core.dtypes import Shape, TensorType, as_dtype
 from minirt.core.errors import InputError, KernelError, MinirtError, with_context
+from minirt.core.free_sizes import fixed
 from minirt.dispatch.steps import NativeStep, View
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
@@ -22,8 +24,9 @@ class Operand:
     """A dense tensor that has no address yet. `constant` is its contents if they are known already, else None."""
 
     def __init__(self, kind: TensorType, constant: np.ndarray | None, find_view: Callable[[], View]) -> None:
-        self.shape, self.dtype, self.size, self.ndim = kind.shape, kind.dtype, kind.size, kind.ndim
-        self.constant = None if constant is None else read_only(constant)
+        self.shape, self.dtype, self.ndim = fixed(kind.shape), kind.dtype, kind.ndim
+        self.size = math.prod(self.shape)
+        self.constant = None if constant is None else read_only(fixed(constant))
         self._view = functools.cache(find_view)  # on demand, so that a plan does not keep weights that were repacked
 
     def __repr__(self) -> str:
@@ -57,7 +60,7 @@ class Bench:
         return Operand(TensorType(sizes, view.dtype), None, lambda: view)
 
     def _operand(self, value: Value) -> Operand:
-        return Operand(value, value.constant, lambda: self._workbench.view(value))
+        return Operand(value, value.constant, lambda: fixed(self._workbench.view(value)))
 
     def _add_step(self, stamp: str, function: int, params: bytes, items: int, scratch: int) -> None:
         """Modules that were built for other versions call this too, so `stamp` stays first."""
@@ -71,13 +74,14 @@ class Bench:
             raise InputError(f"a step's items and scratch bytes must not be negative, got {items} and {scratch}")
         node = self._node
         cycles = max(node.op.flops(node.inputs, node.y), node.y.size) / FLOPS_PER_CYCLE
-        self._workbench.add(NativeStep(function, params, items, cycles, scratch, f"{self._title} reported a failure"))
+        failure = f"{self._title} reported a failure"
+        self._workbench.add(NativeStep(function, params, items, cycles, scratch, failure, title=str(node)))
 
 
 def prepare_native(user: UserFunction, node: Node, workbench: Workbench, device: str) -> None:
     bench, known_steps = Bench(node, workbench, device, user.title), len(workbench.steps)
     try:
-        user(node.op, [value and bench._operand(value) for value in node.inputs], bench)
+        user(fixed(node.op), [value and bench._operand(value) for value in node.inputs], bench)
         if len(workbench.steps) == known_steps:
             raise KernelError(f"{user.title} added no step, so nothing would write the output")
     except MinirtError as error:

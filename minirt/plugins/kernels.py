@@ -1,6 +1,7 @@
 """Declaring a kernel of your own: a function of NumPy arrays, or one that emits native steps."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from minirt.core.device import CPU, backend_of
@@ -11,7 +12,7 @@ from minirt.dispatch.backend import KINDS, device_name
 from minirt.dispatch.registry import Declaration, Function, Kernel, add_kernel, any_strides, kernels_of
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
-from minirt.opdefs.base import OPS
+from minirt.opdefs.base import OPS, Op
 from minirt.plugins.bench import prepare_native
 from minirt.plugins.user_functions import UserFunction
 
@@ -19,9 +20,12 @@ from minirt.plugins.user_functions import UserFunction
 class PythonKernel(Record):
     user: UserFunction
 
+    def run(self, op: Op, types: Sequence[TensorType], inputs: Sequence[Any]) -> Sequence[Any]:
+        return self.user.arrays(op, inputs, types)
+
     def prepare(self, node: Node, bench: Workbench) -> None:
-        op, types = node.op, [TensorType(y.shape, y.dtype) for y in node.outputs]
-        bench.add_python(lambda inputs: self.user.arrays(op, inputs, types), node)
+        types = [TensorType(y.shape, y.dtype) for y in node.outputs]
+        bench.add_python(functools.partial(self.run, node.op, types), node)
 
 
 class KernelBuilder(Declaration):

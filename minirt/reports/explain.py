@@ -54,7 +54,7 @@ def explain(runner: Runner, feeds: Arrays) -> Report:
             node = immediate_node(section, inputs, runner.run_section(section, inputs))
             nodes.append((node, {"weight_bytes": 0, "pipeline": None, "turns": 1, "rejected": {}}))
         else:
-            plan = runner.linked(section, inputs).plan
+            plan = runner.plan(section, inputs)
             decided = decisions(plan, settings, sum(len(earlier.pipelines) for earlier in plans))
             nodes += zip(reported_nodes(plan, settings.backend.device), decided, strict=True)
             plans.append(plan)

@@ -1,7 +1,8 @@
 """`model.profile()`: where the time goes, and how far each node is from what the machine can do."""
 
-import time
-from collections.abc import Iterable
+import functools
+import timeit
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from minirt.reports.roofline import bandwidth, peak_rate
 from minirt.runtime.runner import Arrays, Runner
 
 SECONDS = 0.5
+
+Timer = Callable[[], list[np.ndarray]]
 
 NOTES = (
     "GFLOP/s counts the arithmetic that is executed, and nominal that of the op's definition where it differs.",
@@ -56,26 +59,19 @@ def timed_cells(facts: dict[str, Any], total: float) -> dict[str, str]:
     }
 
 
-def section_nodes(runner: Runner, section: Section, inputs: Arrays) -> Iterable[ReportedNode]:
+def timed_section(runner: Runner, section: Section, inputs: Arrays) -> tuple[Iterable[ReportedNode], Timer]:
+    """Its nodes, and a function that runs it and gives for each node the seconds of its steps."""
     if section.immediate:
-        return [immediate_node(section, inputs, runner.run_section(section, inputs))]
-    return reported_nodes(runner.linked(section, inputs).plan, runner.settings.backend.device)
-
-
-def section_times(runner: Runner, section: Section, inputs: Arrays) -> list[np.ndarray]:
-    """For each node, the seconds of its steps."""
-    if section.immediate:
-        start = time.perf_counter()
-        runner.run_section(section, inputs)
-        return [np.array([time.perf_counter() - start])]
-    linked = runner.linked(section, inputs)
-    return run_timed(linked.plan, linked.executable, inputs)[1]
+        run = functools.partial(runner.run_section, section, inputs)
+        return [immediate_node(section, inputs, run())], lambda: [np.array([timeit.timeit(run, number=1)])]
+    plan, executable = runner.plan(section, inputs), runner.executable(section, inputs)
+    return reported_nodes(plan, runner.settings.backend.device), lambda: run_timed(plan, executable, inputs)[1]
 
 
 def profile(runner: Runner, feeds: Arrays) -> Report:
-    sections, settings = list(runner.walk(feeds)), runner.settings
-    runs = repeated(lambda: [laps for pair in sections for laps in section_times(runner, *pair)], SECONDS)
-    nodes = [node for pair in sections for node in section_nodes(runner, *pair)]
+    sections, settings = [timed_section(runner, *pair) for pair in runner.walk(feeds)], runner.settings
+    runs = repeated(lambda: [laps for _, timer in sections for laps in timer()], SECONDS)
+    nodes = [node for own, _ in sections for node in own]
     medians = [np.median(laps, axis=0) for laps in zip(*runs, strict=True)]
     facts = [timed_facts(node, steps, settings) for node, steps in zip(nodes, medians, strict=True)]
     total = sum(fact["seconds"] for fact in facts)

@@ -6,8 +6,8 @@ that module's lock. Only the fork waits here, so this can cause no deadlock.
 
 import os
 import sys
-import threading
 import time
+from _thread import get_ident
 from types import FrameType
 
 LONGEST_WAIT = 10.0  # seconds, in case the import needs something that the forking thread holds
@@ -26,7 +26,7 @@ def is_in_our_import(frame: FrameType | None) -> bool:
 
 def another_thread_imports() -> bool:
     stacks = sys._current_frames()
-    return any(is_in_our_import(frame) for thread, frame in stacks.items() if thread != threading.get_ident())
+    return any(is_in_our_import(frame) for thread, frame in stacks.items() if thread != get_ident())
 
 
 def wait_for_imports() -> None:

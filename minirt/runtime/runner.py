@@ -1,51 +1,52 @@
 """Runs a program, making and keeping a plan for each set of input shapes."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import cast
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast
 
 import numpy as np
 
-from minirt.compiler.driver import make_plan
 from minirt.compiler.pins import Pins
+from minirt.compiler.planner import Inputs, Planner
 from minirt.compiler.sections import Section, split_into_sections
 from minirt.compiler.settings import Settings
 from minirt.core.device import Array, on_cpu
-from minirt.core.dtypes import TensorType
-from minirt.core.errors import InputError, MinirtError
+from minirt.core.free_sizes import bound
 from minirt.core.immutable import Record, replace
 from minirt.dispatch.backend import Executable
-from minirt.dispatch.plan import Plan
+from minirt.dispatch.plan import Plan, distinct_bytes
 from minirt.graph.builder import Builder
-from minirt.graph.ir import Graph, Value
+from minirt.graph.ir import Value
 from minirt.graph.program import Program
 from minirt.runtime.cache import RecentlyUsed
+from minirt.runtime.collector import collector_paused
 
-PLANS_KEPT = 16  # for each section: a plan is small, since the weights and the arena are shared
-
-BATCH_OF_ONE = (
-    "The model works with a batch of 1, so that size is probably baked into a Reshape: "
-    "run one input at a time, or export the model with a free batch axis."
-)
-
+STEP_BYTES = 1000  # about what a linked step holds
+NODE_BYTES = 4000  # and a node of a plan that is kept
 Arrays = dict[str, Array]
-Inputs = Mapping[str, Array | TensorType]  # types will do for those that decide no shape
 
 
 class Linked(Record):
-    plan: Plan
     executable: Executable
+    plan: Plan | None = None  # kept only if it cannot be had again by binding
+    nbytes: int = 0
 
 
 class Runner:
     """A program with one choice of outputs."""
 
-    def __init__(self, program: Program, outputs: Sequence[str], settings: Settings) -> None:
+    def __init__(
+        self, program: Program, outputs: Sequence[str], settings: Settings, after_planning: Callable[[], None]
+    ) -> None:
         # Inner tensors need only a part of the model, so a key that matches nothing there is no mistake.
         if settings.pins and list(outputs) == [spec.name for spec in program.outputs]:
             settings = replace(settings, pins=Pins(settings.pins.labels, settings.backend.kind, checks_keys=True))
         self.program, self.outputs, self.settings = program, outputs, settings
+        self._after_planning = after_planning
         self.sections = split_into_sections(program, outputs)
-        self._linked = {section: RecentlyUsed[Linked](PLANS_KEPT) for section in self.sections}
+        self._linked = RecentlyUsed[Linked](settings.limits.plan_cache_bytes, lambda linked: linked.nbytes)
+        self._planners = {each: Planner(program, each, settings) for each in self.sections if not each.immediate}
+        self._counted = weakref.WeakValueDictionary[int, np.ndarray]()  # the constants that some plan was charged for
 
     @property
     def is_one_plan(self) -> bool:
@@ -70,51 +71,46 @@ class Runner:
 
     def run_section(self, section: Section, inputs: Arrays) -> Arrays:
         if not section.immediate:
-            return cast(Arrays, self.linked(section, inputs).executable.run(inputs))
+            return cast(Arrays, self.executable(section, inputs).run(inputs))
         builder = Builder(fold_weights=True, limits=self.settings.limits)
         values = {name: Value.of(on_cpu(array)) for name, array in inputs.items()}
         self.program.expand(builder, section.instructions, values)
         return {name: np.array(builder.data(self.program.look_up(name, values)), order="C") for name in section.outputs}
 
-    def linked(self, section: Section, inputs: Inputs) -> Linked:
-        key = tuple(
-            (x.shape, x.dtype, x.tobytes() if isinstance(x, np.ndarray) and name in section.deciding else None)
-            for name, x in inputs.items()
-        )
-        return self._linked[section].get(key, lambda: self._link(section, inputs))
+    def executable(self, section: Section, inputs: Inputs) -> Executable:
+        return self._cached(section, inputs).executable
 
+    def plan(self, section: Section, inputs: Inputs, with_weights: bool = False) -> Plan:
+        """The one that `executable` runs, for reports."""
+        if not with_weights and (plan := self._cached(section, inputs).plan):
+            return plan
+        with self._linked.lock:
+            return bound(self._make_plan(section, inputs)[0])
+
+    def _cached(self, section: Section, inputs: Inputs) -> Linked:
+        key: list[Any] = [section]
+        for name, x in inputs.items():
+            key += x.shape, x.dtype, cast(np.ndarray, x).tobytes() if name in section.deciding else None
+        return self._linked.get(tuple(key), lambda: self._link(section, inputs))
+
+    @collector_paused()
     def _link(self, section: Section, inputs: Inputs) -> Linked:
-        plan = self.make_plan(section, inputs).without_unpacked_weights()
-        return Linked(plan, self.settings.backend.link(plan))
+        plan, is_bound = self._make_plan(section, inputs)
+        plan = plan if is_bound else plan.without_unpacked_weights()
+        # The first plan's constants are the model's weights, which no eviction would free.
+        own = [data for data in plan.constants.values() if id(data) not in self._counted]
+        nbytes = STEP_BYTES * len(plan.steps) + (distinct_bytes(own) if self._counted else 0)
+        self._counted.update((id(data), data) for data in own)
+        executable = self.settings.backend.link(plan)
+        self._after_planning()
+        return (
+            Linked(executable, None, nbytes)
+            if is_bound
+            else Linked(executable, plan, nbytes + NODE_BYTES * len(plan.nodes))
+        )
 
-    def make_plan(self, section: Section, inputs: Inputs) -> Plan:
-        try:
-            graph = self._expanded(section, inputs)
-        except InputError as error:
-            if self._takes_only_one_image(section, inputs):
-                raise InputError(f"{error}. {BATCH_OF_ONE}") from error.__cause__
-            raise
-        plan = make_plan(graph, self.settings)
-        if self.settings.pins and section is next(other for other in reversed(self.sections) if not other.immediate):
+    def _make_plan(self, section: Section, inputs: Inputs) -> tuple[Plan, bool]:
+        found = self._planners[section].plan(inputs)
+        if self.settings.pins and section is next(reversed(self._planners)):
             self.settings.pins.check_used()
-        return plan
-
-    def _expanded(self, section: Section, inputs: Inputs) -> Graph:
-        ports = {name: Value(x.shape, x.dtype) for name, x in inputs.items()}
-        values = ports | {name: Value.of(np.array(inputs[name])) for name in section.deciding}
-        builder = Builder(limits=self.settings.limits)
-        self.program.expand(builder, section.instructions, values)
-        return builder.finish(ports, {name: self.program.look_up(name, values) for name in section.outputs})
-
-    def _takes_only_one_image(self, section: Section, inputs: Inputs) -> bool:
-        """Whether inputs that were refused would do, were they a batch of 1."""
-        batched = {spec.name for spec in self.program.inputs if spec.shape and spec.shape[0] is None}
-        batches = {name: x for name, x in inputs.items() if name in batched - section.deciding and x.shape[0] > 1}
-        singles = {name: TensorType((1, *x.shape[1:]), x.dtype) for name, x in batches.items()}
-        if len({x.shape[0] for x in batches.values()}) != 1:
-            return False
-        try:
-            self._expanded(section, {**inputs, **singles})
-        except MinirtError:
-            return False
-        return True
+        return found

@@ -4,13 +4,12 @@ import math
 import operator
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from minirt.core.errors import DTypeError, InputError
 
-MEMBERSHIPS = Path("/proc/self/cgroup")
-CGROUPS = Path("/sys/fs/cgroup")
+MEMBERSHIPS = "/proc/self/cgroup"
+CGROUPS = "/sys/fs/cgroup"
 # The CPU time that a group may use in each period, in cgroup versions 2 and 1. The key names the hierarchy.
 QUOTA_FILES = {"": ("cpu.max",), "cpu": ("cpu.cfs_quota_us", "cpu.cfs_period_us")}
 
@@ -21,24 +20,29 @@ def usable_cores() -> int:
     return min([cores, *quotas()])
 
 
-def quota_files() -> Iterator[list[Path]]:
+def contents(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def quota_files() -> Iterator[list[str]]:
     """Of this process's group and of each above it. A container sees its own group as the root."""
     try:
-        lines = MEMBERSHIPS.read_text(errors="replace").splitlines()
+        lines = os.fsdecode(contents(MEMBERSHIPS)).splitlines()
     except OSError:
         return
     for _, controllers, group in (line.split(":", 2) for line in lines):
         for hierarchy in QUOTA_FILES.keys() & controllers.split(","):
-            own = Path(group.lstrip("/"))
-            for folder in (own, *own.parents):
-                yield [CGROUPS / hierarchy / folder / name for name in QUOTA_FILES[hierarchy]]
+            folders = [*filter(None, group.split("/"))]
+            for depth in range(len(folders) + 1):
+                yield [os.path.join(CGROUPS, hierarchy, *folders[:depth], name) for name in QUOTA_FILES[hierarchy]]
 
 
 def quotas() -> Iterator[int]:
     """In cores, rounded up."""
     for paths in quota_files():
         try:
-            quota, period = map(int, b" ".join(path.read_bytes() for path in paths).split())
+            quota, period = map(int, b" ".join(map(contents, paths)).split())
         except (OSError, ValueError):  # no such cgroup, or a quota of "max"
             continue
         if quota > 0:

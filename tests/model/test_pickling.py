@@ -12,6 +12,7 @@ import pytest
 
 import minirt
 from minirt import ops
+from minirt.formats import files
 from minirt.opdefs.base import OPS
 from tests import tflite_models as lite
 from tests.onnx_models import Net
@@ -149,3 +150,22 @@ def test_a_later_format_is_refused_by_number(monkeypatch):
         data = pickle.dumps(model)
     with pytest.raises(minirt.MinirtError, match="has format 99"):
         pickle.loads(data)
+
+
+@pytest.mark.parametrize("has_room", [True, False])
+@pytest.mark.parametrize("kind", ["onnx", "tflite"])
+def test_a_large_file_may_change_after_it_is_loaded(tmp_path, monkeypatch, kind, has_room):
+    monkeypatch.setattr(files, "WORTH_MAPPING", 0)
+    monkeypatch.setenv("TMPDIR", str(tmp_path if has_room else tmp_path / "absent"))
+    data = (
+        conv_file().SerializeToString()
+        if kind == "onnx"
+        else lite.build(lite.operator("MUL", lite.fed(X), lite.constant(X)))
+    )
+    (tmp_path / "model").write_bytes(data)
+    model = minirt.load(tmp_path / "model")
+    (tmp_path / "model").write_bytes(b"overwritten in place")
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+    assert model.__getstate__()["source"]["file"] == data
+    (inner,) = model.run({model.inputs[0].name: X}, outputs=[model.outputs[0].name]).values()
+    np.testing.assert_array_equal(inner, minirt.load(data)(X))

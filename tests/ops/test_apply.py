@@ -14,8 +14,8 @@ from tests.ops.support import check, convolve, laid_out, noise
 @pytest.fixture
 def plans(monkeypatch):
     """The graphs that are planned during a test."""
-    graphs, plan_graph = [], apply.plan_graph
-    monkeypatch.setattr(apply, "plan_graph", lambda graph, *rest: graphs.append(graph) or plan_graph(graph, *rest))
+    graphs, make_plan = [], apply.make_plan
+    monkeypatch.setattr(apply, "make_plan", lambda graph, *rest: graphs.append(graph()) or make_plan(graph, *rest))
     return graphs
 
 

@@ -1,1 +1,1 @@
-"""The compiled extensions: `<source>_<instruction set>` for each kernel, and the executor and the CPU detection."""
+"""The compiled extensions: `<source>_<instruction set>` for each kernel, and `<source>` for the rest."""

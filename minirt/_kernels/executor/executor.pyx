@@ -24,12 +24,16 @@ cdef extern from "thread_pool.h" nogil:
     void pool_release()
     int pool_run(int threads, job_function function, void* context, Py_ssize_t items)
 
+from minirt.core.errors import InputError
+
 cnp.import_array()
 pool_init()
 
 THREAD_LIMIT = MAX_THREADS
 
 cdef double SIGNAL_INTERVAL = 0.05   # seconds; Ctrl-C feels immediate
+# Handing a step to a second core and hearing back takes about a microsecond, and its data is in the wrong cache.
+cdef double PARALLEL_CYCLES = 2500
 
 # A step's part in a pipeline: see pipeline.pxi.
 cdef struct Pipe:
@@ -111,8 +115,7 @@ cdef class Executor:
     """Any number of threads may call `run` at once.
 
     `offsets` places the slots that lie among the activations, and `constants` has an array for each that is constant.
-    Each of `steps` is (function, params, items, portion, parallel, handler, pipe). A native step's handler is called
-    when it fails, and raises. A step in Python has no function, and its handler works on the arena and the ports.
+    Each of `steps` is a NativeStep, or a function of the arena and the ports. `pipes` has those in a pipeline.
     """
 
     cdef Step* steps
@@ -125,29 +128,36 @@ cdef class Executor:
     cdef int threads
 
     def __cinit__(
-        self, list steps, Py_ssize_t slot_count, dict offsets, dict constants, list inputs, list outputs, int threads,
-        Py_ssize_t scratch_start, Py_ssize_t scratch_size, Py_ssize_t arena_size, list arenas, allocate,
+        self, list steps, dict pipes, double portion_cycles, Py_ssize_t slot_count, dict offsets, dict constants,
+        list inputs, list outputs, int threads, Py_ssize_t scratch_start, Py_ssize_t scratch_size,
+        Py_ssize_t arena_size, list arenas, allocate,
     ):
+        cdef Step* step
+        cdef double cycles
         self.step_count = len(steps)
         self.slot_count = slot_count
         self.steps = <Step*>PyMem_Calloc(self.step_count + 1, sizeof(Step))
         self.slots = <Slot*>PyMem_Calloc(self.slot_count + 1, sizeof(Slot))
         if not self.steps or not self.slots:
             raise MemoryError
-        for index, (function, params, items, portion, parallel, _, pipe) in enumerate(steps):
-            self.steps[index].function = <StepFunction><size_t>function
-            self.steps[index].params = params
-            self.steps[index].items = items
-            self.steps[index].portion = portion
-            self.steps[index].parallel = parallel
-            if pipe:
-                self.steps[index].pipe = pipe
+        self.params = [None] * self.step_count   # keeps alive what self.steps points into
+        self.handlers = list(steps)
+        for index, given in enumerate(steps):
+            if not callable(given):
+                step, cycles = &self.steps[index], given.cycles
+                self.params[index] = given.params
+                self.handlers[index] = given.title, given.failure
+                step.function = <StepFunction><size_t>given.function
+                step.params = self.params[index]
+                step.items = given.items
+                step.portion = <Py_ssize_t>min(step.items, threads * (1 + step.items * portion_cycles / max(cycles, 1)))
+                step.parallel = step.items > 1 and (cycles >= PARALLEL_CYCLES or index in pipes)
+        for index, pipe in pipes.items():
+            self.steps[index].pipe = pipe
         for slot, offset in offsets.items():
             self.slots[slot] = Slot(scratch_start + threads * scratch_size + offset, True)
         for slot, data in constants.items():
             self.slots[slot] = Slot(<size_t>(<cnp.ndarray?>data).data, False)
-        self.params = [step[1] for step in steps]   # keeps alive what self.steps points into
-        self.handlers = [step[5] for step in steps]
         self.inputs = inputs
         self.outputs = outputs
         self.threads = threads
@@ -211,7 +221,7 @@ cdef class Executor:
                 with nogil:
                     failure = self.run_native(&job, &index, seconds)
                 if failure:
-                    self.handlers[index]()
+                    raise InputError(": ".join(self.handlers[index]))
                 PyErr_CheckSignals()
             else:
                 start = seconds_now()

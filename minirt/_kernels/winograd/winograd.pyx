@@ -15,6 +15,8 @@ inputs:     [point][tile][in], `input_point_stride` apart
 results:    [point][tile][out], `result_point_stride` apart
 """
 
+from libc.string cimport memcpy, memset
+
 from minirt._kernels.elementwise.epilogue cimport Epilogue, run_stages
 from minirt._kernels.executor.step cimport Frame, Ref, address, bind, ceil_div
 from minirt._kernels.simd cimport LANES, vclamp, vf, vfma, vload, vload_part, vload_up_to, vsplat, vstore, vstore_up_to
@@ -322,3 +324,37 @@ def products(Winograd params):
 
 def results(Winograd params):
     return bind(run_results, &params, sizeof(params))
+
+
+def transform_filters(
+    size_t filters, tuple strides, Py_ssize_t k, Py_ssize_t n, size_t factors, Py_ssize_t points,
+    size_t panels, Py_ssize_t nr, Py_ssize_t point_stride, Py_ssize_t panel_stride,
+):
+    """G w G' for k x n filters at an address, given their strides in bytes: [3][3][k][n]. `factors` is [points][9].
+
+    Filter (i, j) goes to row i of panel j // nr. The panels' strides count floats.
+    """
+    cdef Py_ssize_t[4] s = strides
+    cdef const float* g = <const float*>factors
+    cdef float[9][LANES] taps
+    cdef float* target
+    cdef vf total
+    cdef Py_ssize_t vector, i, tap, lane, point, first
+    with nogil:
+        for vector in range(ceil_div(n, LANES)):
+            first = vector * LANES
+            memset(taps, 0, sizeof(taps))
+            for i in range(k):
+                for lane in range(min(n - first, <Py_ssize_t>LANES)):
+                    for tap in range(9):
+                        memcpy(
+                            &taps[tap][lane],
+                            <const char*>filters + tap // 3 * s[0] + tap % 3 * s[1] + i * s[2] + (first + lane) * s[3],
+                            sizeof(float),
+                        )
+                target = <float*>panels + first // nr * panel_stride + i * nr + first % nr
+                for point in range(points):
+                    total = vsplat(0)
+                    for tap in range(9):
+                        total = vfma(vsplat(g[9 * point + tap]), vload(taps[tap]), total)
+                    vstore(target + point * point_stride, total)

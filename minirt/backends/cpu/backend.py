@@ -19,7 +19,7 @@ from minirt.graph.ir import Graph
 
 class CpuBackend:
     kind = device = CPU
-    is_host = True
+    is_host = takes_free_sizes = True
     caches: Caches | None = CACHES
 
     def __init__(self) -> None:

@@ -86,9 +86,12 @@ def stage_struct(
     }
 
 
+UNUSED_STAGE = stage_struct(0, (), None, Workbench())
+
+
 def stages_struct(stages: Sequence[Stage], bench: Workbench) -> dict[str, Any]:
     structs = [stage_struct(*block_function(s.op), s.operand, bench, s.operand_first) for s in stages]
-    unused = [stage_struct(0, (), None, bench)] * (MAX_STAGES - len(stages))
+    unused = [UNUSED_STAGE] * (MAX_STAGES - len(stages))
     return {"low": -math.inf, "high": math.inf, "count": len(stages), "stages": structs + unused}
 
 

@@ -12,6 +12,7 @@ from minirt.backends.cpu.epilogue import residual_and_epilogue
 from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.packing import broadcast, into_panels, pack
 from minirt.core.dtypes import Shape
+from minirt.core.free_sizes import Size, larger, memoized, per_shape, smaller
 from minirt.core.immutable import Record
 from minirt.core.rounding import ceil_div, even_block
 from minirt.core.strides import Strides, merge_axes, pixel_stride
@@ -24,13 +25,14 @@ ROW_BYTES = CACHES.l2 * 3 // 8  # of a block's rows of A, which stay in that cac
 OUTPUT_BYTES = CACHES.l1 // 2  # of a block's results, which are still there when the epilogue comes to them
 LEAST_ITEMS = 8  # for threads to share
 LATENCY_CYCLES = 4  # of a multiply-add, of which a core starts two in each cycle
+MANY_ROWS = 840  # whole tiles of any height
 AXES = 4  # as in macrokernel.pxi
 POINTER_BYTES = np.dtype(np.intp).itemsize
 
 
 def tile_cycles(mr: int, vectors: int) -> float:
     """For each k: bound by the multiply-adds, by their latency, or by the loads."""
-    return max(mr * vectors / 2, LATENCY_CYCLES, (mr + vectors) / 2)
+    return larger(larger(mr * vectors, mr + vectors) / 2, LATENCY_CYCLES)
 
 
 def gemm_cycles(m: int, n: int, k: int, nr: int) -> float:
@@ -42,12 +44,22 @@ def gemm_cycles(m: int, n: int, k: int, nr: int) -> float:
     return strips * (whole * tile_cycles(mr, vectors) + tail) * (k + 3)  # a tile's start and end cost about 3
 
 
-def best_nr(m: int, n: int, native: Any = None) -> int:
-    """The tile width that wastes least on this product."""
+def tile_widths(m: int, n: int, native: Any) -> list[int]:
     if m == 1 and n > lanes():
-        return 2 * lanes()  # as `gemv` wants
-    widths = [vectors * lanes() for vectors in (2, 3, 1) if vectors in (native or family("gemm")).MR_BY_VECTORS]
-    return min(widths, key=lambda nr: gemm_cycles(m, n, 1, nr))
+        return [2 * lanes()]  # as `gemv` wants
+    return [vectors * lanes() for vectors in (2, 3, 1) if vectors in native.MR_BY_VECTORS]
+
+
+@memoized
+def least_cycles(m: int, n: int, k: int, native: Any) -> float:
+    return functools.reduce(smaller, (gemm_cycles(m, n, k, nr) for nr in tile_widths(m, n, native)))
+
+
+@memoized
+def best_nr(m: int, n: int, native: Any) -> int:
+    """The tile width that wastes least. It changes no bit of a result, so one packing serves every size of a free M."""
+    rows = MANY_ROWS if isinstance(m, Size) else m
+    return min(tile_widths(m, n, native), key=lambda nr: gemm_cycles(rows, n, 1, nr))
 
 
 def block_sizes(m: int, n: int, k: int, nr: int, a_bytes: int, groups: int) -> tuple[int, int]:
@@ -55,10 +67,10 @@ def block_sizes(m: int, n: int, k: int, nr: int, a_bytes: int, groups: int) -> t
     if m == 1:
         return 1, family("gemm").GEMV_PANELS * nr
     nc = even_block(n, PANEL_BYTES // (4 * k + 4) // nr * nr, nr)
-    most_rows = min(ROW_BYTES // max(min(4 * k * groups, a_bytes // m), 1), OUTPUT_BYTES // (4 * nc))
+    most_rows = smaller(ROW_BYTES // larger(smaller(4 * k * groups, a_bytes // m), 1), OUTPUT_BYTES // (4 * nc))
     row_blocks_wanted = ceil_div(LEAST_ITEMS, groups * ceil_div(n, nc))
     mr = family("gemm").MR_BY_VECTORS[nr // lanes()]
-    return even_block(m, min(most_rows, ceil_div(m, row_blocks_wanted)), mr), nc
+    return even_block(m, smaller(most_rows, ceil_div(m, row_blocks_wanted)), mr), nc
 
 
 class Weights(Record):
@@ -129,12 +141,12 @@ def emit_gemm(bench: Workbench, native: Any, gemm: Gemm, pack: Callable[[int], V
     targets = Axes(c.shape[:-1], c.strides[:-1]).merged() if c_stride is None else Axes((m,), (c_stride,))
     indirect = scatters or len(rows.sizes) > 1 or (k > 1 and depth.strides != (4 // a.dtype.itemsize,))
     mc, nc = block_sizes(m, n, k, nr, a.size * a.dtype.itemsize, groups)
-    bytes_per_entry = np.array([a.dtype.itemsize, 4 * math.prod(b.shape[1:4]), 1, 1], np.intp)
+    bytes_per_entry = (a.dtype.itemsize, 4 * math.prod(b.shape[1:4]), 1, 1)
     params = {
         "a": a.ref,
         "b": b.ref,
         "c": c.ref,
-        "groups": bench.constant(gemm.groups * bytes_per_entry).ref,
+        "groups": bench.constant(per_shape(np.multiply)(gemm.groups, bytes_per_entry)).ref,
         "group_count": groups,
         "m": m,
         "n": n,
@@ -148,7 +160,7 @@ def emit_gemm(bench: Workbench, native: Any, gemm: Gemm, pack: Callable[[int], V
         "targets": targets.struct(c.dtype),
         "indirect": indirect,
         "scatters": scatters,
-        "prefetches": nc < n and m > 1,
+        "prefetches": m > 1 and larger(n - nc, 0),
     }
     column_blocks, by_rows, width = ceil_div(n, nc), None, c.shape[-2] if len(c.shape) == 4 else 0
     if groups == 1 and not scatters:
@@ -157,7 +169,7 @@ def emit_gemm(bench: Workbench, native: Any, gemm: Gemm, pack: Callable[[int], V
         bind = functools.partial(bind_by_rows, native, params, others, width)
         by_rows = Rows.of(a if is_pointwise else None, c, bind, column_blocks, b.size * b.dtype.itemsize)
     items, cycles = groups * ceil_div(m, mc) * column_blocks, groups * gemm_cycles(m, n, k, nr)
-    scratch = POINTER_BYTES * (k + 2 * max(mc, width)) if indirect else 0
+    scratch = POINTER_BYTES * (k + 2 * larger(mc, width)) if indirect else 0
     bench.add_native(native.gemm, {"gemm": params, **others}, items, cycles, scratch, rows=by_rows)
 
 

@@ -3,7 +3,7 @@
 import functools
 
 from minirt.backends.cpu.loops import converted, copy
-from minirt.core.dtypes import FLOAT32
+from minirt.core.dtypes import FLOAT32, dtype_name
 from minirt.core.immutable import replace
 from minirt.dispatch.registry import Prepare
 from minirt.dispatch.workbench import Workbench
@@ -18,7 +18,9 @@ def in_float32(prepare: Prepare) -> Prepare:
 
     @functools.wraps(prepare)
     def prepare_widened(node: Node, bench: Workbench) -> None:
-        wide = {value: widened(value, bench) for value in dict.fromkeys(node.reads()) if value.dtype.name in HALVES}
+        wide = {
+            value: widened(value, bench) for value in dict.fromkeys(node.reads()) if dtype_name(value.dtype) in HALVES
+        }
         if not wide:
             prepare(node, bench)
             return

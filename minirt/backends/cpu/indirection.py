@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from minirt.backends.cpu.caches import CACHES
+from minirt.core.dtypes import Shape
+from minirt.core.free_sizes import per_shape, smaller
 from minirt.core.rounding import ceil_div
 from minirt.dispatch.steps import Rows, View
 from minirt.dispatch.workbench import Workbench
@@ -23,6 +25,21 @@ LEAST_ITEMS = 8  # for threads to share
 
 def in_three_axes(values: tuple[int, ...], missing: int = 1) -> tuple[int, ...]:
     return (missing,) * (3 - len(values)) + values
+
+
+@per_shape
+def block_sizes(height: int, channels: int, bytes_per_channel: int, image_bytes: int, whole_pixels: bool) -> Shape:
+    """The rows and the channels of a work item, and the number of such blocks of channels."""
+    channel_block = max(1, WORKING_SET_BYTES // bytes_per_channel // CHANNEL_MULTIPLE) * CHANNEL_MULTIPLE
+    # A large map is streamed whole, row after row, which the hardware's prefetcher follows best.
+    if whole_pixels or image_bytes > LARGE_MAP_BYTES:
+        channel_block = channels
+    channel_blocks = max(1, channels // channel_block)
+    return (
+        ceil_div(height, ceil_div(LEAST_ITEMS, channel_blocks)) if channel_blocks > 1 else 1,
+        channel_block,
+        channel_blocks,
+    )
 
 
 def emit_windowed(
@@ -48,12 +65,10 @@ def emit_windowed(
     columns = (y.shape[-2] - 1) * window.stride[-1] + window.span[-1]
     lines = math.prod(window.size[:-1])
     bytes_per_channel = (lines * x.shape[-2] + y.shape[-2] + window.taps * sources) * x.dtype.itemsize
-    channel_block = max(1, WORKING_SET_BYTES // bytes_per_channel // CHANNEL_MULTIPLE) * CHANNEL_MULTIPLE
-    # A large map is streamed whole, row after row, which the hardware's prefetcher follows best.
-    if whole_pixels or x.size // x.shape[0] * x.dtype.itemsize > LARGE_MAP_BYTES:
-        channel_block = channels
-    channel_blocks = max(1, channels // channel_block)
-    row_block = ceil_div(y.shape[-3], ceil_div(LEAST_ITEMS, channel_blocks)) if channel_blocks > 1 else 1
+    image_bytes = math.prod(x.shape[1:]) * x.dtype.itemsize
+    row_block, channel_block, channel_blocks = block_sizes(
+        y.shape[-3], channels, bytes_per_channel, image_bytes, whole_pixels
+    )
     if whole_images:
         row_block = rows // y.shape[0]
     indirection = {
@@ -75,7 +90,7 @@ def emit_windowed(
         "channel_block": channel_block,
         "channel_blocks": channel_blocks,
         "ring_rows": 0,
-        "prefetches": x.dtype.itemsize == 4 and 4 * x.size > UNCACHED_BYTES,
+        "prefetches": x.dtype.itemsize == 4 and smaller(4 * x.size // UNCACHED_BYTES, 1),
         "keeps_padding_lines": keeps_padding_lines,
     }
     items = ceil_div(rows, row_block) * channel_blocks

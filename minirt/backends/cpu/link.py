@@ -1,22 +1,19 @@
 """Hands a plan's steps and memory layout to the native executor."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from minirt.backends.cpu.native import extension
+from minirt._kernels import extension
 from minirt.core.allocation import ALIGNMENT, allocate
-from minirt.core.errors import InputError, MinirtError, with_context
+from minirt.core.errors import MinirtError, with_context
 from minirt.core.immutable import replace
 from minirt.core.rounding import round_up
 from minirt.dispatch.backend import Executable
 from minirt.dispatch.plan import Plan
 from minirt.dispatch.steps import NativeStep, PythonStep, View
 
-# Handing a step to a second core and hearing back takes about a microsecond, and its data is in the wrong cache.
-PARALLEL_CYCLES = 2_500
 # A longer step is run in portions of about this much for each thread, so that Ctrl-C can stop it between two.
 PORTION_CYCLES = 200_000_000
 POINTER_BYTES = np.dtype(np.intp).itemsize
@@ -27,7 +24,7 @@ def link(plan: Plan, arenas: list[np.ndarray]) -> Executable:
     native, steps = extension("executor"), list[Any](plan.steps)
     threads, slot_count = min(plan.threads, native.THREAD_LIMIT), max(plan.sizes, default=0) + 1
     scratch_start = round_up(POINTER_BYTES * slot_count, ALIGNMENT)
-    scratch = round_up(max((step.scratch for step in steps if type(step) is NativeStep), default=0), ALIGNMENT)
+    scratch = round_up(max([0, *(step.scratch for step in steps if type(step) is NativeStep)]), ALIGNMENT)
     pipes, scratch = pipe_steps(
         steps, plan.pipelines, scratch, round_up(native.PROGRESS_BYTES + scratch_start, ALIGNMENT)
     )
@@ -40,20 +37,16 @@ def link(plan: Plan, arenas: list[np.ndarray]) -> Executable:
             return view.array(arrays[ports[view.slot]].reshape(-1).view(np.uint8))
         return view.array(constants[view.slot] if view.slot in constants else arena[start + offsets[view.slot] :])
 
-    def entry(index: int, step: Any, node: str) -> tuple[Any, ...]:
-        if type(step) is PythonStep:
-            return 0, b"", 0, 0, False, python_handler(node, step, array_of), None
-        portion = min(step.items, threads * (1 + int(step.items * PORTION_CYCLES / max(step.cycles, 1))))
-        is_shared = step.items > 1 and (step.cycles >= PARALLEL_CYCLES or index in pipes)
-        handler = functools.partial(fail, node, step.failure)
-        return step.function, step.params, step.items, portion, is_shared, handler, pipes.get(index)
-
     def port_list(views: Mapping[str, View]) -> list[Any]:
         return [native.Port(name, v.slot, np.array(v.shape, np.intp), v.dtype) for name, v in views.items()]
 
-    names = [str(planned.node) for planned in plan.nodes for _ in planned.steps]
+    for index, step in enumerate(steps):
+        if type(step) is PythonStep:
+            steps[index] = python_handler(step, array_of)
     return native.Executor(
-        list(map(entry, range(len(steps)), steps, names)),
+        steps,
+        pipes,
+        PORTION_CYCLES,
         slot_count,
         offsets,
         constants,
@@ -98,11 +91,7 @@ def pipe_steps(
     return pipes, scratch
 
 
-def fail(node: str, failure: str) -> None:
-    raise InputError(f"{node}: {failure}")
-
-
-def python_handler(node: str, step: PythonStep, array_of: Callable[..., np.ndarray]) -> Callable[..., None]:
+def python_handler(step: PythonStep, array_of: Callable[..., np.ndarray]) -> Callable[..., None]:
     def read_only(array: np.ndarray) -> np.ndarray:
         dense = np.asarray(array, order="C")
         dense.flags.writeable = False
@@ -112,7 +101,7 @@ def python_handler(node: str, step: PythonStep, array_of: Callable[..., np.ndarr
         try:
             results = step.function([read_only(array_of(x, arena, arrays)) if x else None for x in step.inputs])
         except MinirtError as error:
-            raise with_context(error, node) from error.__cause__
+            raise with_context(error, step.title) from error.__cause__
         for view, result in zip(step.outputs, results, strict=True):
             np.copyto(array_of(view, arena, arrays), result)
 

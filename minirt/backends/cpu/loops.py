@@ -10,6 +10,7 @@ from minirt.backends.cpu.caches import CACHES
 from minirt.backends.cpu.native import ABSENT, family
 from minirt.core.allocation import ALIGNMENT
 from minirt.core.dtypes import Shape
+from minirt.core.free_sizes import larger, smaller
 from minirt.core.immutable import replace
 from minirt.core.rounding import ceil_div, even_block
 from minirt.core.strides import Strides, memory_order, merge_axes, pixel_stride
@@ -46,12 +47,9 @@ def emit_loop(
         for view, own in zip(operands, strides, strict=True)
     ]
     rows, columns = inner_sizes[-2:]
-    elements = BLOCK_BYTES // max(view.dtype.itemsize for view in operands)
     transposes = any(abs(own[-1]) > 2 and abs(own[-2]) == 1 for own in strides)
-    column_block = even_block(columns, max(TRANSPOSED_COLUMNS, elements // rows) if transposes else elements, 16)
-    # A short row of a wider tensor takes up a whole cache line.
-    row_bytes = max(min(columns, column_block) * BLOCK_BYTES // elements, min(abs(byte_strides[0][-2]), ALIGNMENT))
-    row_block = even_block(rows, BLOCK_BYTES // row_bytes)
+    itemsize = max(view.dtype.itemsize for view in operands)
+    row_block, column_block = block_sizes(rows, columns, itemsize, byte_strides[0][-2], transposes)
     cycles = math.prod(inner_sizes[:-1]) * (columns * cycles_per_element + 2)
     items = math.prod(inner_sizes[:-2]) * ceil_div(rows, row_block) * ceil_div(columns, column_block)
     unused = native.MAX_OPERANDS - len(operands)
@@ -75,6 +73,14 @@ def emit_loop(
             "column_block": column_block,
         }
         bench.add_native(native.loop, params, items, cycles)
+
+
+def block_sizes(rows: int, columns: int, itemsize: int, row_stride: int, transposes: bool) -> tuple[int, int]:
+    elements = BLOCK_BYTES // itemsize
+    column_block = even_block(columns, larger(TRANSPOSED_COLUMNS, elements // rows) if transposes else elements, 16)
+    # A short row of a wider tensor takes up a whole cache line.
+    row_bytes = larger(smaller(columns, column_block) * itemsize, smaller(abs(row_stride), ALIGNMENT))
+    return even_block(rows, BLOCK_BYTES // row_bytes), column_block
 
 
 def loop_axes(operands: Sequence[View], keep_rows: bool) -> tuple[Shape, list[Strides]]:

@@ -6,6 +6,7 @@ import importlib.util
 import os
 from typing import Any
 
+from minirt._kernels import extension
 from minirt.core.errors import DeviceError
 from minirt.dispatch.steps import View
 
@@ -14,14 +15,6 @@ ABSENT = {"slot": -1, "offset": 0}
 
 def ref(view: View | None) -> dict[str, int]:
     return ABSENT if view is None else view.ref
-
-
-@functools.cache
-def extension(name: str) -> Any:
-    try:
-        return importlib.import_module(f"minirt._kernels.built.{name}")
-    except ModuleNotFoundError as error:
-        raise DeviceError("minirt's kernels are not built: run `make`, or `pip install .`") from error
 
 
 def supported_instruction_sets() -> list[str]:
@@ -44,9 +37,19 @@ def choose_instruction_set() -> str:
 instruction_set = choose_instruction_set()
 
 
+def use(name: str) -> None:
+    """Switch to another build, for the plans that are made from now on."""
+    global instruction_set
+    instruction_set = name
+    family.cache_clear()
+    lanes.cache_clear()
+
+
+@functools.cache
 def family(name: str) -> Any:
     return extension(f"{name}_{instruction_set}")
 
 
+@functools.cache
 def lanes() -> int:
     return family("gemm").VECTOR_LANES

@@ -7,6 +7,7 @@ import numpy as np
 
 from minirt.backends.cpu.loops import copy, dense
 from minirt.backends.cpu.native import family, ref
+from minirt.core.free_sizes import per_shape
 from minirt.core.immutable import Record, replace
 from minirt.core.strides import memory_order
 from minirt.dispatch.steps import View
@@ -43,14 +44,14 @@ def emit_resample(bench: Workbench, x: View, y: View, axis: int, cells: View, we
     }
     items = outer * y.shape[1]
     cycles = y.size * taps / 4 + 10 * items
-    failure = f"indices holds an entry that is out of range for an axis of size {x.shape[1]}"
+    failure = per_shape(str.format)("indices holds an entry that is out of range for an axis of size {}", x.shape[1])
     bench.add_native(family("resample").resample, params, items, cycles, failure=failure)
 
 
 def emit_reordering_picks(bench: Workbench, x: View, y: View, picks: Sequence[Pick]) -> None:
     """For a `y` that is dense in another order than `x`. The data is transposed before its last, largest growth."""
     order = memory_order(y.strides)
-    growing = [pick for pick in picks if len(pick.cells) > x.shape[pick.axis] and pick.axis != order[-1]]
+    growing = [pick for pick in picks if pick.cells.shape[0] > x.shape[pick.axis] and pick.axis != order[-1]]
     last = growing[:1]
     early = [pick for pick in picks if not any(pick is other for other in last)]
     if early:
@@ -65,9 +66,9 @@ def emit_picks(bench: Workbench, x: View, y: View, picks: Sequence[Pick]) -> Non
     """Shrinking comes first. Then inner axes before outer ones, so that the largest step moves the longest rows."""
     if not picks:
         copy(bench, x, y)
-    ordered = sorted(picks, key=lambda pick: (len(pick.cells) >= x.shape[pick.axis], -pick.axis))
+    ordered = sorted(picks, key=lambda pick: (pick.cells.shape[0] >= x.shape[pick.axis], -pick.axis))
     for pick in ordered:
-        shape = (*x.shape[: pick.axis], len(pick.cells), *x.shape[pick.axis + 1 :])
+        shape = (*x.shape[: pick.axis], pick.cells.shape[0], *x.shape[pick.axis + 1 :])
         target = y if pick is ordered[-1] else bench.temporary(shape, x.dtype)
         weights = None if pick.weights is None else bench.constant(pick.weights.astype(np.float32))
         emit_resample(bench, x, target, pick.axis, bench.constant(pick.cells.astype(np.int64)), weights)

@@ -23,7 +23,7 @@ class CudaBackend:
     """Making a plan with it touches no GPU. Linking one does."""
 
     kind = CUDA
-    is_host = False
+    is_host = takes_free_sizes = False
     caches: Caches | None = None
 
     def __init__(self, device: str) -> None:

@@ -16,7 +16,7 @@ Strings = tuple[str, ...]
 
 
 def text(raw: bytes) -> str:
-    return raw.decode(errors="replace")
+    return str(raw, errors="replace")
 
 
 # ONNX's code: (the Python type, how to read it).
@@ -52,6 +52,9 @@ CONSTANT_FORMS: dict[str, tuple[Any, Any]] = {
 
 def read_attribute(attribute: Message, wanted: Any, origin: Origin) -> Any:
     """`wanted` is a type of TYPE_NAMES, a Literal of the values that we honour, bool, or np.dtype (None if unset)."""
+    found, read = ATTRIBUTE_TYPES.get(attribute.type, (None, None))
+    if read and found == wanted:
+        return read(attribute, origin)
     if wanted is np.dtype:
         code = read_attribute(attribute, int, origin)
         return element_type(code) if code else None
@@ -63,11 +66,8 @@ def read_attribute(attribute: Message, wanted: Any, origin: Origin) -> Any:
         if value not in choices:
             raise UnsupportedError(f"{attribute.name}={value!r} (use {' or '.join(map(repr, choices))})")
         return value
-    found, read = ATTRIBUTE_TYPES.get(attribute.type, (None, None))
-    if read is None or found != wanted:
-        described = TYPE_NAMES.get(found, f"type {attribute.type}")
-        raise ModelError(f"attribute {attribute.name!r} must be {TYPE_NAMES[wanted]}, got {described}")
-    return read(attribute, origin)
+    described = TYPE_NAMES.get(found, f"type {attribute.type}")
+    raise ModelError(f"attribute {attribute.name!r} must be {TYPE_NAMES[wanted]}, got {described}")
 
 
 def read_constant(node: Message, origin: Origin) -> np.ndarray:

@@ -59,6 +59,8 @@ class Signature(Record):
     inputs: tuple[Parameter, ...]
     variadic: bool
     keywords: dict[str, Parameter]
+    by_contents: frozenset[int]  # the positions of the inputs that are not asked for as a Value
+    attributes: dict[str, Parameter]  # all that a file may give as one
 
 
 @functools.cache
@@ -79,7 +81,9 @@ def signature_of(function: Callable[..., Any]) -> Signature:
             keywords[parameter.name] = parameter
         else:
             inputs.append(parameter)
-    return Signature(tuple(inputs), variadic, keywords)
+    by_contents = {position: each for position, each in enumerate(inputs) if each.type is not Value}
+    attributes = {each.name: each for each in (*by_contents.values(), *keywords.values()) if each.name != "outputs"}
+    return Signature(tuple(inputs), variadic, keywords, frozenset(by_contents), attributes)
 
 
 def bind(converter: Converter, node: Message, name: str, origin: Origin) -> Instruction:
@@ -105,11 +109,10 @@ def bind(converter: Converter, node: Message, name: str, origin: Origin) -> Inst
             raise ModelError(f"cannot be computed: {error}") from error
         return (results,) if isinstance(results, Value) else results
 
-    by_contents = {position for position, parameter in enumerate(signature.inputs) if parameter.type is not Value}
     needs_data = tuple(
         position
         for position, input_name in enumerate(input_names)
-        if input_name and (position in by_contents or converter.reads_data_at(position))
+        if input_name and (position in signature.by_contents or converter.reads_data_at(position))
     )
     return Instruction(
         name,
@@ -124,10 +127,7 @@ def bind(converter: Converter, node: Message, name: str, origin: Origin) -> Inst
 
 
 def read_attributes(signature: Signature, node: Message, origin: Origin) -> dict[str, Any]:
-    former_attributes = {parameter.name: parameter for parameter in signature.inputs if parameter.type is not Value}
-    known = former_attributes | signature.keywords
-    known.pop("outputs", None)
-    attributes = {}
+    known, attributes = signature.attributes, {}
     for attribute in node.attribute:
         if attribute.name in attributes:
             raise ModelError(f"has two attributes named {attribute.name!r}")

@@ -1,7 +1,6 @@
 """Where a model's tensors have their bytes: in its own file, or in files beside it."""
 
 import os
-from pathlib import Path
 
 from minirt.core.errors import FileError, MissingFileError, ModelError
 from minirt.core.limits import Budget, Limits
@@ -10,26 +9,14 @@ from minirt.formats.mistaken_files import LFS_OPENING, LFS_POINTER
 # External data by its location, offset and size.
 Pieces = dict[tuple[str, int, int], bytes]
 
-WORTH_SHARING = 4096  # bytes
-OPENING = 64  # bytes, which nearly always tell one tensor from another
-
 
 class Origin:
     """`folder` is None for a model that came as bytes. `pieces` has what was read before, and gets what is read now."""
 
-    def __init__(self, data: bytes, folder: Path | None, pieces: Pieces, limits: Limits) -> None:
-        self.data, self.folder, self.pieces = data, folder, pieces
-        self.position = 0
+    def __init__(self, file_bytes: int, folder: str | None, pieces: Pieces, limits: Limits) -> None:
+        self.folder, self.pieces = folder, pieces
         self.budget = Budget(limits, "model_bytes")
-        self.budget.spend(len(data), "the model")
-
-    def shared(self, raw: bytes) -> bytes | memoryview:
-        """The same bytes within the file, which a Model keeps anyway. Protobuf gives only copies, and no offsets."""
-        start = self.data.find(raw[:OPENING], self.position) if len(raw) >= WORTH_SHARING else -1
-        if start < 0 or not self.data.startswith(raw, start):
-            return raw
-        self.position = start + len(raw)
-        return memoryview(self.data)[start : self.position]
+        self.budget.spend(file_bytes, "the model")
 
     def external(self, place: dict[str, str], size: int) -> bytes:
         location = place.get("location", "")
@@ -44,29 +31,29 @@ class Origin:
             self.pieces[location, offset, size] = read_piece(self.path_of(location), offset, size)
         return self.pieces[location, offset, size]
 
-    def path_of(self, location: str) -> Path:
+    def path_of(self, location: str) -> str:
         """A model cannot make us read anything outside its folder."""
         if self.folder is None:
             raise ModelError(f"its data is in the file {location!r}: load the model by its path, not from bytes")
         try:
-            path = (self.folder / location).resolve()
+            path = os.path.realpath(os.path.join(self.folder, location))
         except (ValueError, OSError, RuntimeError):
             raise ModelError(f"the place of its data makes no sense: {location!r}") from None
-        if not location or not path.is_relative_to(self.folder.resolve()):
-            is_link = os.path.islink(self.folder / location)
+        if not location or not f"{path}{os.sep}".startswith(os.path.join(os.path.realpath(self.folder), "")):
+            is_link = os.path.islink(os.path.join(self.folder, location))
             hint = ", which is a link to somewhere else; copy the model and its data into one folder" if is_link else ""
             raise ModelError(f"its data must be in a file inside the model's folder, got {location!r}{hint}")
         return path
 
 
-def read_piece(path: Path, offset: int, size: int) -> bytes:
+def read_piece(path: str, offset: int, size: int) -> bytes:
     try:
-        if not path.is_file():
+        if not os.path.isfile(path):
             raise FileNotFoundError
-        with path.open("rb") as file:
+        with open(path, "rb") as file:
             if file.read(len(LFS_OPENING)) == LFS_OPENING:
                 raise ModelError(f"its data file {path} is {LFS_POINTER}")
-            if (available := path.stat().st_size) < offset + size:
+            if (available := os.path.getsize(path)) < offset + size:
                 raise ModelError(f"{path} is truncated: it has {available} bytes, and the data ends at {offset + size}")
             file.seek(offset)
             return file.read(size)

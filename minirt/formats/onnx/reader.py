@@ -3,7 +3,6 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -23,10 +22,10 @@ Constants = list[tuple[str, np.ndarray]]
 
 
 def parse(
-    data: bytes, folder: Path | None = None, pieces: Pieces | None = None, limits: Limits = DEFAULT_LIMITS
+    data: bytes, folder: str | None = None, pieces: Pieces | None = None, limits: Limits = DEFAULT_LIMITS
 ) -> Program:
     """`folder` is where the model's external data lies. See `Origin`."""
-    origin = Origin(data, folder, {} if pieces is None else pieces, limits)
+    origin = Origin(len(data), folder, {} if pieces is None else pieces, limits)
     try:
         return read_model(decode_model(data), origin)
     except MemoryError:
@@ -34,7 +33,7 @@ def parse(
 
 
 def read_model(model: Message, origin: Origin) -> Program:
-    if not model.HasField("graph"):
+    if "graph" not in vars(model):
         raise ModelError("the file is truncated, or is not an ONNX model: it holds no graph")
     opsets = {domain_of(entry): entry.version for entry in model.opset_import}
     if min(opsets.values(), default=0) < 1:
@@ -65,14 +64,14 @@ def read_spec(info: Message, role: str) -> TensorSpec:
     try:
         if not info.name:
             raise ModelError("the name is missing")
-        if info.type.ByteSize() and not info.type.HasField("tensor_type"):
+        if vars(info.type) and "tensor_type" not in vars(info.type):
             raise UnsupportedError("only tensors are supported, not sequences, maps or optionals")
         dtype = element_type(kind.elem_type) if kind.elem_type or role == "input" else None
     except MinirtError as error:
         raise with_context(error, f"{role} {info.name!r}") from None
-    sizes = (dim.dim_value[-1] if dim.dim_value else -1 for dim in kind.shape.dim)
+    sizes = (vars(dim).get("dim_value", -1) for dim in kind.shape.dim)
     shape = tuple(size if size >= 0 else None for size in sizes)
-    return TensorSpec(info.name, shape if kind.HasField("shape") else None, dtype)
+    return TensorSpec(info.name, shape if "shape" in vars(kind) else None, dtype)
 
 
 def read_nodes(nodes: Sequence[Message], opsets: dict[str, int], origin: Origin) -> tuple[list[Instruction], Constants]:

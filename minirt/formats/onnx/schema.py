@@ -1,14 +1,12 @@
 """The ONNX messages, cut down to the fields that we read.
 
 Importing the `onnx` package takes longer than loading a small model, so the message classes are made here from a
-table. Protobuf skips the fields that the table leaves out.
+table. The decoder skips the fields that the table leaves out.
 """
 
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-from google.protobuf.message import DecodeError
-
+from minirt._kernels import extension
 from minirt.core.errors import ModelError
 
 # The classes exist only at run time, so a type checker cannot know their fields.
@@ -61,37 +59,36 @@ MESSAGES = {
     "SparseTensor": {"values": (1, "Tensor"), "indices": (2, "Tensor"), "dims": (3, "int64[]")},
     "Entry": {"key": (1, "string"), "value": (2, "string")},
     "ValueInfo": {"name": (1, "string"), "type": (2, "Type")},
-    "Type": {"tensor_type": (1, "TensorType")},
+    "Type": {"tensor_type": (1, "TensorType"), **{f"other_{number}": (number, "bytes") for number in (4, 5, 7, 8, 9)}},
     "TensorType": {"elem_type": (1, "int32"), "shape": (2, "Shape")},
     "Shape": {"dim": (1, "Dimension[]")},
-    # Read as a list, which looks the same in the file, so that an unset size differs from a size of 0.
-    "Dimension": {"dim_value": (1, "int64[]")},
+    "Dimension": {"dim_value": (1, "int64")},
 }
 
 
-def make_model_class() -> Any:
-    # With proto3, a name that is not UTF-8 is a decoding error.
-    file = descriptor_pb2.FileDescriptorProto(name="onnx.proto", syntax="proto3")
-    for message_name, fields in MESSAGES.items():
-        message = file.message_type.add(name=message_name)
+EMPTY = {"string": "", "bytes": b"", "float": 0.0}
+
+
+def message_classes() -> dict[str, Any]:
+    """A field that the file leaves out reads as its class's attribute, and is not among `vars(message)`."""
+    classes: dict[str, Any] = {name: type(name, (), {"FIELDS": {}}) for name in MESSAGES}
+    for message, fields in MESSAGES.items():
         for name, (number, declared) in fields.items():
             kind = declared.removesuffix("[]")
-            field = message.field.add(name=name, number=number)
-            field.label = field.LABEL_OPTIONAL if kind == declared else field.LABEL_REPEATED
-            if kind in MESSAGES:
-                field.type, field.type_name = field.TYPE_MESSAGE, f".{kind}"
-            else:
-                field.type = getattr(field, f"TYPE_{kind.upper()}")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Model"))
+            classes[message].FIELDS[number] = name, classes.get(kind, kind), kind != declared
+            setattr(
+                classes[message],
+                name,
+                () if kind != declared else classes[kind]() if kind in classes else EMPTY.get(kind, 0),
+            )
+    return classes
 
 
-MODEL_CLASS = make_model_class()
+MODEL_CLASS = message_classes()["Model"]
 
 
 def decode_model(data: bytes) -> Message:
     try:
-        return MODEL_CLASS.FromString(data)
-    except DecodeError:
+        return extension("wire").decode(data, MODEL_CLASS)
+    except ValueError:
         raise ModelError("the file is truncated or damaged, or is not an ONNX model: it cannot be decoded") from None

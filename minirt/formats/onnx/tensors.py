@@ -64,8 +64,8 @@ def read_tensor(tensor: Message, origin: Origin) -> np.ndarray:
         if tensor.data_location == EXTERNAL:
             place = {entry.key: entry.value for entry in tensor.external_data}
             elements = from_bytes(origin.external(place, math.prod(shape) * dtype.itemsize), dtype)
-        elif raw := tensor.raw_data:  # each access makes a copy
-            elements = from_bytes(origin.shared(raw), dtype)
+        elif tensor.raw_data:
+            elements = from_bytes(tensor.raw_data, dtype)
         else:
             elements = from_typed_field(tensor, dtype)
         if elements.size != math.prod(shape):
@@ -86,8 +86,7 @@ def from_bytes(raw: bytes | memoryview, dtype: np.dtype) -> np.ndarray:
 def from_typed_field(tensor: Message, dtype: np.dtype) -> np.ndarray:
     field = ELEMENT_TYPES[tensor.data_type][1]
     stored_type = {"float_data": "float32", "double_data": "float64"}.get(field, field.removesuffix("_data"))
-    stored = getattr(tensor, field)
-    elements = np.fromiter(stored, stored_type, len(stored))
+    elements = np.asarray(getattr(tensor, field)).astype(stored_type, copy=False)
     if dtype.name in ("float16", "bfloat16"):  # stored as their bits
         return elements.astype(np.uint16).view(dtype)
     return elements.astype(dtype, copy=False)

@@ -5,6 +5,7 @@ it meets one. It only notes that the value is now *stored* in another axis order
 any order do so. Data moves only when an op, or the caller, needs an order that is not the stored one.
 """
 
+import functools
 import itertools
 import operator
 
@@ -17,6 +18,7 @@ from minirt.opdefs.base import Order, reordered
 from minirt.opdefs.movement import Reshape, Transpose
 
 
+@functools.cache
 def identity(ndim: int) -> Order:
     return tuple(range(ndim))
 
@@ -35,7 +37,7 @@ def common_factors(old: Shape, new: Shape) -> tuple[Shape, list[list[int]], list
     if 0 in old:
         return None
     old_edges, new_edges = (list(itertools.accumulate(shape, operator.mul, initial=1)) for shape in (old, new))
-    edges = sorted({*old_edges, *new_edges})
+    edges = [edge for edge, _ in itertools.groupby(sorted(old_edges + new_edges))]
     if any(high % low for low, high in itertools.pairwise(edges)):
         return None
 
@@ -53,11 +55,13 @@ class LayoutPass:
         self.rearranged: dict[tuple[Value, Order], Value] = {}
 
     def storage(self, value: Value) -> tuple[Value, Order]:
-        return self.stored.get(value) or (value, identity(value.ndim))
+        return self.stored.get(value) or (value, identity(len(value.shape)))
 
     def fetch(self, value: Value, order: Order) -> Value:
         """`value.transpose(order)`, after the leading axes that broadcasting would add."""
         held, held_order = self.storage(value)
+        if held_order == order:
+            return held
         added = len(order) - value.ndim
         held_order = (*range(added), *(axis + added for axis in held_order))
         perm = tuple(held_order.index(axis) for axis in order)
@@ -66,7 +70,7 @@ class LayoutPass:
         return self.rearranged[held, perm]
 
     def transposed(self, value: Value, perm: Order) -> Value:
-        if moves_data(value.shape, perm):
+        if value.constant is not None or moves_data(value.shape, perm):
             return self.builder.transpose(value, perm)
         return self.builder.reshape(value, reordered(value.shape, perm))
 
@@ -102,7 +106,7 @@ class LayoutPass:
 
     def visit_computation(self, node: Node) -> None:
         ordered = node.inputs[: node.op.ordered_inputs]
-        order = self.best_order([value for value in ordered if value and value.ndim == node.y.ndim])
+        order = self.best_order([value for value in ordered if value and len(value.shape) == len(node.y.shape)])
         op = None if order is None else node.op.in_order(order)
         inputs = [
             value and self.fetch(value, order if op and order and index < len(ordered) else identity(value.ndim))
@@ -119,7 +123,7 @@ class LayoutPass:
         def claim(value: Value) -> tuple[bool, int, bool]:
             return value.constant is None, value.size, self.storage(value)[1] != identity(value.ndim)
 
-        return self.storage(max(values, key=claim))[1] if values else None
+        return self.storage(max(values, key=claim) if len(values) > 1 else values[0])[1] if values else None
 
 
 def cancel_transposes(graph: Graph) -> Graph:

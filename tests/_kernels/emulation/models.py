@@ -30,7 +30,7 @@ def results_file(folder):
 def record(folder, *paths):
     """The portable build has no fused multiply-add, and a byte that it rounds otherwise spreads through a model."""
     for instruction_set in (native.instruction_set, "portable"):
-        native.instruction_set = instruction_set
+        native.use(instruction_set)
         cases = []
         for path in map(Path, paths):
             model, rng = minirt.load(path), np.random.default_rng(0)

@@ -180,7 +180,7 @@ def test_plans_of_random_graphs_agree_with_the_references(device):
     sketches = [RandomGraph(seed) for seed in range(scaled(8))]
     graphs = [sketch.graph(*sketch.outputs) for sketch in sketches]
     settings = Settings(open_backend(device), 1, WeightCache())
-    planners = [lambda g=graph: settings.backend.link(make_plan(g, settings)) for graph in graphs]
+    planners = [lambda g=graph: settings.backend.link(make_plan(lambda: g, settings)) for graph in graphs]
     for sketch, graph, executable in zip(sketches, graphs, compiled_together(device, planners), strict=True):
         sketch.assert_same(executable.run(sketch.feeds), evaluate(graph, sketch.feeds), floor=sketch.largest)
 

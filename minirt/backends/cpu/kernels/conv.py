@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal
-from minirt.backends.cpu.gemm import Axes, Gemm, Weights, best_nr, emit_float_gemm, gemm_cycles
+from minirt.backends.cpu.gemm import Axes, Gemm, Weights, emit_float_gemm, least_cycles
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.loops import padded
+from minirt.backends.cpu.native import family
+from minirt.core.free_sizes import per_shape
 from minirt.core.strides import Strides
 from minirt.dispatch.registry import built_in
 from minirt.dispatch.steps import View
@@ -47,7 +49,7 @@ def filter_matrices(node: Node, groups: int, taps: tuple[slice, ...] = ()) -> We
 
 def channel_groups(x: View, weights: Weights) -> np.ndarray:
     stride = x.shape[-1] // weights.count * x.strides[-1] if weights.count > 1 else 0
-    return np.outer(range(weights.count), (stride, 1, 0, weights.n))
+    return per_shape(np.outer)(range(weights.count), (stride, 1, 0, weights.n))
 
 
 def window_gemm(node: Node[Conv], x: View, y: View) -> Gemm:
@@ -60,9 +62,9 @@ def window_gemm(node: Node[Conv], x: View, y: View) -> Gemm:
 
 
 def direct_cycles(node: Node[Conv]) -> float:
-    rows, columns = max(1, math.prod(node.y.shape[:-1])), max(1, node.y.shape[-1] // node.op.groups)
+    rows, columns = math.prod(node.y.shape[:-1]) or 1, max(1, node.y.shape[-1] // node.op.groups)
     depth = math.prod(node.input(1).shape[:-1])
-    return node.op.groups * gemm_cycles(rows, columns, depth, best_nr(rows, columns)) + node.x.size / 4
+    return node.op.groups * least_cycles(rows, columns, depth, family("gemm")) + node.x.size / 4
 
 
 DIRECT = built_in("Conv").label("direct").dtype(*UP_TO_FLOAT32).fuses().unless(epilogue_refusal).strides(conv_strides)

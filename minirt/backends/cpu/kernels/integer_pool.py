@@ -16,6 +16,8 @@ from minirt.backends.cpu.quantized import (
     output_scale,
     per_tensor,
 )
+from minirt.core.dtypes import Shape
+from minirt.core.free_sizes import per_shape
 from minirt.dispatch.registry import built_in
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench
@@ -26,12 +28,17 @@ from minirt.opdefs.reduce import ReduceMax, Reduction
 MOST_CELLS = 2**31 // 256  # in a sum of bytes that 32 bits always hold
 
 
+@per_shape
+def cell_factors(scale: float, op: AvgPool, extent: Shape) -> np.ndarray:
+    return finite_float32(scale / op.divisors(extent))
+
+
 def emit_pool(node: Node, bench: Workbench, op: MaxPool | AvgPool, x: View, y: View) -> None:
     scales, output_range = None, {"low": 0, "high": 0, "zero_point": 0}
     padding = start = np.iinfo(x.dtype).min
     if isinstance(op, AvgPool):
         scale, padding = per_tensor(node)
-        scales = bench.constant(finite_float32(scale / output_scale(node) / op.divisors(x.shape[1:-1])))
+        scales = bench.constant(cell_factors(scale / output_scale(node), op, x.shape[1:-1]))
         start, output_range = -padding * op.geometry.taps, output_range_of(node)
     params: dict[str, Any] = {
         "scales": ref(scales),

@@ -9,6 +9,7 @@ from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal
 from minirt.backends.cpu.gemm import Axes, Gemm, Weights, emit_float_gemm
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.core.dtypes import Shape
+from minirt.core.free_sizes import per_shape
 from minirt.core.strides import Strides
 from minirt.dispatch.registry import built_in, dense_only
 from minirt.dispatch.steps import View
@@ -19,7 +20,7 @@ from minirt.graph.ir import Node, Value
 def matmul_strides(node: Node, value: Value, strides: Strides) -> bool:
     if value is node.input(1) and value.ndim > 2:
         return dense_only(node, value, strides)
-    is_only_weights = value is node.input(1) and list(node.reads()).count(value) == 1
+    is_only_weights = value is node.input(1) and node.reads().count(value) == 1
     return is_only_weights or any_pixel_stride(node, value, strides)
 
 
@@ -40,6 +41,7 @@ def matmul_gemm(node: Node, a: View, y: View) -> Gemm:
     return Gemm(a, Axes((rows,), a.strides[-2:-1]), columns_of_a, weights, y, groups)
 
 
+@per_shape
 def batch_groups(batch: Shape, a_strides: Strides, b_batch: Shape, rows: int) -> np.ndarray:
     groups = np.zeros((math.prod(batch), 4), np.intp)
     groups[:, 0] = np.array(a_strides, np.intp) @ np.indices(batch).reshape(len(batch), -1)

@@ -8,6 +8,7 @@ from minirt.backends.cpu.epilogue import any_pixel_stride
 from minirt.backends.cpu.loops import converted, copy, fill_border
 from minirt.backends.cpu.resample import Pick, emit_picks, emit_resample
 from minirt.core.dtypes import INT64
+from minirt.core.free_sizes import per_shape
 from minirt.core.strides import Strides, reshaped_strides
 from minirt.dispatch.registry import any_strides, built_in
 from minirt.dispatch.steps import View
@@ -41,9 +42,14 @@ def copy_view(node: Node[Viewing], bench: Workbench) -> None:
 
 @built_in("Concat").label("copy").only_copies().strides(any_strides).register
 def concat(node: Node[Concat], bench: Workbench) -> None:
-    axis, parts, y = node.op.axis, list(node.reads()), bench.view(node.y)
+    axis, parts, y = node.op.axis, node.reads(), bench.view(node.y)
     for part, start in zip(parts, itertools.accumulate((p.shape[axis] for p in parts), initial=0), strict=False):
         copy(bench, bench.view(part), y.narrow(axis, start, part.shape[axis]))
+
+
+@per_shape
+def padded_cells(length: int, pair: tuple[int, int], mode: str) -> np.ndarray:
+    return Pad((pair,), mode).reference(np.arange(length))[:, None]
 
 
 def pad_strides(node: Node[Pad], value: Value, strides: Strides) -> bool:
@@ -57,9 +63,7 @@ def pad(node: Node[Pad], bench: Workbench) -> None:
         copy(bench, x, fill_border(bench, y, op.padding, op.value))
         return
     picks = [
-        Pick(axis, Pad((pair,), op.mode).reference(np.arange(x.shape[axis]))[:, None])
-        for axis, pair in enumerate(op.padding)
-        if any(pair)
+        Pick(axis, padded_cells(x.shape[axis], pair, op.mode)) for axis, pair in enumerate(op.padding) if any(pair)
     ]
     emit_picks(bench, x, y, picks)
 

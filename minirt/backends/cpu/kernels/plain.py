@@ -8,6 +8,7 @@ from minirt.backends.cpu.indirection import emit_windowed
 from minirt.backends.cpu.loops import converted, fill
 from minirt.backends.cpu.native import ABSENT, family
 from minirt.core.dtypes import FLOATS, INT64
+from minirt.core.free_sizes import per_shape
 from minirt.dispatch.registry import built_in
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench
@@ -74,5 +75,5 @@ def unpool(node: Node, bench: Workbench) -> None:
         "channels": x.shape[-1],
         "element_size": x.dtype.itemsize,
     }
-    failure = f"indices holds an entry that is out of range for an image of {y.shape[1:-1]}"
+    failure = per_shape(str.format)("indices holds an entry that is out of range for an image of {}", y.shape[1:-1])
     bench.add_native(family("plain_windows").unpool, params, x.shape[0], 3 * x.size, failure=failure)

@@ -2,20 +2,21 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
 from minirt.backends.cpu.caches import CACHES
 from minirt.backends.cpu.epilogue import epilogue_refusal, residual_and_epilogue
-from minirt.backends.cpu.gemm import PANEL_BYTES, best_nr, gemm_cycles
+from minirt.backends.cpu.gemm import PANEL_BYTES, best_nr, least_cycles
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.indirection import in_three_axes
 from minirt.backends.cpu.kernels.conv import conv_strides
 from minirt.backends.cpu.loops import in_pixels
 from minirt.backends.cpu.native import family, lanes, ref
-from minirt.backends.cpu.packing import into_panels
 from minirt.backends.winograd import TOLERANCES, filter_transform
 from minirt.core.dtypes import FLOAT32
+from minirt.core.free_sizes import larger, memoized, smaller
 from minirt.core.rounding import ceil_div, even_block, round_up
 from minirt.dispatch.registry import built_in
 from minirt.dispatch.steps import View
@@ -50,27 +51,31 @@ def tile_count(m: int, node: Node) -> int:
 
 
 def winograd_cycles(m: int, node: Node) -> float:
-    tiles, depth, columns = tile_count(m, node), node.input(1).size // (9 * node.y.shape[-1]), node.y.shape[-1]
-    products = gemm_cycles(tiles, columns, depth, best_nr(tiles, columns))
-    vectors = depth // node.x.shape[-1] * ceil_div(node.x.shape[-1], lanes()) + ceil_div(columns, lanes())
+    *planes, _, _, inputs, outputs = node.input(1).shape
+    return layer_cycles(m, tile_count(m, node), math.prod(planes), inputs, outputs, family("gemm"))
+
+
+@memoized
+def layer_cycles(m: int, tiles: int, planes: int, inputs: int, outputs: int, native: Any) -> float:
+    points, depth = (m + 2) ** 2, planes * inputs
+    vectors = planes * ceil_div(inputs, lanes()) + ceil_div(outputs, lanes())
     transforms = tiles * (vectors + 1) * TRANSFORM_CYCLES  # finding a tile's pixels costs about as much as a vector
-    is_cached = 4 * (m + 2) ** 2 * depth * columns <= CACHED_WEIGHT_BYTES
-    fetching = depth * columns * CYCLES_PER_WEIGHT / (2 if is_cached else 1)
-    return (m + 2) ** 2 * (max(products, fetching) + transforms)
+    is_cached = 4 * points * depth * outputs <= CACHED_WEIGHT_BYTES
+    fetching = depth * outputs * CYCLES_PER_WEIGHT / (2 if is_cached else 1)
+    return points * (larger(least_cycles(tiles, outputs, depth, native), fetching) + transforms)
 
 
 def transformed_weights(bench: Workbench, m: int, w: np.ndarray, nr: int) -> View:
-    filters = w.reshape(-1, 3, 3, *w.shape[-2:])
-    depth, columns = filters.shape[0] * w.shape[-2], w.shape[-1]
+    (*planes, _, _, inputs, columns), factors = w.shape, filter_transform(m)
+    depth = math.prod(planes) * inputs
 
     def transform(target: np.ndarray) -> None:
-        taps = np.moveaxis(filters, 0, 2).reshape(9, depth * columns)
-        both_axes = filter_transform(m).astype(np.float32)
-        for point, factors in enumerate(both_axes):
-            # einsum stays on this thread, where a BLAS call would leave a pool of its own spinning.
-            matrix = np.einsum("t,tw->w", factors, taps).reshape(1, depth, columns)
-            for piece, place in into_panels(target[point : point + 1, :, 1:], matrix):
-                np.copyto(place, piece)
+        g, strides = factors.astype(np.float32), [stride // 4 for stride in target.strides[:2]]
+        for plane, filters in enumerate(w if planes else [w]):
+            start = target[:, :, 1 + plane * inputs :].ctypes.data
+            family("winograd").transform_filters(
+                filters.ctypes.data, filters.strides, inputs, columns, g.ctypes.data, len(g), start, nr, *strides
+            )
 
     shape = ((m + 2) ** 2, ceil_div(columns, nr), depth + 1, nr)
     return bench.packed(("winograd", m), [w], shape, FLOAT32, transform)
@@ -78,7 +83,7 @@ def transformed_weights(bench: Workbench, m: int, w: np.ndarray, nr: int) -> Vie
 
 def point_stride(tiles: int, tile_stride: int) -> int:
     """An odd number of cache lines, so that a tile's points do not all fall into the same cache set."""
-    return (ceil_div(tiles * tile_stride, 16) | 1) * 16
+    return (ceil_div(tiles * tile_stride, 16) // 2 * 2 + 1) * 16
 
 
 def prepare_winograd(m: int, node: Node[Conv], bench: Workbench) -> None:
@@ -90,11 +95,11 @@ def prepare_winograd(m: int, node: Node[Conv], bench: Workbench) -> None:
     input_tile_stride = round_up((planes - 1) * in_channels + round_up(in_channels, lanes()), lanes())
     result_tile_stride = round_up(out_channels, lanes())
 
-    nr = best_nr(tiles, out_channels)
+    nr = best_nr(tiles, out_channels, family("gemm"))
     mr = family("gemm").MR_BY_VECTORS[nr // lanes()]
     most_tiles = max(LEAST_TILES, SCRATCH_BYTES // (4 * points * (input_tile_stride + result_tile_stride)) // mr * mr)
     in_blocks = tiles >= LEAST_BLOCKS * LEAST_TILES
-    tile_block = even_block(tiles, min(most_tiles, tiles // LEAST_BLOCKS), mr) if in_blocks else tiles
+    tile_block = even_block(tiles, smaller(most_tiles, tiles // LEAST_BLOCKS), mr) if in_blocks else tiles
     input_point_stride, result_point_stride = (
         point_stride(tile_block, input_tile_stride),
         point_stride(tile_block, result_tile_stride),

@@ -1,7 +1,5 @@
 """The CUDA kernels' registrations, a file for each family. Importing this package imports them all."""
 
-import importlib
-import pkgutil
+from minirt.core.discovery import import_all
 
-for _family in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_family.name}")
+import_all(__name__, __path__)

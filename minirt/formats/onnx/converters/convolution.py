@@ -1,6 +1,7 @@
 """Convolution and transposed convolution. ONNX puts channels first, in tensors and in filters."""
 
 from minirt.core.dtypes import Shape
+from minirt.core.errors import InputError
 from minirt.formats.onnx.attributes import Ints
 from minirt.formats.onnx.binding import Converter
 from minirt.formats.onnx.converters.windows import AutoPad, explicit_window, resolve_window
@@ -11,8 +12,10 @@ from minirt.opdefs.conv import ConvTranspose
 
 
 def window_size(x: Value, w: Value, kernel_shape: Ints) -> Shape:
-    require(w.ndim == x.ndim, f"w must have {x.ndim} axes as x {x.shape} has, got {w.shape}")
-    require(kernel_shape in ((), w.shape[2:]), f"kernel_shape {kernel_shape} contradicts w's shape {w.shape}")
+    if w.ndim != x.ndim:
+        raise InputError(f"w must have {x.ndim} axes as x {x.shape} has, got {w.shape}")
+    if kernel_shape not in ((), w.shape[2:]):
+        raise InputError(f"kernel_shape {kernel_shape} contradicts w's shape {w.shape}")
     return w.shape[2:]
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -41,6 +41,19 @@ def per_channel(builder: Builder, name: str, vector: Value, x: Value) -> Value:
     return along_axis(builder, builder.cast(vector, x.dtype), 1, x.ndim)
 
 
+def factor_and_shift(
+    builder: Builder, scale: Any, bias: Any, mean: Any, variance: Any, epsilon: float
+) -> tuple[Value, Value]:
+    """Constants take the same steps in NumPy, since five nodes for each layer would be much of the time to load."""
+    if any(vector.constant is None for vector in (scale, bias, mean, variance)):
+        factor = builder.emit(Mul(), scale, inverse_deviation(builder, variance, epsilon))
+        return factor, builder.emit(Sub(), bias, builder.emit(Mul(), mean, factor))
+    with np.errstate(all="ignore"):
+        deviation = np.sqrt(variance.constant + np.array(epsilon, scale.dtype), dtype=np.float64)
+        factors = scale.constant * (1 / deviation).astype(scale.dtype)
+        return builder.constant(factors), builder.constant(bias.constant - mean.constant * factors)
+
+
 def batch_normalization(
     builder: Builder,
     x: Value,
@@ -67,8 +80,7 @@ def batch_normalization(
         require_shape(name, parameter, shape)
     y = widened(builder, x)
     scale, bias, mean, variance = (builder.cast(parameter, y.dtype) for parameter in parameters.values())
-    factor = builder.emit(Mul(), scale, inverse_deviation(builder, variance, epsilon))
-    shift = builder.emit(Sub(), bias, builder.emit(Mul(), mean, factor))
+    factor, shift = factor_and_shift(builder, scale, bias, mean, variance, epsilon)
     for op, operand in ((Mul(), factor), (Add(), shift)):
         y = builder.emit(op, y, along_axis(builder, operand, min(1, x.ndim - 1), x.ndim))
     return builder.cast(y, x.dtype)

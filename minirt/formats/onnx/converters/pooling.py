@@ -96,7 +96,7 @@ def max_unpool(
         require(fits, f"kernel_shape {kernel_shape} and strides {strides} need {axes} entries each")
         described = zip(x.shape[2:], strides, kernel_shape, padding, strict=True)
         output_shape = (*x.shape[:2], *((n - 1) * step + size - sum(pair) for n, step, size, pair in described))
-    fits = len(output_shape) == x.ndim and min(output_shape, default=0) >= 0
+    fits = len(output_shape) == x.ndim and all(size >= 0 for size in output_shape)
     require(fits, f"cannot unpool shape {x.shape} to {output_shape}")
     # An index may point anywhere, so the whole tensor counts as one image with one channel.
     line = (1, x.size, 1)

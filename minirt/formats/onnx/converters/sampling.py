@@ -1,5 +1,6 @@
 """Resizing, and sampling at given positions."""
 
+import functools
 import math
 from typing import Literal
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from minirt.core.dtypes import Shape
 from minirt.core.errors import UnsupportedError
+from minirt.core.free_sizes import larger, per_shape
 from minirt.core.immutable import Record, replace
 from minirt.formats.onnx.attributes import Floats, Ints
 from minirt.formats.onnx.binding import Converter
@@ -63,11 +65,13 @@ class ResizedAxis(Record):
             case _:
                 return (cells + 0.5) / scale - 0.5
 
+    @per_shape
     def line(self) -> tuple[float, float]:
         """Every mode is a straight line. This is its origin and its step."""
         first, second = self.positions(np.arange(2.0)).tolist()
         return first, second - first
 
+    @per_shape
     def nearest_cells(self, rounding: str) -> np.ndarray:
         """The cells that onnxruntime picks, whose float32 positions may fall just short of a cell or a tie."""
         positions = self.positions(np.arange(self.size, dtype=np.float32)).astype(np.float64)
@@ -80,16 +84,24 @@ class ResizedAxis(Record):
         return (positions >= -SNAP * last) & (positions <= last + SNAP * last)
 
 
-def sized_by_scales(lengths: Shape, scales: Floats) -> Shape:
+@per_shape
+def scaled_length(length: int, scale: float) -> int:
     """The product is rounded to float32 first, so that 10 cells times 0.7 are 7."""
+    return int(np.float32(length * scale))
+
+
+def sized_by_scales(lengths: Shape, scales: Floats) -> Shape:
     require(len(scales) == len(lengths), f"scales needs {len(lengths)} entries, got {scales}")
     require(all(0 < scale < 2**31 for scale in scales), f"scales must be above 0 and below 2**31, got {scales}")
-    return tuple(int(np.float32(length * scale)) for length, scale in zip(lengths, scales, strict=True))
+    return tuple(map(scaled_length, lengths, scales))
 
 
 def sized_by_sizes(lengths: Shape, sizes: Ints, policy: AspectPolicy) -> tuple[Shape, Floats]:
     """The output's sizes, and the scales that they imply."""
-    require(len(sizes) == len(lengths) and min(sizes) >= 0, f"sizes needs {len(lengths)} of at least 0, got {sizes}")
+    require(
+        len(sizes) == len(lengths) and all(size >= 0 for size in sizes),
+        f"sizes needs {len(lengths)} of at least 0, got {sizes}",
+    )
     scales = tuple(size / length if length else 1 for size, length in zip(sizes, lengths, strict=True))
     if policy == "stretch":
         return sizes, scales
@@ -119,14 +131,21 @@ def resized_axes(
     }
 
 
+@per_shape
+@functools.lru_cache(maxsize=256)
+def follows_the_line(change: ResizedAxis, rounding: str) -> bool:
+    """Whether float32 picks the same nearest cells as the exact line does."""
+    origin, step = change.line()
+    cells, _ = Resize((change.size,), (origin,), (step,), "nearest", rounding).taps(0, change.length)
+    return np.array_equal(change.nearest_cells(rounding), cells[:, 0])
+
+
 def resample(builder: Builder, x: Value, op: Resize, changes: dict[int, ResizedAxis]) -> Value:
-    """Where float32 picks other nearest cells than the exact line does, Gather picks them as the model expects."""
-    if op.mode == "nearest":
-        picks = {axis: change.nearest_cells(op.rounding) for axis, change in changes.items()}
-        if not all(np.array_equal(cells, op.taps(axis, x.shape[axis])[0][:, 0]) for axis, cells in picks.items()):
-            for axis, cells in picks.items():
-                x = builder.gather(x, builder.constant(cells), axis)
-            return x
+    """Where the nearest cells do not follow the line, Gather picks them as the model expects."""
+    if op.mode == "nearest" and not all(follows_the_line(change, op.rounding) for change in changes.values()):
+        for axis, change in changes.items():
+            x = builder.gather(x, builder.constant(change.nearest_cells(op.rounding)), axis)
+        return x
     return builder.emit(op, x) if changes else x
 
 
@@ -156,10 +175,10 @@ def resize(
     lines = [changes[axis].line() if axis in changes else (0.0, 1.0) for axis in range(x.ndim)]
     origin, step = zip(*lines, strict=True)
     op = Resize(shape, origin, step, mode, nearest_mode, cubic_coeff_a, exclude_outside)
-    stretch = tuple(max(1, 1 / changes[axis].scale) if axis in changes else 1 for axis in range(x.ndim))
-    if antialias and mode != "nearest" and max(stretch) > 1:
-        op = replace(op, stretch=stretch)
-    builder.require_table([max(shape, default=0)])
+    if antialias and mode != "nearest":
+        stretch = tuple(max(1, 1 / changes[axis].scale) if axis in changes else 1 for axis in range(x.ndim))
+        op = replace(op, stretch=stretch) if max(stretch) > 1 else op
+    builder.require_table([functools.reduce(larger, shape, 0)])
     y = resample(builder, x, op, changes)
     for axis, change in changes.items():
         if change.region != WHOLE and not (inside := change.inside()).all():

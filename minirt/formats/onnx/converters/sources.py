@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from minirt.core.dtypes import INT64, is_float
+from minirt.core.free_sizes import per_shape
 from minirt.formats.onnx.attributes import Ints
 from minirt.formats.onnx.binding import Converter
 from minirt.graph.builder import Builder
@@ -33,11 +34,16 @@ def arange(
     require(start.size == limit.size == delta.size == 1, "start, limit and delta must be scalars")
     require(start.dtype == limit.dtype == delta.dtype, "start, limit and delta must have one type")
     first, end, step = start.item(), limit.item(), delta.item()
-    fits = step != 0 and all(map(math.isfinite, (first, end, step)))
+    fits = step != 0 and all(abs(number) < math.inf for number in (first, end, step))
     require(fits, f"cannot count from {first} to {end} in steps of {step}")
-    count = math.ceil((end - first) / step) if is_float(start.dtype) else -((first - end) // step)
-    builder.require_table([max(count, 0)])
-    return builder.constant(first + np.arange(max(count, 0)) * step, start.dtype)
+    count = max(0, per_shape(math.ceil)((end - first) / step) if is_float(start.dtype) else -((first - end) // step))
+    builder.require_table([count])
+    return builder.constant(counted(first, count, step), start.dtype)
+
+
+@per_shape
+def counted(first: float, count: int, step: float) -> np.ndarray:
+    return first + np.arange(count) * step
 
 
 TABLE = (

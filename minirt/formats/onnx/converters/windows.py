@@ -3,6 +3,7 @@
 from typing import Literal
 
 from minirt.core.dtypes import Shape
+from minirt.core.free_sizes import memoized
 from minirt.formats.onnx.attributes import Ints
 from minirt.opdefs.base import require
 from minirt.opdefs.window import Padding, Window, same_padding
@@ -25,6 +26,7 @@ def explicit_window(axes: int, size: Shape, strides: Ints, dilations: Ints, pads
     return window
 
 
+@memoized
 def resolve_window(extent: Shape, size: Shape, strides: Ints, dilations: Ints, pads: Ints, auto_pad: AutoPad) -> Window:
     """The window over an input of this extent, with `auto_pad` worked out."""
     window = explicit_window(len(extent), size, strides, dilations, pads)

@@ -2,9 +2,13 @@ import itertools
 
 import numpy as np
 
-from minirt.compiler.arena import plan_arena
+from minirt._kernels import extension
 from minirt.core.allocation import ALIGNMENT
 from tests.effort import scaled
+
+
+def plan_arena(uses, sizes):
+    return extension("arena").plan_arena(uses, sizes, ALIGNMENT)
 
 
 def test_buffers_that_live_at_once_never_overlap():

@@ -1,0 +1,1 @@
+"""The two loops that every new shape goes through: replaying a trace, and packing the arena."""

@@ -1,0 +1,11 @@
+"""Importing all of a package, so that a new file in it needs no listing."""
+
+import importlib
+import os
+from collections.abc import Iterable
+
+
+def import_all(package: str, folders: Iterable[str]) -> None:
+    for name in sorted(name for folder in folders for name in os.listdir(folder)):
+        if name.endswith(".py") and name[0].isalpha():
+            importlib.import_module(f"{package}.{name.removesuffix('.py')}")

@@ -1,0 +1,139 @@
+"""A model with free sizes is compiled once, and each shape then gives the bits of a model that has just that shape."""
+
+import collections
+
+import numpy as np
+import pytest
+
+import minirt
+from minirt.compiler import batches, driver, pipelines, planner
+from minirt.core.errors import MinirtError
+from tests.effort import scaled
+from tests.free_graphs import FreeGraph
+from tests.onnx_models import Net, ints
+
+SIZES = (1, 2, 3, 3, 4, 5, 7, 8, 9, 12, 13, 16, 17, 24, 31, 40)
+
+
+@pytest.fixture(autouse=True)
+def calls(monkeypatch):
+    """How often each stage ran. Code that cannot take a free size is not excused here."""
+    counts = collections.Counter()
+
+    def counting(name, function):
+        return lambda *arguments: counts.update([name]) or function(*arguments)
+
+    for name in ("optimize", "prepare", "schedule"):
+        monkeypatch.setattr(driver, name, counting(name, getattr(driver, name)))
+    monkeypatch.setattr(planner, "LONG_WAY_ERRORS", (MinirtError,))
+    return counts
+
+
+def outcome(run):
+    try:
+        return {name: (y.shape, y.dtype, y.tobytes()) for name, y in run().items()}
+    except MinirtError as error:
+        return type(error)
+
+
+@pytest.mark.parametrize("seed", range(scaled(60)))
+def test_any_sequence_of_shapes_gives_the_bits_of_a_fresh_model(seed, monkeypatch):
+    if seed % 2:  # as if the caches were tiny
+        monkeypatch.setattr(pipelines, "LARGE_MAP", 0.01)
+        monkeypatch.setattr(batches, "CACHED_MAP", 0.01)
+    graph = FreeGraph(seed)
+    model = minirt.load(graph.file())
+    for attempt in range(10):
+        shape = (graph.pick(1, 1, 2, 3, 4), graph.first_channels, graph.pick(*SIZES), graph.pick(*SIZES))
+        feeds = {"input0": graph.random(*shape)}
+        got = outcome(lambda: model.run(feeds))  # noqa: B023
+        fresh = graph.file() if attempt == 9 else graph.file(shape)
+        assert got == outcome(lambda: minirt.load(fresh).run(feeds)), shape  # noqa: B023
+
+
+def test_most_shapes_of_the_random_graphs_run_and_are_replayed(calls):
+    for seed in range(20):
+        graph = FreeGraph(seed)
+        model = minirt.load(graph.file())
+        for size in range(16, 40, 4):
+            outcome(lambda: model.run({"input0": graph.random(1, graph.first_channels, size, size + 4)}))  # noqa: B023
+    assert calls["schedule"] >= 20 * 6 and calls["optimize"] < calls["schedule"] / 2
+
+
+def detector():
+    net = Net()
+    x = net.op(
+        "Relu",
+        net.op(
+            "Conv", net.input(1, 3, 1, 1, dims=[1, 3, "h", "w"]), net.weights(16, 3, 3, 3), pads=[1] * 4, strides=[2, 2]
+        ),
+    )
+    y = net.op("Conv", net.op("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2]), net.weights(16, 16, 1, 1))
+    y = net.op("Add", x, net.op("Resize", y, None, None, net.op("Shape", x), mode="linear"))
+    return net.serialize(net.op("Reshape", net.op("Transpose", y, perm=[0, 2, 3, 1]), ints(1, -1, 4)))
+
+
+def test_a_new_shape_runs_no_pass_and_prepares_no_node(calls):
+    model = minirt.load(detector())
+    model(np.ones((1, 3, 32, 48), "f"))
+    first = calls.copy()
+    for size in range(36, 100, 4):
+        assert model(np.ones((1, 3, size, 200 - size), "f")).shape == (1, size * (200 - size), 4)
+    assert calls - first == {"schedule": 16}
+
+
+def test_a_new_count_of_detections_is_only_bound(calls):
+    net = Net()
+    x = net.input(50)
+    picked = net.op("Gather", x, net.op("Squeeze", net.op("NonZero", x), ints(0)))
+    model = minirt.load(
+        net.serialize(
+            net.op("Reshape", net.op("Neg", picked), net.op("Concat", ints(1), net.op("Shape", picked), axis=0))
+        )
+    )
+    model(np.float32(np.arange(50) < 10))
+    first = calls.copy()
+    for count in range(11, 20):
+        assert model(np.float32(np.arange(50) < count)).tolist() == [[-1] * count]
+    assert calls - first == {"schedule": 9}
+
+
+def test_reports_on_a_bound_plan_are_for_its_own_shape(calls):
+    model, small = minirt.load(detector()), {"input0": np.ones((1, 3, 32, 48), "f")}
+    expected = minirt.load(detector()).explain(small).to_dict()
+    model.run(small)
+    model(np.ones((1, 3, 64, 64), "f"))
+    first = calls["optimize"]
+    assert model.explain(small).to_dict() == expected and calls["optimize"] == first
+    assert expected["nodes"][-1]["outputs"][0]["shape"] == [1, 32 * 48, 4]
+
+
+def test_an_error_names_the_sizes_at_hand_and_not_those_recorded():
+    net = Net()
+    model = minirt.load(net.serialize(net.op("Gather", net.input(1, dims=["n"]), net.feed(ints(0)))))
+    model(np.ones(9, "f"), ints(7))
+    with pytest.raises(MinirtError, match="an axis of size 5"):
+        model(np.ones(5, "f"), ints(7))
+
+
+def test_a_shape_past_the_limit_is_refused_from_its_sizes():
+    model = minirt.load(detector(), limits={"memory_bytes": 1 << 20})
+    model(np.ones((1, 3, 32, 48), "f"))
+    with pytest.raises(MemoryError, match="memory_bytes"):
+        model(np.ones((1, 3, 600, 600), "f"))
+
+
+def test_code_that_cannot_take_a_free_size_goes_the_long_way(monkeypatch):
+    monkeypatch.setattr(planner, "LONG_WAY_ERRORS", (Exception,))
+    monkeypatch.setattr("minirt.graph.builder.integer", lambda size: size.real.__index__())
+    assert minirt.load(detector())(np.ones((1, 3, 8, 8), "f")).shape == (1, 64, 4)
+
+
+def test_a_run_from_within_planning_leaves_the_outer_plan_right(monkeypatch):
+    """As a signal handler would do it."""
+    model, x = minirt.load(detector()), np.ones((1, 3, 32, 48), "f")
+    expected, prepare, pending = minirt.load(detector())(x), driver.prepare, [np.ones((1, 3, 16, 20), "f")]
+    monkeypatch.setattr(
+        driver, "prepare", lambda *arguments: (pending and model(pending.pop()), prepare(*arguments))[1]
+    )
+    np.testing.assert_array_equal(model(x), expected)
