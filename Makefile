@@ -78,7 +78,7 @@ gpu-wheels:
 	$(PYTHON) -m venv --clear build/gpu-venv
 	bash scripts/build_pycuda.sh build/gpu-venv/bin/python build/gpu-wheels
 	build/gpu-venv/bin/python -m pip download --quiet --only-binary :all: --dest build/gpu-wheels \
-		setuptools cython protobuf tflite ml_dtypes rich pytest onnx onnxruntime ai-edge-litert
+		setuptools cython tflite ml_dtypes rich pytest onnx onnxruntime ai-edge-litert
 	rm build/gpu-wheels/numpy-*  # the machine's PyTorch keeps its own
 
 clean:

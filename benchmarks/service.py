@@ -122,7 +122,7 @@ def growth(step: Callable[[int], object], count: int) -> float:
 
 def memory() -> Iterator[Figure]:
     file = conv_model(4)
-    model = minirt.load(file)
+    model = minirt.load(file, limits={"plan_cache_bytes": 2**20})  # so that the cache is full early on
     shapes = np.random.default_rng(0).permutation([(h, w) for h in range(8, 48) for w in range(8, 33)])
     steps: dict[str, tuple[Callable[[int], object], int]] = {
         "runs": (lambda _: model(image(16, 16)), 10_000),

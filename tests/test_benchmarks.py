@@ -73,4 +73,9 @@ def test_scaling():
 
 @linux_only
 def test_startup():
-    assert "onnxruntime" in benchmark("startup", "--rounds", 1)
+    assert "onnxruntime" in benchmark("startup", "mobilenet_v3_small.onnx", "--rounds", 1)
+
+
+@linux_only
+def test_planning():
+    assert "refusing U-Net" in benchmark("planning", "detections", "refusal")

@@ -72,7 +72,7 @@ class Planner:
         if not free:
             return None
         signature = (*shapes.values(), *(x.dtype for x in inputs.values()))
-        trace = self._traces[signature] = self._traces.pop(signature, None) or Trace()
+        trace = self._traces[signature] = self._traces.pop(signature, Trace())
         if len(self._traces) > SIGNATURES_KEPT:
             del self._traces[next(iter(self._traces))]
         symbols = iter(trace.inputs(free))

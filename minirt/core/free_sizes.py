@@ -104,7 +104,7 @@ class Trace:
 
     def entry(self, function: Callable[..., Any], *operands: Any, is_guard: bool = False) -> Any:
         """Work out `function(*operands)` now and on each replay. Gives its symbol, or for a guard its truth."""
-        key = (function, is_guard, *map(self._place, operands))
+        key: tuple[Any, ...] = (function, is_guard, *map(self._place, operands))
         found = self._known.get(key)
         if found is None:
             values = self.values
@@ -336,7 +336,7 @@ class Size(Symbol):
 
 def integer(number: Any) -> int:
     """`int`, which leaves a size free."""
-    return number if type(number) is Size and type(number.value) is int else int(number)
+    return cast(int, number) if type(number) is Size and type(number.value) is int else int(number)
 
 
 class Table(Symbol, np.lib.mixins.NDArrayOperatorsMixin):

@@ -129,7 +129,8 @@ class Builder:
     def _folded(self, op: Op, inputs: Sequence[Value | None], types: Sequence[TensorType]) -> tuple[Value, ...]:
         arrays = [None if x is None else self.data(x) for x in inputs]
         results = moved_sizes(op, inputs, arrays, types) or op.evaluate(arrays, types or None)
-        values = tuple(Value(kind.shape, y.dtype, y) for kind, y in zip(types or results, results, strict=True))
+        shapes = [y.shape for y in types] or [y.shape for y in results]
+        values = tuple(Value(shape, y.dtype, y) for shape, y in zip(shapes, results, strict=True))
         copies = (y for y in values if not np.may_share_memory(value_of(y.constant), value_of(arrays[0])))
         self._memory.spend(sum(y.nbytes for y in copies), op)
         return values

@@ -129,7 +129,8 @@ class Concat(Movement):
                 part.ndim == first.ndim and (part.shape[: self.axis], part.shape[self.axis + 1 :]) == (before, after)
             ):
                 raise InputError(
-                    f"tensor {index} has shape {part.shape} and tensor 0 {first.shape}: only axis {self.axis} may differ"
+                    f"tensor {index} has shape {part.shape} and tensor 0 {first.shape}: "
+                    f"only axis {self.axis} may differ"
                 )
         return TensorType((*before, sum(part.shape[self.axis] for part in parts), *after), first.dtype)
 

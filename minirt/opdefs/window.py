@@ -8,7 +8,7 @@ import numpy as np
 
 from minirt.core.dtypes import Shape, TensorType
 from minirt.core.errors import InputError
-from minirt.core.free_sizes import larger, memoized
+from minirt.core.free_sizes import larger, memoized, per_shape
 from minirt.core.immutable import Record
 from minirt.core.limits import extent_of
 from minirt.core.rounding import ceil_div
@@ -94,6 +94,16 @@ class Window(Record):
                 self.padding, counts, self.stride, self.span, extent, strict=True
             )
         )
+
+    @per_shape
+    def always_meets(self, extent: Shape) -> bool:
+        """Whether every window has a tap on the input, and not only on the padding."""
+        for axis, count in enumerate(self.output_extent(extent)):
+            starts = np.arange(count)[:, None] * self.stride[axis] - self.padding[axis][0]
+            cells = starts + np.arange(self.size[axis]) * self.dilation[axis]
+            if not ((cells >= 0) & (cells < extent[axis])).any(axis=1).all():
+                return False
+        return True
 
     def workspace(self, shape: Shape) -> int:
         """The elements of an input with its padding and any overhang, or of the tables over its pixels."""

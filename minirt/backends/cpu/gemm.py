@@ -25,7 +25,7 @@ ROW_BYTES = CACHES.l2 * 3 // 8  # of a block's rows of A, which stay in that cac
 OUTPUT_BYTES = CACHES.l1 // 2  # of a block's results, which are still there when the epilogue comes to them
 LEAST_ITEMS = 8  # for threads to share
 LATENCY_CYCLES = 4  # of a multiply-add, of which a core starts two in each cycle
-MANY_ROWS = 840  # whole tiles of any height
+MANY = 1680  # whole tiles of any shape
 AXES = 4  # as in macrokernel.pxi
 POINTER_BYTES = np.dtype(np.intp).itemsize
 
@@ -40,7 +40,7 @@ def gemm_cycles(m: int, n: int, k: int, nr: int) -> float:
     strips = ceil_div(m, family("gemm").MR_BY_VECTORS[vectors])
     mr = ceil_div(m, strips)
     whole, rest = divmod(n, nr)
-    tail = tile_cycles(mr, ceil_div(rest, lanes())) if rest else 0
+    tail = tile_cycles(mr, ceil_div(rest, lanes())) * smaller(rest, 1)
     return strips * (whole * tile_cycles(mr, vectors) + tail) * (k + 3)  # a tile's start and end cost about 3
 
 
@@ -58,8 +58,8 @@ def least_cycles(m: int, n: int, k: int, native: Any) -> float:
 @memoized
 def best_nr(m: int, n: int, native: Any) -> int:
     """The tile width that wastes least. It changes no bit of a result, so one packing serves every size of a free M."""
-    rows = MANY_ROWS if isinstance(m, Size) else m
-    return min(tile_widths(m, n, native), key=lambda nr: gemm_cycles(rows, n, 1, nr))
+    rows, columns = (MANY if isinstance(size, Size) else size for size in (m, n))
+    return min(tile_widths(m, n, native), key=lambda nr: gemm_cycles(rows, columns, 1, nr))
 
 
 def block_sizes(m: int, n: int, k: int, nr: int, a_bytes: int, groups: int) -> tuple[int, int]:

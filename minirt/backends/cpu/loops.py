@@ -87,9 +87,9 @@ def loop_axes(operands: Sequence[View], keep_rows: bool) -> tuple[Shape, list[St
     """At least two axes, in the order in which the output lies in memory, and each operand's strides along them."""
     y = operands[0]
     order = memory_order(y.strides)
-    sizes, strides = merge_axes(reordered(y.shape, order), *(reordered(view.strides, order) for view in operands))
+    sizes, merged = merge_axes(reordered(y.shape, order), *(reordered(view.strides, order) for view in operands))
     missing = max(0, 2 - len(sizes))
-    sizes, strides = (1,) * missing + sizes, [(1,) * missing + own for own in strides]
+    sizes, strides = (1,) * missing + sizes, [(1,) * missing + own for own in merged]
     *axes, columns = range(len(sizes))
     # If the input runs along another axis, make that the rows: a block then uses all of each cache line it touches.
     source = strides[1]

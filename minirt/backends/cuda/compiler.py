@@ -1,9 +1,11 @@
-"""Compiles kernels on first use. A plan is one module, since starting nvcc takes longer than most kernels do.
+"""Compiles kernels on first use. Those that a plan lacks become one module, since nvcc is slow to start.
 
-cache: ~/.cache/minirt/cuda/<digest of the sources, the options and the architecture>, holding [checksum][cubin]
+cache: ~/.cache/minirt/cuda has [checksum][cubin] for each module, and for each kernel instance a note of its module's
+name. A name is a digest of the source, the headers, the options and the architecture.
 """
 
 import contextlib
+import functools
 import hashlib
 import importlib
 import os
@@ -48,9 +50,14 @@ def compiled(gpu: Gpu, source: str, folder: Path) -> bytes:
         raise DeviceError(f"cannot run {settings['nvcc']} in a temporary folder: {error}") from None
 
 
-def cache_path(source: str, architecture: str) -> Path:
-    key = hashlib.sha256(repr((source, architecture, OPTIONS, sources.files())).encode()).hexdigest()
-    return cache_folder("cuda") / key[:32]
+@functools.cache
+def headers_digest(headers: tuple[tuple[str, str], ...]) -> str:
+    return hashlib.sha256(repr(headers).encode()).hexdigest()
+
+
+def cache_path(source: str, architecture: str, suffix: str) -> Path:
+    facts = (source, architecture, OPTIONS, headers_digest(tuple(sources.files().items())))
+    return cache_folder("cuda") / (hashlib.sha256(repr(facts).encode()).hexdigest()[:32] + suffix)
 
 
 def read_cache(path: Path) -> bytes | None:
@@ -58,33 +65,48 @@ def read_cache(path: Path) -> bytes | None:
         stored = path.read_bytes()
     except OSError:
         return None
-    checksum, cubin = stored[:CHECKSUM_BYTES], stored[CHECKSUM_BYTES:]
-    return cubin if hashlib.sha256(cubin).digest() == checksum else None
+    checksum, contents = stored[:CHECKSUM_BYTES], stored[CHECKSUM_BYTES:]
+    return contents if hashlib.sha256(contents).digest() == checksum else None
 
 
-def own_module(gpu: Gpu, source: str) -> Any:
-    path = cache_path(source, gpu.architecture)
-    if cubin := read_cache(path):
-        with contextlib.suppress(gpu.cuda.Error):  # it may come from a toolkit that this driver does not know
-            return gpu.cuda.module_from_buffer(cubin)
-    cubin = compiled(gpu, source, sources.FOLDER)
-    write_cache(path, hashlib.sha256(cubin).digest() + cubin)
-    return gpu.cuda.module_from_buffer(cubin)
+def store(path: Path, contents: bytes) -> None:
+    write_cache(path, hashlib.sha256(contents).digest() + contents)
+
+
+def adopt(gpu: Gpu, module: Any, function: Function) -> None:
+    gpu.functions.setdefault(function, module.get_function(function.name).prepare(f"{function.size}s"))
+
+
+def load_cached(gpu: Gpu, function: Function) -> None:
+    name = os.fsdecode(read_cache(cache_path(function.source, gpu.architecture, ".instance")) or b"")
+    with contextlib.suppress(gpu.cuda.Error):  # it may come from a toolkit that this driver does not know
+        if name and name not in gpu.modules and (cubin := read_cache(cache_folder("cuda") / name)):
+            gpu.modules.setdefault(name, gpu.cuda.module_from_buffer(cubin))
+        if name in gpu.modules:
+            adopt(gpu, gpu.modules[name], function)
+
+
+def load_new(gpu: Gpu, functions: set[Function], plugin: Any) -> None:
+    source = module_source(functions)
+    cubin = compiled(gpu, source, plugin.folder if plugin else sources.FOLDER)
+    module = gpu.modules.setdefault(object(), gpu.cuda.module_from_buffer(cubin))
+    for function in functions:
+        adopt(gpu, module, function)
+    if not plugin:  # whose headers may change unseen
+        path = cache_path(source, gpu.architecture, ".cubin")
+        store(path, cubin)
+        for function in functions:
+            store(cache_path(function.source, gpu.architecture, ".instance"), os.fsencode(path.name))
 
 
 def load_functions(gpu: Gpu, functions: Iterable[Function]) -> None:
-    """Fill `gpu.functions`. A module holds even those that are loaded already, so that its key is always the same."""
-    by_plugin: dict[Any, set[Function]] = {}
-    for function in functions:
-        by_plugin.setdefault(function.plugin, set()).add(function)
-    for plugin, group in by_plugin.items():
-        if group <= gpu.functions.keys():
-            continue
-        source = module_source(group)
-        with gpu:
-            module = (
-                gpu.cuda.module_from_buffer(compiled(gpu, source, plugin.folder)) if plugin else own_module(gpu, source)
-            )
-            gpu.modules.append(module)
-            for function in group:
-                gpu.functions.setdefault(function, module.get_function(function.name).prepare(f"{function.size}s"))
+    """Fill `gpu.functions`, compiling only the instances that no earlier plan or process has."""
+    missing: dict[Any, set[Function]] = {}
+    with gpu:
+        for function in {each for each in functions if each not in gpu.functions}:
+            if not function.plugin:
+                load_cached(gpu, function)
+            if function not in gpu.functions:
+                missing.setdefault(function.plugin, set()).add(function)
+        for plugin, group in missing.items():
+            load_new(gpu, group, plugin)

@@ -35,7 +35,7 @@ class Gpu:
         self.memory = self._pool(self.device, self.cuda.mem_alloc, lambda memory: memory.free())
         pinned = functools.partial(self.cuda.pagelocked_empty, dtype=np.uint8)
         self.staging = self._pool("pinned memory", pinned, lambda memory: memory.base.free())
-        self.modules: list[Any] = []
+        self.modules: dict[Any, Any] = {}  # by their name, if they came from the cache
         self.functions: dict[Any, Any] = {}  # the kernels that are loaded
         self.constants = weakref.WeakValueDictionary[int, Any]()  # by the identity of their bytes on the host
         self._dropped_graphs: deque[ctypes.c_void_p] = deque()

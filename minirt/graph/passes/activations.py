@@ -35,6 +35,8 @@ def gated(node: Node, around: Neighbourhood) -> tuple[Op, Value] | None:
 def scaled_ramp(node: Node, around: Neighbourhood) -> tuple[Op, Value] | None:
     """`clip(x + 3, 0, 6) / 6` and `x * clip(x + 3, 0, 6) / 6`, with any numbers that fit in place of 3 and 6."""
     for scaled, factor in both_orders(node)[: 2 if isinstance(node.op, Mul) else 1]:
+        if not around.plain_producer(scaled, Clip) and not around.plain_producer(scaled, Mul):
+            continue  # before the factor is read, since it may follow from free sizes
         if not (number := scalar(factor)):
             continue
         height = 1 / number if isinstance(node.op, Mul) else number

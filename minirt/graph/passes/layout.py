@@ -14,7 +14,7 @@ from minirt.core.immutable import replace
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Graph, Node, Value
 from minirt.graph.passes.rewrite import removable_op
-from minirt.opdefs.base import Order, reordered
+from minirt.opdefs.base import Op, Order, reordered
 from minirt.opdefs.movement import Reshape, Transpose
 
 
@@ -106,7 +106,8 @@ class LayoutPass:
 
     def visit_computation(self, node: Node) -> None:
         ordered = node.inputs[: node.op.ordered_inputs]
-        order = self.best_order([value for value in ordered if value and len(value.shape) == len(node.y.shape)])
+        takes_any_order = type(node.op).in_order is not Op.in_order
+        order = self.best_order([x for x in ordered if x and x.ndim == node.y.ndim]) if takes_any_order else None
         op = None if order is None else node.op.in_order(order)
         inputs = [
             value and self.fetch(value, order if op and order and index < len(ordered) else identity(value.ndim))

@@ -32,7 +32,7 @@ def only_selects(node: Node) -> bool:
     """
     op = node.op
     if isinstance(op, MaxPool):
-        return bool(op.reference(np.ones((1, *node.x.shape[1:-1], 1), bool)).all())
+        return op.geometry.always_meets(node.x.shape[1:-1])
     if isinstance(op, ReduceMax | ReduceMin):
         return node.x.size > 0
     return op.mode == "nearest" if isinstance(op, Resize) else isinstance(op, Viewing | Concat | Pad | Gather)
@@ -58,7 +58,7 @@ class QuantizationPass:
         op = removable_op(node)
         if isinstance(op, Dequantize) and is_ordinary(op.quantization):
             self.integers[node.y] = Integers(node.x, op.quantization)
-        elif op and only_selects(node) and (selected := self.select(node)):
+        elif op and node.x in self.integers and only_selects(node) and (selected := self.select(node)):
             self.integers[node.y] = selected
         elif isinstance(op, Quantize) and self.quantize(node, op.quantization):
             return

@@ -13,6 +13,11 @@ from tests.backends.cuda.trials import every_tile
 FUNCTION = sources.entry_point("where<uint8>", 256)
 
 
+def forget_modules(gpu):
+    """They stay alive, for the kernels that other tests have loaded."""
+    gpu.modules = {object(): module for module in gpu.modules.values()}
+
+
 @pytest.fixture
 def load(mock_driver, monkeypatch, tmp_path):
     """Loads a kernel as a new process would, and says whether that took the compiler."""
@@ -24,6 +29,7 @@ def load(mock_driver, monkeypatch, tmp_path):
     def load():
         runs.clear()
         gpu.functions.pop(FUNCTION, None)
+        forget_modules(gpu)
         compiler.load_functions(gpu, [FUNCTION])
         assert FUNCTION in gpu.functions
         return bool(runs)
@@ -33,11 +39,12 @@ def load(mock_driver, monkeypatch, tmp_path):
 
 def test_the_cache_is_rebuilt_when_broken_or_stale(load, monkeypatch, tmp_path):
     assert (load(), load()) == (True, False)
-    (path,) = (tmp_path / "minirt" / "cuda").iterdir()
-    for damage in (b"", path.read_bytes()[:-1]):
-        path.write_bytes(damage)
-        assert (load(), load()) == (True, False)
-    compiler.write_cache(path, b"whole, but not for this driver".ljust(64))
+    note, path = sorted((tmp_path / "minirt" / "cuda").iterdir(), key=lambda file: file.suffix == ".cubin")
+    for file in (note, path):
+        for damage in (b"", file.read_bytes()[:-1]):
+            file.write_bytes(damage)
+            assert (load(), load()) == (True, False)
+    compiler.store(path, b"whole, but not for this driver".ljust(64))
     assert (load(), load()) == (True, False)
 
     changed = sources.files() | {"common.cuh": "another version"}
@@ -48,6 +55,24 @@ def test_the_cache_is_rebuilt_when_broken_or_stale(load, monkeypatch, tmp_path):
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(path))  # a file, so nothing can be written below it
     assert (load(), load()) == (True, True)
+
+
+def test_only_new_instances_are_compiled_and_each_is_kept(mock_driver, monkeypatch, tmp_path):
+    gpu, compiled, texts = gpu_named("cuda:0"), compiler.compiled, []
+    monkeypatch.setattr(
+        compiler, "compiled", lambda gpu, text, folder: texts.append(text) or compiled(gpu, text, folder)
+    )
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(gpu, "functions", {})
+    a, b, c = (sources.entry_point(f"where<uint{bits}>", 256) for bits in (8, 16, 32))
+    for group in ([a, b], [b, c], [a, c]):
+        compiler.load_functions(gpu, group)
+    assert texts == [compiler.module_source([a, b]), c.source]
+    for group in ([a, c], [b]):  # as new processes
+        gpu.functions.clear()
+        forget_modules(gpu)
+        compiler.load_functions(gpu, group)
+        assert (len(texts), set(gpu.functions)) == (2, set(group))
 
 
 def test_division_by_multiplication_is_exact():

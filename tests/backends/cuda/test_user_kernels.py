@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import minirt
-from minirt import Tensor, ops, registry
+from minirt import Tensor, ops
+from minirt.dispatch import registry
 from minirt.testing import check_kernel
 from tests.onnx_models import Net, assert_close
 
@@ -114,5 +115,5 @@ def test_refuses_a_file_that_it_cannot_launch_from(tmp_path, source, message):
 
 
 def test_the_lesson_runs(device, capsys):
-    runpy.run_path(str(SOURCE.parents[2] / "examples" / "07_first_cuda_kernel.py"), run_name="__main__")
+    runpy.run_path(str(SOURCE.parents[3] / "examples" / "07_first_cuda_kernel.py"), run_name="__main__")
     assert "The careful one passes" in capsys.readouterr().out
