@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
-from minirt.core.dtypes import as_dtype, dtype_name
+from minirt.core.dtypes import ALL_TYPES, as_dtype, dtype_name
 from minirt.core.errors import KernelError
 from minirt.core.free_sizes import per_shape
 from minirt.core.immutable import Record, replace
@@ -149,6 +149,11 @@ def describe_kernels(node: Node, device: str) -> str:
     return "\n".join(lines)
 
 
+def dtype_names(specs: Sequence[Any]) -> tuple[str, ...]:
+    """Naming bfloat16 must not import the package that defines it."""
+    return tuple([spec if type(spec) is str and spec in ALL_TYPES else dtype_name(as_dtype(spec)) for spec in specs])
+
+
 class Declaration:
     """A kernel being declared. Each method returns a new declaration, so a partial one can be shared."""
 
@@ -166,14 +171,11 @@ class Declaration:
 
     def dtype(self, *first_input: Any, **named_inputs: Any) -> Self:
         """The dtypes that the first input may have, and by keyword a dtype or a tuple of them for any other."""
-        names = OPS[self._kernel.op].input_names()
-        constraints = dict(self._kernel.dtypes)
-        for name, allowed in [*([(names[0], first_input)] if first_input else []), *named_inputs.items()]:
-            if name not in names:
+        constraints = {**self._kernel.dtypes, **({0: dtype_names(first_input)} if first_input else {})}
+        for name, allowed in named_inputs.items():
+            if name not in (names := OPS[self._kernel.op].input_names()):
                 raise KernelError(f"{self._kernel.op} has no input {name!r}; its inputs are {', '.join(names)}")
-            specs = allowed if isinstance(allowed, tuple) else (allowed,)
-            # Naming bfloat16 must not import the package that defines it.
-            constraints[names.index(name)] = tuple(s if s == "bfloat16" else dtype_name(as_dtype(s)) for s in specs)
+            constraints[names.index(name)] = dtype_names(allowed if isinstance(allowed, tuple) else (allowed,))
         return self._with(dtypes=dict(sorted(constraints.items())))
 
     def label(self, label: str) -> Self:

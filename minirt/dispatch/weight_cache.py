@@ -1,5 +1,7 @@
 """How plans find weights that are packed already."""
 
+import binascii
+import contextlib
 import mmap
 import weakref
 from collections.abc import Hashable
@@ -28,7 +30,7 @@ class SameBytes:
         return id(self.data)
 
 
-def file_of(array: np.ndarray) -> bytes | mmap.mmap | None:
+def file_of(array: object) -> bytes | mmap.mmap | None:
     """The unchanging bytes that an array is a view of, if any."""
     owner: Any = array
     while isinstance(owner, (np.ndarray, memoryview)):
@@ -42,9 +44,14 @@ def digest(array: np.ndarray) -> Hashable:
         return array.dtype, array.shape, array.tobytes()
     if (owner := file_of(array)) is not None:
         return SameBytes(owner), array.__array_interface__["data"], array.dtype, array.shape, array.strides
-    import hashlib  # slow to import, and many models never come here
+    order = memory_order(array.strides)  # so that a transposed array is read straight through
+    contents = array.transpose(order).tobytes()
+    # 64 bits of SipHash and 32 of CRC. Importing hashlib would take longer than digesting a small model.
+    return array.dtype, array.shape, order, hash(contents), binascii.crc32(contents)
 
-    # In memory order, so that a transposed array is not copied.
-    order = memory_order(array.strides)
-    in_memory = np.ascontiguousarray(array.transpose(order)).reshape(-1).view(np.uint8)
-    return array.dtype, array.shape, order, hashlib.sha256(in_memory.data).digest()
+
+def release_pages(array: object) -> None:
+    """Give back the memory of the mapped file that an array lies in, if any. Its pages return when they are read."""
+    if isinstance(file := file_of(array), mmap.mmap):
+        with contextlib.suppress(OSError):  # a process may have locked its memory
+            file.madvise(mmap.MADV_DONTNEED)

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from minirt.core.allocation import allocate
+from minirt.core.allocation import HUGE_PAGE, allocate
 from minirt.core.dtypes import Shape
 from minirt.core.errors import UnsupportedError
 from minirt.core.free_sizes import Table, per_shape
 from minirt.core.limits import UNLIMITED, Budget, Limits
 from minirt.core.strides import dense_strides
 from minirt.dispatch.steps import NativeStep, PythonStep, Rows, Step, View
-from minirt.dispatch.weight_cache import WeightCache, digest
+from minirt.dispatch.weight_cache import WeightCache, digest, release_pages
 from minirt.graph.ir import Node, Value
 
 MOST_STEPS = 50_000  # for one node. A copy over many axes that cannot be merged takes a step for each outer position
@@ -117,4 +117,6 @@ class Workbench:
         self.constants[view.slot] = self._packer.pack(
             (packing, shape, dtype, *map(digest, sources)), shape, dtype, fill
         )
+        if sources and sources[0].nbytes > HUGE_PAGE:
+            release_pages(sources[0])  # or a model's peak would hold all its weights twice
         return view

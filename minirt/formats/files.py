@@ -3,7 +3,6 @@
 import contextlib
 import mmap
 import os
-from collections.abc import Mapping
 from typing import Any, BinaryIO
 
 from minirt.core.errors import (
@@ -55,13 +54,6 @@ def private_copy(file: BinaryIO, size: int) -> mmap.mmap | None:
             done += sent
         return mmap.mmap(copy.fileno(), size, prot=mmap.PROT_READ) if done == size else None
     return None
-
-
-def release_pages(source: Mapping[str, Any]) -> None:
-    """They come back when they are read."""
-    if isinstance(source.get("file"), mmap.mmap):
-        with contextlib.suppress(OSError):  # a process may have locked its memory
-            source["file"].madvise(mmap.MADV_DONTNEED)
 
 
 def read_file(path: str, limits: Limits) -> Any:

@@ -12,8 +12,8 @@ from minirt.core.dtypes import TensorType
 from minirt.core.errors import DTypeError, InputError, out_of_memory
 from minirt.core.limits import Limits
 from minirt.dispatch.backend import FULL, PRECISIONS, moved, open_backend
-from minirt.dispatch.weight_cache import WeightCache
-from minirt.formats.files import read_program, release_pages
+from minirt.dispatch.weight_cache import WeightCache, release_pages
+from minirt.formats.files import read_program
 from minirt.graph.program import Program, TensorSpec
 from minirt.model.feeds import checked_feeds, example_feed, shape_text
 from minirt.model.pickling import Source, program_of, source_and_options, state_of
@@ -71,7 +71,7 @@ class Model:
         self._latest_types: dict[str, TensorType] = {}
         # The latest plan's own entry point, which checks its inputs in compiled code and returns None on a mismatch.
         self._shortcut: Callable[[dict[str, Any]], dict[str, Any] | None] = lambda feeds: None
-        release_pages(source)
+        release_pages(source.get("file"))
         fixed = {spec.name: kind for spec in program.inputs if (kind := spec._fixed_type())}
         if len(fixed) == len(program.inputs):
             try:
@@ -144,7 +144,7 @@ class Model:
 
     def __getstate__(self) -> dict[str, Any]:
         state = state_of(self._source, self._options)
-        release_pages(self._source)
+        release_pages(self._source.get("file"))
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -180,7 +180,8 @@ class Model:
         return self._other_runners.get(names, lambda: self._new_runner(names))
 
     def _new_runner(self, outputs: Sequence[str]) -> Runner:
-        return Runner(self._program, outputs, self._settings, functools.partial(release_pages, self._source))
+        after_planning = functools.partial(release_pages, self._source.get("file"))
+        return Runner(self._program, outputs, self._settings, after_planning)
 
     def _example(self, feeds: Mapping[str, Any] | None) -> dict[str, Array]:
         if feeds is not None:

@@ -19,7 +19,7 @@ from unittest import mock
 from minirt.backends.cuda import gpu
 
 HERE = Path(__file__).resolve().parent
-BUILD = HERE.parents[2] / "build" / "emulator"
+BUILD = HERE.parents[3] / "build" / "emulator"
 GPUS = 2
 NOT_SUPPORTED = 801
 
