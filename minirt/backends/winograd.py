@@ -1,4 +1,4 @@
-"""The numbers of Winograd convolution F(m x m, 3 x 3), by m. _kernels/winograd.pyx explains it."""
+"""The numbers of Winograd convolution F(m x m, 3 x 3), by m. _kernels/winograd/winograd.pyx explains it."""
 
 import functools
 
