@@ -25,7 +25,7 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "-o --output": {"metavar": "FILE.npz", "help": "write the outputs here, by name"},
     "--device": {"default": "cpu", "help": "where to run the model (default: cpu)"},
     "--threads": {"metavar": "N", "type": int, "help": "CPU threads (default: the cores that this process may use)"},
-    "--precision": {"default": "float32", "help": "float16 halves a float32 model on a GPU (default: float32)"},
+    "--precision": {"default": "float32", "help": "float32 (the default), fast, or on a GPU float16"},
     "--autotune": {"action": "store_true", "help": "choose kernels by timing them, and remember the winners"},
     "--limit": {
         "metavar": "NAME=N",

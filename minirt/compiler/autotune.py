@@ -48,7 +48,7 @@ def candidates(node: Node, backend: str) -> dict[str, Kernel]:
     """By label, with the usual choice first."""
     first = select_kernel(node, backend)
     rivals = () if node.pin else sorted(kernels_of(node.op.name, backend).items())
-    willing = {label: k for label, k in rivals if k.built_in and label != REFERENCE and not k.refusal(node)}
+    willing = {label: k for label, k in rivals if k.is_offered(node) and label != REFERENCE and not k.refusal(node)}
     return {first.label: first} | willing
 
 

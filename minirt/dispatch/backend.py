@@ -18,8 +18,8 @@ from minirt.dispatch.plan import Plan
 from minirt.graph.ir import Graph
 
 KINDS = (CPU, CUDA)
-FULL, HALF = "float32", "float16"
-PRECISIONS = (FULL, HALF)
+FULL, HALF, FAST = "float32", "float16", "fast"
+PRECISIONS = (FULL, HALF, FAST)
 
 
 class Caches(Record):

@@ -48,6 +48,7 @@ class Kernel(Record):
     fuses: bool = False  # it takes nodes with an epilogue
     only_copies: bool = False  # it emits nothing for data that the planner has already put in place
     built_in: bool = True  # any other kernel runs only when it is asked for
+    rounds: bool = False  # it rounds its operands, so it runs only when it is asked for or the node may round
     in_python: bool = False  # a user's function of NumPy arrays
     tolerance: float = 1e-5  # relative to the largest output, in float32
     prepare: Prepare = lambda node, bench: None
@@ -68,6 +69,10 @@ class Kernel(Record):
             if reason := refuse(node):
                 return reason
         return None
+
+    def is_offered(self, node: Node) -> bool:
+        """Whether the user's choices let it compete for the node."""
+        return self.label == node.pin if node.pin else self.built_in and (node.may_round or not self.rounds)
 
     @property
     def signature(self) -> str:
@@ -110,13 +115,13 @@ def candidates(node: Node, device: str) -> list[Kernel]:
     for kernel in kernels_of(node.op.name, device).values():
         if found and kernel.priority < found[0].priority:
             break
-        if (kernel.label == node.pin if node.pin else kernel.built_in) and kernel.refusal(node) is None:
+        if kernel.is_offered(node) and kernel.refusal(node) is None:
             found.append(kernel)
     return found
 
 
 def has_fast_kernel(node: Node, device: str) -> bool:
-    kernels = (kernel for kernel in kernels_of(node.op.name, device).values() if node.pin in (None, kernel.label))
+    kernels = (kernel for kernel in kernels_of(node.op.name, device).values() if kernel.is_offered(node))
     return any(kernel.built_in and kernel.label != REFERENCE and not kernel.refusal(node) for kernel in kernels)
 
 
@@ -210,6 +215,9 @@ class BuiltIn(Declaration):
 
     def fuses(self) -> Self:
         return self._with(fuses=True)
+
+    def rounds(self) -> Self:
+        return self._with(rounds=True)
 
     def only_copies(self) -> Self:
         return self._with(only_copies=True)

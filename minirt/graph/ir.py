@@ -42,7 +42,8 @@ class Scales(Record):
     """What the integer inputs and the integer output of a quantized node stand for."""
 
     inputs: tuple[Quantization | None, ...]
-    output: Quantization
+    output: Quantization | None  # None for a float result
+    shifted: bool = False  # the last input is a further zero point of the first, which is known only at run time
 
     def reals(self, inputs: Sequence[np.ndarray | None]) -> list[np.ndarray | None]:
         """The inputs as float64. One with no scale is a float already, such as a bias, or holds indices."""
@@ -50,6 +51,8 @@ class Scales(Record):
         def real(x: np.ndarray, scale: Quantization | None) -> np.ndarray:
             return scale.dequantize(x) if scale else x.astype(np.float64) if is_float(x.dtype) else x
 
+        if self.shifted:
+            inputs = [np.subtract(inputs[0], inputs[-1], dtype=np.int64), *inputs[1:-1]]  # type: ignore[arg-type]
         return [None if x is None else real(x, scale) for x, scale in zip(inputs, self.inputs, strict=True)]
 
 
@@ -64,6 +67,7 @@ class Node(Record, Generic[Kind], eq=False):
     scales: Scales | None = None
     absorbed: tuple[str, ...] = ()  # the ops that passes merged into this one, for reports
     pin: str | None = None  # the label of the kernel that the user asked for
+    may_round: bool = False  # precision="fast": a kernel may round its operands
 
     @property
     def x(self) -> Value:
@@ -93,7 +97,9 @@ class Node(Record, Generic[Kind], eq=False):
         for stage in self.epilogue:
             arguments = [y] if stage.operand is None else [y, next(pending).astype(y.dtype)]
             (y,) = stage.op.evaluate(arguments[::-1] if stage.operand_first else arguments)
-        return [self.scales.output.quantize(y, self.y.dtype) if self.scales else y, *others]
+        if self.scales:
+            y = self.scales.output.quantize(y, self.y.dtype) if self.scales.output else y.astype(self.y.dtype)
+        return [y, *others]
 
     def __str__(self) -> str:
         return f"{self.op.name} node {self.name!r}" if self.name else self.op.name

@@ -205,6 +205,7 @@ def load(
     `threads` defaults to the cores that this process may use. `kernels` pins kernels by label: one label for every
     node that has it, such as "reference", or a dict whose keys are op names, node names or globs over node names.
     `autotune` times the kernels that take each node when a plan is made, and keeps the winners in a cache on disk.
+    `precision="fast"` lets each layer take the quickest arithmetic that is closer to float32 than bfloat16 is.
     On a GPU, `precision="float16"` keeps the weights and activations of a float32 model in half precision.
     `limits` changes what a model may ask for: any of "model_bytes", "rank", "nodes", "memory_bytes" and
     "plan_cache_bytes".

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from minirt.core.dtypes import FLOATS, INTEGERS, Quantization, TensorType, as_dtype, highest, lowest
+from minirt.core.dtypes import FLOATS, INTEGERS, UINT8, Quantization, TensorType, as_dtype, highest, lowest
 from minirt.core.immutable import replace
-from minirt.opdefs.base import Op, Order, require, require_axis
+from minirt.opdefs.base import Op, Order, require, require_axis, require_same_dtype, require_shape
 
 
 class Conversion(Op, abstract=True):
@@ -53,3 +53,23 @@ class Dequantize(Conversion):
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         return self.quantization.dequantize(x)
+
+
+class DynamicQuantize(Op):
+    """Quantize to uint8, by scalars that are known only at run time. The zero point is a float, whole and in range."""
+
+    dtypes = FLOATS
+    widens = False
+    ordered_inputs = 1
+
+    def infer(self, x: TensorType, scale: TensorType, zero_point: TensorType) -> TensorType:
+        require_same_dtype(x=x, scale=scale, zero_point=zero_point)
+        require_shape("scale", scale, ())
+        require_shape("zero_point", zero_point, ())
+        return TensorType(x.shape, UINT8)
+
+    def reference(self, x: np.ndarray, scale: np.ndarray, zero_point: np.ndarray) -> np.ndarray:
+        return np.fmin(np.fmax(np.rint(x / scale).astype(np.float64) + zero_point, 0), 255)
+
+    def in_order(self, order: Order) -> Op:
+        return self

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from minirt.compiler.settings import Settings
+from minirt.dispatch.backend import FAST
 from minirt.dispatch.plan import Plan, PlannedNode, distinct_bytes
 from minirt.dispatch.registry import Kernel, kernels_of, select_kernel
 from minirt.reports import Report, byte_size
@@ -23,6 +24,8 @@ def why_not(other: Kernel, planned: PlannedNode, settings: Settings) -> str:
         return f"{node.pin} was asked for"
     if not other.built_in:
         return "runs only when it is asked for"
+    if not other.is_offered(node):
+        return f"needs precision={FAST!r}"
     if settings.autotune and winner is not select_kernel(node, settings.backend.kind):
         return "autotuning found it slower"
     if other.priority != winner.priority:

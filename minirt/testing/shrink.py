@@ -12,7 +12,7 @@ import numpy as np
 
 from minirt.core.dtypes import FLOAT32, Quantization, TensorType, is_float
 from minirt.core.immutable import Record, replace
-from minirt.graph.ir import Node, Scales, Value
+from minirt.graph.ir import Node, Value
 from minirt.plugins.user_functions import has_variadic, parameters_of
 from minirt.testing.case import Case, Draw
 from minirt.testing.placement import dense
@@ -57,7 +57,7 @@ class Sketch(Record):
         try:
             if scales:
                 pairs = list(zip(inputs, scales.inputs, strict=False))
-                scales = Scales(tuple(fitted(scale, x) if x and scale else None for x, scale in pairs), scales.output)
+                scales = replace(scales, inputs=tuple(fitted(scale, x) if x and scale else None for x, scale in pairs))
                 types = [TensorType(x.shape, FLOAT32) if x and scale else x for x, scale in pairs]
             outputs = tuple(Value(y.shape, node.y.dtype if scales else y.dtype) for y in node.op.output_types(types))
             shape = outputs[0].shape

@@ -23,7 +23,7 @@ static void require(int condition, const char *what) {
   abort();
 }
 
-static int add_one(void *context, int thread, ptrdiff_t begin, ptrdiff_t end) {
+static int add_one(void *context, int thread, ptrdiff_t begin, ptrdiff_t end, int resumes) {
   Job *job = context;
   require(thread < job->threads, "a thread that has no scratch took a chunk");
   job->scratch[thread]++;

@@ -4,7 +4,7 @@ Before each output row it is filled with a pointer to every input pixel that the
 one constant pixel, so the microkernels have no border tests, and they need not know how many axes there are.
 A *line* of the buffer is one row of the window, in one plane, across the whole padded width.
 
-scratch: [line][column] pointers
+scratch: [the kernel's own], [line][column] pointers
 """
 
 from minirt._kernels.executor.step cimport Frame, Ref, address
@@ -22,6 +22,7 @@ cdef struct Indirection:
     Py_ssize_t x_pixel_stride   # in bytes
     Py_ssize_t y_pixel_stride
     Py_ssize_t columns        # of the buffer
+    Py_ssize_t place          # of the buffer, in the scratch
     Py_ssize_t rows           # of the output, over all images and planes
     Py_ssize_t channels
     Py_ssize_t row_block      # a work item is a block of rows by a block of channels
@@ -94,7 +95,7 @@ cdef inline int for_each_row(
 ) noexcept nogil:
     cdef Py_ssize_t item, block, first, index
     cdef Row row
-    row.pointers = <const char**>frame.scratch
+    row.pointers = <const char**>(frame.scratch + s.place)
     for item in range(begin, end):
         block = item % s.channel_blocks
         first = item // s.channel_blocks * s.row_block

@@ -6,9 +6,9 @@ They need more numbers than a block's alpha and beta, so operand `c` points at a
 from libc.stdint cimport int16_t, int32_t, uint8_t
 
 from minirt._kernels.elementwise.block cimport Block, Operand, element
-from minirt._kernels.simd.requantize cimport OutputRange, load_bytes, requantize, store_bytes
+from minirt._kernels.simd.requantize cimport OutputRange, load_bytes, requantize, requantize_four, store_bytes
 from minirt._kernels.simd cimport (
-    LANES, isplat, vf, vfma, vfrom_integers, vi, vlane, vload, vsplat, vstore,
+    LANES, isplat, istore, vf, vfma, vfrom_integers, vi, vlane, vload, vsplat, vstore,
 )
 from minirt._kernels.executor.step cimport as_bytes
 
@@ -53,30 +53,36 @@ cdef inline void write(
         element(y, row, column + lane)[0] = results[lane]
 
 
-cdef inline void combine_vector(
+cdef inline vf combined(
     const int kind, const bint dense, const Block* k, const Arithmetic* p, Py_ssize_t row, Py_ssize_t column
 ) noexcept nogil:
     cdef Py_ssize_t lanes = min(k.columns - column, <Py_ssize_t>LANES)
     cdef vi a = read(dense, &k.a, p.a, row, column, lanes), b = read(dense, &k.b, p.b, row, column, lanes)
-    cdef vf units
     if kind == ADD:
-        units = vfma(vfrom_integers(a), vsplat(p.a_scale), vfrom_integers(b) * vsplat(p.b_scale))
-    else:
-        units = vfrom_integers(a * b) * vsplat(p.a_scale)
-    write(dense, &k.y, row, column, lanes, requantize(units, &p.output_range))
+        return vfma(vfrom_integers(a), vsplat(p.a_scale), vfrom_integers(b) * vsplat(p.b_scale))
+    return vfrom_integers(a * b) * vsplat(p.a_scale)
 
 
 cdef inline void combine(const int kind, const Block* block) noexcept nogil:
     cdef Block k = block[0]   # copies, which the compiler knows that no store can change
     cdef Arithmetic p = (<const Arithmetic*>k.c.data)[0]
-    cdef Py_ssize_t row, column
+    cdef bint dense = k.a.column == 1 and k.b.column == 1 and k.y.column == 1
+    cdef Py_ssize_t row, column, j
+    cdef vf[4] units
+    cdef vi y
     for row in range(k.rows):
         column = 0
-        while k.a.column == 1 and k.b.column == 1 and k.y.column == 1 and column + LANES <= k.columns:
-            combine_vector(kind, True, &k, &p, row, column)
+        while dense and column + 4 * LANES <= k.columns:
+            for j in range(4):
+                units[j] = combined(kind, True, &k, &p, row, column + j * LANES)
+            istore(element(&k.y, row, column), requantize_four(units, &p.output_range))
+            column += 4 * LANES
+        while dense and column + LANES <= k.columns:
+            write(True, &k.y, row, column, LANES, requantize(combined(kind, True, &k, &p, row, column), &p.output_range))
             column += LANES
         while column < k.columns:
-            combine_vector(kind, False, &k, &p, row, column)
+            y = requantize(combined(kind, False, &k, &p, row, column), &p.output_range)
+            write(False, &k.y, row, column, min(k.columns - column, <Py_ssize_t>LANES), y)
             column += LANES
 
 
@@ -98,7 +104,7 @@ cdef void look_up(const Block* block) noexcept nogil:
 
 
 cdef void centre(const Block* block) noexcept nogil:
-    """Widen to int16 and take the zero point off, for integer_gemm.pyx. alpha and beta are a `Bytes`."""
+    """Widen to int16 and take the zero point off, for weights that change. alpha and beta are a `Bytes`."""
     cdef Block k = block[0]
     cdef uint8_t flip = <uint8_t>k.alpha
     cdef int16_t zero_point = <int16_t>k.beta
@@ -116,24 +122,6 @@ cdef void centre(const Block* block) noexcept nogil:
                 (<int16_t*>element(&k.y, row, column))[0] = (x[column * k.a.column] ^ flip) - zero_point
 
 
-cdef void flip_bits(const Block* block) noexcept nogil:
-    """Copy bytes, flipping the bits of alpha."""
-    cdef Block k = block[0]
-    cdef char bits = <uint8_t>k.alpha
-    cdef Py_ssize_t row, column
-    cdef const char* x
-    cdef char* y
-    for row in range(k.rows):
-        x = element(&k.a, row, 0)
-        y = element(&k.y, row, 0)
-        if k.a.column == 1 and k.y.column == 1:   # the compiler vectorises this loop
-            for column in range(k.columns):
-                y[column] = x[column] ^ bits
-        else:
-            for column in range(k.columns):
-                y[column * k.y.column] = x[column * k.a.column] ^ bits
-
-
 cdef inline float float_at(const Operand* x, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
     return (<const float*>element(x, row, column))[0]
 
@@ -142,7 +130,8 @@ cdef void quantize(const Block* block) noexcept nogil:
     """`b` is the scale and `c` the zero point, as floats. alpha and beta are the bounds of the type."""
     cdef Block k = block[0]
     cdef bint dense = k.a.column == sizeof(float) and k.y.column == 1 and k.b.column == 0 and k.c.column == 0
-    cdef Py_ssize_t row, column
+    cdef Py_ssize_t row, column, j
+    cdef vf[4] units
     cdef float zero_point
     cdef OutputRange output_range
     cdef vf scale, x
@@ -152,6 +141,11 @@ cdef void quantize(const Block* block) noexcept nogil:
             zero_point = float_at(&k.c, row, column)
             output_range = OutputRange(k.alpha - zero_point, k.beta - zero_point, <int32_t>zero_point)
             scale = vsplat(float_at(&k.b, row, column))
+            while dense and column + 4 * LANES <= k.columns:
+                for j in range(4):
+                    units[j] = vload(<const float*>element(&k.a, row, column) + j * LANES) / scale
+                istore(element(&k.y, row, column), requantize_four(units, &output_range))
+                column += 4 * LANES
             while dense and column + LANES <= k.columns:
                 x = vload(<const float*>element(&k.a, row, column))
                 write(True, &k.y, row, column, LANES, requantize(x / scale, &output_range))
@@ -189,7 +183,6 @@ FUNCTIONS = {
     "multiply": <size_t>multiply,
     "look_up": <size_t>look_up,
     "centre": <size_t>centre,
-    "flip": <size_t>flip_bits,
     "quantize": <size_t>quantize,
     "dequantize": <size_t>dequantize,
 }

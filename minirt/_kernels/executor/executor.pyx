@@ -12,7 +12,7 @@ from libc.string cimport memcpy, memset
 from minirt._kernels.executor.step cimport Frame, StepFunction
 
 cdef extern from "thread_pool.h" nogil:
-    ctypedef int (*job_function)(void* context, int thread, Py_ssize_t begin, Py_ssize_t end) noexcept nogil
+    ctypedef int (*job_function)(void*, int, Py_ssize_t, Py_ssize_t, bint) noexcept nogil
     enum:
         MAX_THREADS
         KERNEL_FLOAT_MODE
@@ -73,11 +73,9 @@ cdef struct Job:
 include "pipeline.pxi"
 
 
-cdef int run_items(void* context, int thread, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
+cdef int run_items(void* context, int thread, Py_ssize_t begin, Py_ssize_t end, bint resumes) noexcept nogil:
     cdef const Job* job = <const Job*>context
-    cdef Frame frame
-    frame.buffers = job.buffers
-    frame.scratch = job.scratch + thread * job.scratch_size
+    cdef Frame frame = Frame(job.buffers, job.scratch + thread * job.scratch_size, resumes)
     return job.step.function(job.step.params, &frame, job.first + begin, job.first + end)
 
 
@@ -249,7 +247,7 @@ cdef class Executor:
             if threads > 1 and job.step.parallel:
                 failure = pool_run(threads, work, job, count)
             else:
-                failure = work(job, 0, 0, count)
+                failure = work(job, 0, 0, count, False)
             if failure:
                 break
             now = seconds_now()

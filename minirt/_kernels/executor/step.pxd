@@ -13,6 +13,7 @@ cdef struct Ref:
 cdef struct Frame:
     char** buffers      # this run's address for each slot
     char* scratch       # this worker's own memory, aligned to a cache line
+    bint resumes        # the scratch is as this step left it after the items before `begin`
 
 # A result other than 0 stops the run with an error that names the node.
 ctypedef int (*StepFunction)(const void* params, const Frame* frame, Py_ssize_t begin, Py_ssize_t end) noexcept nogil

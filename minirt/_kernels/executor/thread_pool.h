@@ -48,7 +48,8 @@ enum {
 };
 #define SPIN_SECONDS 3e-4 /* bridges the serial steps of a run and the gap to the next; waking takes ~50 us */
 
-typedef int (*job_function)(void *context, int thread, ptrdiff_t begin, ptrdiff_t end);
+/* `resumes` says that this thread has just run the items before `begin`. */
+typedef int (*job_function)(void *context, int thread, ptrdiff_t begin, ptrdiff_t end, int resumes);
 
 /* A share is one word, so that one compare-and-swap claims a chunk. It names the job's thread count too, or a worker
  * that was held up since a wider job could claim a chunk of one that has no scratch for it. */
@@ -90,7 +91,7 @@ static int drain_share(int thread, int owner) {
     if (!atomic_compare_exchange_weak(&pool.shares[owner].chunks, &share, rest)) continue;
     ptrdiff_t items = pool.shares[owner].items, chunks = pool.shares[owner].chunk_count;
     int result = pool.shares[owner].function(pool.shares[owner].context, thread, items * chunk / chunks,
-                                             items * (chunk + 1) / chunks);
+                                             items * (chunk + 1) / chunks, thread == owner && done);
     if (result) atomic_store(&pool.failure, result);
     done++;
     share = rest;

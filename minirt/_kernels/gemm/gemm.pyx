@@ -17,6 +17,7 @@ from minirt._kernels.simd cimport (
 
 cdef enum:
     MAX_VECTORS = 3
+    READS_IN_PLACE = 1
     STREAMS = 4
 
 # The part of the epilogue that works on registers.
@@ -131,7 +132,7 @@ cdef int run_gemm(const void* params, const Frame* frame, Py_ssize_t begin, Py_s
     cdef GemmBlock block
     block.epilogue = TileEpilogue(NULL, p.residual_stride, p.epilogue.low, p.epilogue.high)
     for item in range(begin, end):
-        find_block(&p.gemm, frame, item, item == begin, &block)
+        find_block(&p.gemm, frame, item, begin, &block)
         if residual:
             block.epilogue.residual = residual + block.first_row * p.residual_stride + block.first_column
         if block.m == 1 and block.nr == 2 * LANES and block.n == STREAMS * block.nr and not (block.origins or residual):
@@ -145,16 +146,10 @@ cdef int run_gemm(const void* params, const Frame* frame, Py_ssize_t begin, Py_s
     return 0
 
 
-cdef void dense_gemm(
-    Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Py_ssize_t nr,
-    const float* a, Py_ssize_t a_stride, const float* b, float* c, Py_ssize_t c_stride,
-) noexcept nogil:
-    """One block with no epilogue, for kernels in other files. Here the strides count floats."""
-    cdef GemmBlock block = GemmBlock(
-        m, n, k, nr, 0, 0, <const char*>a, NULL, NULL, a_stride * sizeof(float), b,
-        <char*>c, NULL, c_stride * sizeof(float), True, TileEpilogue(NULL, 0, -INFINITY, INFINITY),
-    )
-    macrokernel(&block)
+cdef void dense_gemm(const Matrices* p) noexcept nogil:
+    cdef GemmBlock block = dense_block(p, p.k, <const char*>p.a, p.a_stride)
+    block.epilogue = TileEpilogue(NULL, 0, -INFINITY, INFINITY)
+    across_columns(&block, p.n, p.nc)
 
 
 VECTOR_LANES = LANES

@@ -1,47 +1,57 @@
-"""Quantized convolution and matmul: the GEMM of gemm.pyx with exact integer sums.
+"""Convolution and matmul with integer products: the GEMM of gemm.pyx with exact sums.
 
-Each 32 bits of A and B hold a few neighbours along K, and one instruction adds all their products to a sum.
+Each 32 bits of A and B hold a few neighbours along K, and one instruction adds all their products to a sum. A block of
+A is first packed into scratch (packing.pxd), in one of three ways:
 
-- Pairs of int16 serve every layer on every instruction set. Inputs and weights arrive widened, their zero points
-  already taken off. The 8-bit multiply-add of AVX2 would be a fifth faster, but it saturates on full-range tensors.
-- Fours of bytes need `idot_bytes`. The input's zero point z cannot be taken off, since the difference needs nine bits.
-  But sum((x - z) w) = sum(x w) - z sum(w), and the second term starts the sum. For that to hold, the padding is z.
+- CENTRED: bytes as pairs of int16, with their zero point taken off. This serves every quantized layer on every
+  instruction set. The 8-bit multiply-add of AVX2 would be a quarter faster, but it saturates on full-range tensors.
+- BYTES: in fours, which need `idot_bytes`. The zero point z cannot be taken off, since the difference needs nine bits.
+  But sum((x - z) w) = sum(x w) - z sum(w), and the second term starts the sum. The first row of a panel is sum(w).
   A sum may wrap around on the way, and still ends on the exact result.
+- ROUNDED: floats as pairs of int16, for precision="fast". Each row and each filter is scaled to a fixed length first.
+  No sum can exceed the product of the two lengths (Cauchy-Schwarz), so none overflows and nothing needs calibrating.
 
-scales, biases: a float for each output channel, in units of the output, padded by a vector
+The sums go to scratch too, where integer_epilogue.pxd finds them.
+
+scratch: [that of macrokernel.pxi][the rows' scales][room to gather rows][packed A][sums]
 """
 
-from libc.stdint cimport int32_t
+from libc.stdint cimport int8_t, int32_t, uint8_t
 from libc.string cimport memcpy
 
+from minirt._kernels.elementwise.integer_epilogue cimport IntegerEpilogue, Sums, finish
 from minirt._kernels.executor.step cimport bind
+from minirt._kernels.gemm.packing cimport Windows, pack_bytes, pack_floats
 from minirt._kernels.simd cimport (
-    BYTE_DOT_IS_SIGNED, HAS_BYTE_DOT, idot, idot_bytes, iload, isplat, prefetch, vf, vfma, vfrom_integers, vi, vload,
-    vsplat,
+    ACCUMULATORS, BYTE_DOT_IS_SIGNED, DOT_TENTHS, HAS_BYTE_DOT, idot, idot_bytes, iload, isplat, istore, prefetch,
+    vfrom_integers, vi, vload, vsplat, vstore,
 )
-from minirt._kernels.simd.requantize cimport OutputRange, load_bytes, requantize, store_bytes
 
 cdef enum:
-    MAX_VECTORS = 2   # each product needs a register before it is added
+    MAX_VECTORS = 2 + ACCUMULATORS // 24   # with 16 registers, a product needs the one that a third vector would take
+    READS_IN_PLACE = 0
+
+cdef enum:
+    CENTRED
+    BYTES
+    ROUNDED
 
 cdef struct TileEpilogue:
     bint in_bytes
-    const float* scales
-    const float* biases
-    const char* side      # int8, laid out as C is; NULL for none
-    float side_scale
-    OutputRange output_range
+    int32_t zero_point
 
 include "minirt/_kernels/gemm/macrokernel.pxi"
 
 cdef struct IntegerGemm:
     Gemm gemm
-    bint in_bytes
-    Ref scales
-    Ref biases
-    Ref side
-    float side_scale
-    OutputRange output_range
+    int packing
+    Py_ssize_t run
+    Py_ssize_t a_bytes          # from the first element of A to the end of its buffer
+    bint is_signed
+    Ref zero_point              # a byte, which may be known only at run time
+    Py_ssize_t sum_rows         # so many rows of sums fit the L1 cache
+    Py_ssize_t[4] places        # of the parts of the scratch
+    IntegerEpilogue epilogue
 
 
 cdef inline void microkernel(
@@ -50,56 +60,25 @@ cdef inline void microkernel(
 ) noexcept nogil:
     cdef vi[MAX_MR][MAX_VECTORS] sums
     cdef int32_t x
-    cdef Py_ssize_t i, j, k, offset
+    cdef Py_ssize_t i, j, k
     for i in range(mr):
         for j in range(vectors):
-            sums[i][j] = iload(b + j * LANES) if in_bytes else isplat(0)
+            sums[i][j] = iload(b + j * LANES) * isplat(-block.epilogue.zero_point) if in_bytes else isplat(0)
     for k in range(block.k):
         b += block.nr
-        offset = block.offsets[k] if indirect else k * sizeof(x)
         prefetch(region.ahead)
         region.ahead += region.ahead_stride
         for i in range(mr):
-            memcpy(&x, a[i] + offset, sizeof(x))
+            memcpy(&x, a[i] + k * sizeof(x), sizeof(x))
             for j in range(vectors):
                 if in_bytes:
                     sums[i][j] = idot_bytes(isplat(x), iload(b + j * LANES), sums[i][j])
                 else:
                     sums[i][j] = idot(isplat(x), iload(b + j * LANES), sums[i][j])
-
-    cdef vi[MAX_MR][MAX_VECTORS] spilled
-    if region.end_column - column >= vectors * LANES and not block.epilogue.side:
-        for j in range(vectors):
-            for i in range(mr):
-                store(sums[i][j], &block.epilogue, row_of_c(indirect, block, row + i), NULL, column + j * LANES, LANES)
-    else:
-        for j in range(vectors):
-            for i in range(mr):
-                spilled[i][j] = sums[i][j]
-        store_slowly(&spilled[0][0], mr, row, column, min(region.end_column, column + vectors * LANES), block[0])
-
-
-cdef inline void store(
-    vi sums, const TileEpilogue* e, char* c, const char* side, Py_ssize_t column, Py_ssize_t lanes
-) noexcept nogil:
-    cdef vf units = vfma(vfrom_integers(sums), vload(e.scales + column), vload(e.biases + column))
-    if side:
-        units = vfma(vfrom_integers(load_bytes(True, side + column, lanes)), vsplat(e.side_scale), units)
-    store_bytes(c + column, requantize(units, &e.output_range), lanes)
-
-
-cdef void store_slowly(
-    const vi* sums, Py_ssize_t mr, Py_ssize_t row, Py_ssize_t first, Py_ssize_t end, GemmBlock block
-) noexcept nogil:
-    """Partial vectors and side inputs, kept out of the microkernel so that its many copies stay small."""
-    cdef Py_ssize_t i, j
-    cdef char* c
-    cdef const char* side
+    cdef char* c = block.c + row * block.c_stride + column * sizeof(x)
     for i in range(mr):
-        c = row_of_c(True, &block, row + i)
-        side = block.epilogue.side + (c - block.c) if block.epilogue.side else NULL
-        for j in range(ceil_div(end - first, LANES)):
-            store(sums[i * MAX_VECTORS + j], &block.epilogue, c, side, first + j * LANES, end - first - j * LANES)
+        for j in range(vectors):
+            istore(c + i * block.c_stride + j * sizeof(vi), sums[i][j])
 
 
 cdef void multiply_region(Py_ssize_t mr, Py_ssize_t vectors, const GemmBlock* block, Region* region) noexcept nogil:
@@ -109,25 +88,92 @@ cdef void multiply_region(Py_ssize_t mr, Py_ssize_t vectors, const GemmBlock* bl
         multiply_tiles(False, mr, vectors, block, region)
 
 
+cdef void round_rows(const Windows* w, float* room, float* steps, char* packed, Py_ssize_t stride) noexcept nogil:
+    pack_floats(w[0], room, steps, packed, stride)
+
+
+cdef void pack(const IntegerGemm* p, const Frame* frame, const GemmBlock* block, uint8_t flip, uint8_t z) noexcept nogil:
+    cdef Windows windows = Windows(
+        block.a, address(frame, p.gemm.a) + p.a_bytes, block.origins, block.offsets, block.a_stride,
+        block.m, p.gemm.offset_count, p.run,
+    )
+    cdef char* packed = frame.scratch + p.places[2]
+    if p.packing == ROUNDED:
+        round_rows(
+            &windows, <float*>(frame.scratch + p.places[1]), <float*>(frame.scratch + p.places[0]), packed, 4 * block.k
+        )
+    elif HAS_BYTE_DOT and p.packing == BYTES:
+        pack_bytes(False, windows, flip, z, packed, 4 * block.k)
+    else:
+        pack_bytes(True, windows, flip, z, packed, 4 * block.k)
+
+
+cdef void multiply_block(const IntegerGemm* p, const Frame* frame, const GemmBlock* block) noexcept nogil:
+    cdef GemmBlock part = block[0]
+    part.a_stride = 4 * block.k
+    part.c = frame.scratch + p.places[3]
+    part.c_stride = ceil_div(block.n, LANES) * sizeof(vi)
+    cdef Sums sums = Sums(part.c, part.c_stride, NULL, NULL, block.c_stride, NULL, 0, 0, block.first_column, block.n)
+    cdef Py_ssize_t row = 0
+    while row < block.m:
+        part.m = sums.pixels = min(block.m - row, p.sum_rows)
+        part.a = frame.scratch + p.places[2] + row * part.a_stride
+        macrokernel(&part)
+        sums.y = block.c + row * block.c_stride
+        sums.first_pixel = block.first_row + row
+        sums.targets = block.targets + row if block.targets else NULL
+        sums.row_scales = <const float*>(frame.scratch + p.places[0]) + row if p.packing == ROUNDED else NULL
+        finish(False, &p.epilogue, frame, &sums)
+        row += part.m
+
+
 cdef int run_gemm(const void* params, const Frame* frame, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
     cdef const IntegerGemm* p = <const IntegerGemm*>params
-    cdef const char* side = address(frame, p.side)
+    # Flipping the top bit turns an int8 into a uint8 that is 128 larger, and back.
+    cdef bint to_signed = p.packing == BYTES and BYTE_DOT_IS_SIGNED
+    cdef uint8_t flip = 128 if p.is_signed != to_signed else 0
+    cdef uint8_t z = 0 if p.packing == ROUNDED else address(frame, p.zero_point)[0] ^ flip
     cdef Py_ssize_t item
     cdef GemmBlock block
-    block.epilogue.in_bytes = p.in_bytes
-    block.epilogue.side_scale = p.side_scale
-    block.epilogue.output_range = p.output_range
+    block.epilogue = TileEpilogue(p.packing == BYTES, <int8_t>z if to_signed else <int32_t>z)
     for item in range(begin, end):
-        find_block(&p.gemm, frame, item, item == begin, &block)
-        block.epilogue.scales = <const float*>address(frame, p.scales) + block.first_column
-        block.epilogue.biases = <const float*>address(frame, p.biases) + block.first_column
-        block.epilogue.side = side + (block.c - address(frame, p.gemm.c)) if side else NULL
-        macrokernel(&block)
+        if find_block(&p.gemm, frame, item, begin, &block):
+            pack(p, frame, &block, flip, z)
+        multiply_block(p, frame, &block)
     return 0
 
 
-# The type in which `idot_bytes` takes the input, if there is such an instruction.
-BYTE_INPUT = None if not HAS_BYTE_DOT else "int8" if BYTE_DOT_IS_SIGNED else "uint8"
+cdef void dense_gemm(const Matrices* p) noexcept nogil:
+    """A is pairs of int16 already, and C is int32."""
+    cdef GemmBlock block = dense_block(p, p.k, <const char*>p.a, p.a_stride)
+    across_columns(&block, p.n, p.nc)
+
+
+cdef void rounded_dense_gemm(const Matrices* p) noexcept nogil:
+    """A and C are floats. The first row of each panel holds its columns' scales."""
+    cdef Windows rows = Windows(<const char*>p.a, NULL, NULL, NULL, p.a_stride, p.m, 1, p.k)
+    cdef Matrices pairs = p[0]
+    cdef float* steps = <float*>p.scratch
+    cdef float* c
+    cdef const float* scales
+    cdef Py_ssize_t vector, row
+    pairs.k = ceil_div(p.k, 2)
+    pairs.a, pairs.a_stride = steps + ceil_div(p.m, LANES) * LANES, 4 * pairs.k
+    round_rows(&rows, NULL, steps, <char*>pairs.a, pairs.a_stride)
+    dense_gemm(&pairs)
+    scales = p.b
+    for vector in range(p.n // LANES):
+        for row in range(p.m):
+            c = <float*>(<char*>p.c + row * p.c_stride) + vector * LANES
+            vstore(c, vfrom_integers(iload(c)) * vload(scales) * vsplat(steps[row]))
+        scales += LANES if (vector + 1) * LANES % p.nr else LANES + pairs.k * p.nr
+
+
+PACKINGS = {"centred": CENTRED, "bytes": BYTES, "rounded": ROUNDED}
+TAKES_BYTES = HAS_BYTE_DOT
+DOT_COST = <double>DOT_TENTHS / 10
+DENSE_GEMM = <size_t>dense_gemm
+ROUNDED_DENSE_GEMM = <size_t>rounded_dense_gemm
 
 
 def gemm(IntegerGemm params):

@@ -2,6 +2,7 @@
 #
 # Whoever includes this file defines:
 #   MAX_VECTORS     the widest tile, NR = MAX_VECTORS * LANES
+#   READS_IN_PLACE  whether the microkernel follows the indirection buffer itself
 #   TileEpilogue    a struct of what the microkernel needs in order to finish a tile
 #   microkernel(variant, mr, vectors, indirect, block, region, a, b, row, column)
 #                   computes the tile of C at (row, column), from the MR rows `a` and the panel `b`. Its first four
@@ -17,9 +18,12 @@
 # each matrix of its batch. K is never split, so a sum's order does not depend on the blocks. Strides are in bytes.
 #
 # B:        [N / NR][a row that starts the sums, then a row for each k][NR], zero-padded. [K + 1][NR] is a *panel*
-# scratch:  [K] offsets, [MC] origins, [MC] targets
+# scratch:  the offsets, [MC] origins, [MC] targets
+
+from libc.string cimport memset
 
 from minirt._kernels.executor.step cimport Frame, Ref, address, ceil_div
+from minirt._kernels.gemm.dense cimport Matrices
 from minirt._kernels.simd cimport ACCUMULATORS, LANES
 
 cdef enum:
@@ -53,6 +57,7 @@ cdef struct Gemm:
     Py_ssize_t mc
     Py_ssize_t nc       # whole panels
     Py_ssize_t element_size   # of C
+    Py_ssize_t offset_count   # K, unless an offset stands for a run of neighbours
     Axes origins
     Axes offsets
     Axes targets        # where the rows of C start
@@ -89,10 +94,6 @@ cdef struct Region:
     Py_ssize_t ahead_stride
 
 
-cdef inline char* row_of_c(const bint indirect, const GemmBlock* block, Py_ssize_t row) noexcept nogil:
-    return block.c + (block.targets[row] if indirect and block.targets else row * block.c_stride)
-
-
 cdef inline void tile_loops(
     const int variant, const int mr, const int vectors, const bint indirect, const GemmBlock* block, Region* region
 ) noexcept nogil:
@@ -121,7 +122,7 @@ cdef inline void with_size(
 ) noexcept nogil:
     if mr * vectors > ACCUMULATORS or vectors > MAX_VECTORS:
         return
-    if block.origins:
+    if READS_IN_PLACE and block.origins:
         tile_loops(variant, mr, vectors, True, block, region)
     else:
         tile_loops(variant, mr, vectors, False, block, region)
@@ -189,6 +190,26 @@ cdef void macrokernel(const GemmBlock* block) noexcept nogil:
     multiply_columns(block, &region, last_vectors)
 
 
+cdef inline GemmBlock dense_block(const Matrices* p, Py_ssize_t k, const char* a, Py_ssize_t a_stride) noexcept nogil:
+    """All but its width."""
+    cdef GemmBlock block
+    memset(&block, 0, sizeof(block))
+    block.m, block.k, block.nr = p.m, k, p.nr
+    block.a, block.a_stride, block.b = a, a_stride, p.b
+    block.c, block.c_stride = <char*>p.c, p.c_stride
+    block.prefetches = True
+    return block
+
+
+cdef inline void across_columns(GemmBlock* block, Py_ssize_t n, Py_ssize_t nc) noexcept nogil:
+    while n > 0:
+        block.n = min(n, nc)
+        macrokernel(block)
+        block.b += nc * (block.k + 1)
+        block.c += nc * sizeof(float)
+        n -= nc
+
+
 cdef void list_positions(const Axes* axes, Py_ssize_t first, Py_ssize_t count, Py_ssize_t* positions) noexcept nogil:
     """Where the elements from `first` on lie. Only the start of each run along the last axis takes divisions."""
     cdef Py_ssize_t length = axes.sizes[AXES - 1], stride = axes.strides[AXES - 1], start, rest, run, axis, i
@@ -206,16 +227,17 @@ cdef void list_positions(const Axes* axes, Py_ssize_t first, Py_ssize_t count, P
         count -= run
 
 
-cdef inline void find_block(
-    const Gemm* g, const Frame* frame, Py_ssize_t item, bint is_first, GemmBlock* block
+cdef inline bint find_block(
+    const Gemm* g, const Frame* frame, Py_ssize_t item, Py_ssize_t begin, GemmBlock* block
 ) noexcept nogil:
-    """Fill in all but the epilogue. Unless it `is_first`, the block and the scratch still hold the item before."""
+    """Fill in all but the epilogue. Returns whether the block has other rows of A than the scratch last saw."""
+    cdef bint is_first = item == begin and not frame.resumes
     cdef Py_ssize_t column_blocks = ceil_div(g.n, g.nc), column = item % column_blocks * g.nc
     # The groups of a convolution share cache lines, so all take their turn at a block of rows while it is warm.
     cdef Py_ssize_t index = item // column_blocks % g.group_count, row = item // column_blocks // g.group_count * g.mc
     cdef const Group* group = <const Group*>address(frame, g.groups) + index
     cdef Py_ssize_t* offsets = <Py_ssize_t*>frame.scratch
-    cdef Py_ssize_t* origins = offsets + g.k
+    cdef Py_ssize_t* origins = offsets + g.offset_count
     cdef Py_ssize_t* targets = origins + g.mc
     block.m = min(g.mc, g.m - row)
     block.n = min(g.nc, g.n - column)
@@ -233,8 +255,9 @@ cdef inline void find_block(
     block.c = address(frame, g.c) + block.first_row * block.c_stride + block.first_column * g.element_size
     block.prefetches = g.prefetches
     if g.indirect and is_first:
-        list_positions(&g.offsets, 0, g.k, offsets)
+        list_positions(&g.offsets, 0, g.offset_count, offsets)
     if g.indirect and (is_first or index == column == 0):
         list_positions(&g.origins, row, block.m, origins)
         if g.scatters:
             list_positions(&g.targets, row, block.m, targets)
+    return is_first or column == 0

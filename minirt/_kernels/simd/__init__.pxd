@@ -1,14 +1,17 @@
 """The vector primitives of simd.h, and the few helpers that every kernel builds on them."""
 
-from libc.stdint cimport int32_t, uint16_t
+from libc.stdint cimport int32_t, uint16_t, uint32_t, uint64_t
 
 cdef extern from "simd.h" nogil:
     # Cython is told that these are numbers, so that it lets operators through to the C compiler.
     ctypedef float vf
     ctypedef int32_t vi
+    ctypedef uint32_t vu
+    ctypedef uint64_t vs
     enum:
         LANES
         ACCUMULATORS
+        DOT_TENTHS
         HAS_BYTE_DOT
         BYTE_DOT_IS_SIGNED
 
@@ -20,6 +23,8 @@ cdef extern from "simd.h" nogil:
     void istore(void* p, vi v)
     vf vsplat(float x)
     vi isplat(int32_t x)
+    vs ssplat(uint16_t x)
+    float vtotal(vf v)
     float vlane(vf v, Py_ssize_t lane)
     vf vfma(vf a, vf b, vf c)
     vf vmax(vf a, vf b)
@@ -42,6 +47,10 @@ cdef extern from "simd.h" nogil:
     vi iload_int8(const void* p)
     vi iload_uint8(const void* p)
     void istore_bytes(void* p, vi v)
+    vs sload_uint8(const void* p)
+    vi vround(vf v)
+    vs inarrow_to_16(vi a, vi b)
+    vi inarrow_to_8(vi a, vi b, vi c, vi d, int32_t offset)
 
 
 cdef inline vf vclamp(vf x, vf low, vf high) noexcept nogil:

@@ -35,7 +35,7 @@ PRIMITIVE void vstore_float16(uint16_t *p, vf v) {
 
 /* The empty asm stops the compiler from regrouping the additions of an unrolled tile, which would spill its sums. */
 PRIMITIVE vi idot(vi a, vi b, vi sums) {
-  sums += (vi)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+  sums = (vi)((vu)sums + (vu)_mm256_madd_epi16((__m256i)a, (__m256i)b));
   __asm__("" : "+x"(sums));
   return sums;
 }
@@ -49,4 +49,17 @@ PRIMITIVE void istore_bytes(void *p, vi v) {
   __m256i fours = _mm256_shuffle_epi8((__m256i)v, _mm256_set1_epi32(0x0C080400));
   _mm_storel_epi64((__m128i *)p,
                    _mm_unpacklo_epi32(_mm256_castsi256_si128(fours), _mm256_extracti128_si256(fours, 1)));
+}
+
+PRIMITIVE vs sload_uint8(const void *p) { return (vs)_mm256_cvtepu8_epi16(_mm_loadu_si128((const __m128i *)p)); }
+PRIMITIVE vi vround(vf v) { return (vi)_mm256_cvtps_epi32(v); }
+
+/* A pack works within each half of a vector, so a permutation has to put the results in order. */
+PRIMITIVE __m256i packed(vi a, vi b) { return _mm256_packs_epi32((__m256i)a, (__m256i)b); }
+PRIMITIVE vs inarrow_to_16(vi a, vi b) { return (vs)_mm256_permute4x64_epi64(packed(a, b), 0xD8); }
+
+PRIMITIVE vi inarrow_to_8(vi a, vi b, vi c, vi d, int32_t offset) {
+  __m256i bytes = _mm256_packus_epi16((__m256i)((vs)packed(a, b) & 0xFF), (__m256i)((vs)packed(c, d) & 0xFF));
+  bytes = _mm256_permutevar8x32_epi32(bytes, (__m256i)(vi){0, 4, 1, 5, 2, 6, 3, 7});
+  return (vi)_mm256_add_epi8(bytes, _mm256_set1_epi8((char)offset));
 }

@@ -27,3 +27,20 @@ PRIMITIVE vi imax(vi a, vi b) { return (vi)_mm512_max_epi32((__m512i)a, (__m512i
 PRIMITIVE vi iload_int8(const void *p) { return (vi)_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)p)); }
 PRIMITIVE vi iload_uint8(const void *p) { return (vi)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)p)); }
 PRIMITIVE void istore_bytes(void *p, vi v) { _mm_storeu_si128((__m128i *)p, _mm512_cvtepi32_epi8((__m512i)v)); }
+
+PRIMITIVE vs sload_uint8(const void *p) { return (vs)_mm512_cvtepu8_epi16(_mm256_loadu_si256((const __m256i *)p)); }
+PRIMITIVE vi vround(vf v) { return (vi)_mm512_cvtps_epi32(v); }
+
+/* A pack works within each quarter of a vector, so a permutation has to put the results in order. */
+PRIMITIVE vs packed(vi a, vi b) { return (vs)_mm512_packs_epi32((__m512i)a, (__m512i)b); }
+
+PRIMITIVE vs inarrow_to_16(vi a, vi b) {
+  vi order = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
+  return (vs)_mm512_permutexvar_epi32((__m512i)order, (__m512i)packed(a, b));
+}
+
+PRIMITIVE vi inarrow_to_8(vi a, vi b, vi c, vi d, int32_t offset) {
+  vi order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+  __m512i bytes = _mm512_packus_epi16((__m512i)(packed(a, b) & 0xFF), (__m512i)(packed(c, d) & 0xFF));
+  return (vi)_mm512_add_epi8(_mm512_permutexvar_epi32((__m512i)order, bytes), _mm512_set1_epi8((char)offset));
+}

@@ -25,7 +25,8 @@ PRIMITIVE void vstore_float16(uint16_t *p, vf v) { vst1_u16(p, vreinterpret_u16_
 /* The empty asm stops the compiler from regrouping the additions of an unrolled tile, which would spill its sums. */
 PRIMITIVE vi idot(vi a, vi b, vi sums) {
   int16x8_t left = (int16x8_t)a, right = (int16x8_t)b;
-  sums += vpaddq_s32(vmull_s16(vget_low_s16(left), vget_low_s16(right)), vmull_high_s16(left, right));
+  vi pairs = vpaddq_s32(vmull_s16(vget_low_s16(left), vget_low_s16(right)), vmull_high_s16(left, right));
+  sums = (vi)((vu)sums + (vu)pairs);
   __asm__("" : "+w"(sums));
   return sums;
 }
@@ -49,4 +50,12 @@ PRIMITIVE vi iload_uint8(const void *p) { return (vi)vmovl_u16(vget_low_u16(vmov
 PRIMITIVE void istore_bytes(void *p, vi v) {
   uint32_t bytes = vget_lane_u32((uint32x2_t)vqtbl1_u8((uint8x16_t)v, vcreate_u8(0x0C080400)), 0);
   memcpy(p, &bytes, sizeof(bytes));
+}
+
+PRIMITIVE vs sload_uint8(const void *p) { return vmovl_u8(vld1_u8(p)); }
+PRIMITIVE vi vround(vf v) { return vcvtnq_s32_f32(v); }
+PRIMITIVE vs inarrow_to_16(vi a, vi b) { return vuzp1q_u16((uint16x8_t)a, (uint16x8_t)b); }
+
+PRIMITIVE vi inarrow_to_8(vi a, vi b, vi c, vi d, int32_t offset) {
+  return (vi)(vuzp1q_u8((uint8x16_t)inarrow_to_16(a, b), (uint8x16_t)inarrow_to_16(c, d)) + vdupq_n_u8(offset));
 }

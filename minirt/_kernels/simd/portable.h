@@ -48,9 +48,9 @@ PRIMITIVE void vstore_float16(uint16_t *p, vf v) {
 
 PRIMITIVE vi idot(vi a, vi b, vi sums) {
 #if defined(__SSE2__)
-  return sums + (vi)_mm_madd_epi16((__m128i)a, (__m128i)b);
+  return (vi)((vu)sums + (vu)_mm_madd_epi16((__m128i)a, (__m128i)b));
 #else
-  return sums + (a >> 16) * (b >> 16) + (ishift_left(a, 16) >> 16) * (ishift_left(b, 16) >> 16);
+  return (vi)((vu)sums + (vu)((a >> 16) * (b >> 16)) + (vu)((ishift_left(a, 16) >> 16) * (ishift_left(b, 16) >> 16)));
 #endif
 }
 
@@ -68,4 +68,25 @@ PRIMITIVE vi iload_uint8(const void *p) {
 
 PRIMITIVE void istore_bytes(void *p, vi v) {
   for (int lane = 0; lane < LANES; lane++) ((uint8_t *)p)[lane] = (uint8_t)v[lane];
+}
+
+PRIMITIVE vs sload_uint8(const void *p) {
+  const uint8_t *bytes = p;
+  return (vs){bytes[0], bytes[1], bytes[2], bytes[3], bytes[4], bytes[5], bytes[6], bytes[7]};
+}
+
+/* Floats near 1.5 * 2^23 are one apart, so adding that rounds, and leaves the integer in the low bits. */
+PRIMITIVE vi vround(vf v) { return (vi)((vu)(v + 0x1.8p23f) - (vu)vsplat(0x1.8p23f)); }
+
+#if defined(__SSE2__)
+PRIMITIVE vs inarrow_to_16(vi a, vi b) { return (vs)_mm_packs_epi32((__m128i)a, (__m128i)b); }
+#else
+PRIMITIVE vs inarrow_to_16(vi a, vi b) { return (vs){a[0], a[1], a[2], a[3], b[0], b[1], b[2], b[3]}; }
+#endif
+
+PRIMITIVE vi inarrow_to_8(vi a, vi b, vi c, vi d, int32_t offset) {
+  vs halves[2] = {inarrow_to_16(a, b) + ssplat(offset), inarrow_to_16(c, d) + ssplat(offset)};
+  uint8_t bytes[4 * LANES];
+  for (int i = 0; i < 4 * LANES; i++) bytes[i] = (uint8_t)halves[i / (2 * LANES)][i % (2 * LANES)];
+  return iload(bytes);
 }

@@ -8,7 +8,7 @@ from libc.stdint cimport int32_t, uint8_t
 from libc.string cimport memcpy
 
 from minirt._kernels.simd cimport (
-    LANES, iload_int8, iload_uint8, isplat, istore_bytes, vbits, vf, vi, vmax, vmin, vsplat,
+    LANES, iload_int8, iload_uint8, inarrow_to_8, isplat, istore_bytes, vf, vi, vmax, vmin, vround, vsplat,
 )
 
 cdef struct OutputRange:
@@ -17,10 +17,19 @@ cdef struct OutputRange:
     int32_t zero_point
 
 
+cdef inline vi rounded(vf units, const OutputRange* output_range) noexcept nogil:
+    return vround(vmin(vmax(units, vsplat(output_range.low)), vsplat(output_range.high)))   # NaN gives `low`
+
+
 cdef inline vi requantize(vf units, const OutputRange* output_range) noexcept nogil:
-    """Floats near 1.5 * 2^23 are one apart, so adding that rounds, and leaves the integer in the low bits."""
-    cdef vf clamped = vmin(vmax(units, vsplat(output_range.low)), vsplat(output_range.high))   # NaN gives `low`
-    return vbits(clamped + vsplat(1.5 * 2 ** 23)) + isplat(output_range.zero_point)
+    return rounded(units, output_range) + isplat(output_range.zero_point)
+
+
+cdef inline vi requantize_four(const vf* units, const OutputRange* r) noexcept nogil:
+    """A whole vector of bytes, at less cost for each."""
+    return inarrow_to_8(
+        rounded(units[0], r), rounded(units[1], r), rounded(units[2], r), rounded(units[3], r), r.zero_point
+    )
 
 
 cdef inline vi load_bytes(const bint is_signed, const char* p, Py_ssize_t lanes) noexcept nogil:

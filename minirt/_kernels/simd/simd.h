@@ -1,7 +1,8 @@
 /* The vector primitives: all that the kernels know about an instruction set.
  *
- * `vf` holds LANES floats and `vi` as many 32-bit integers. Both are the compiler's own vector types, so + - * /
- * work on them. Loads and stores need no alignment. A comparison gives a `vi` with all bits set where it holds.
+ * `vf` holds LANES floats and `vi` as many 32-bit integers. `vu` is a `vi` that may wrap around, and `vs` holds twice
+ * as many 16-bit integers that may. All are the compiler's own vector types, so + - * / work on them. Loads and stores
+ * need no alignment. A comparison gives a `vi` with all bits set where it holds.
  */
 #pragma once
 #include <stddef.h>
@@ -10,24 +11,31 @@
 
 #define PRIMITIVE static inline __attribute__((always_inline))
 
-/* ACCUMULATORS is how many registers a microkernel may fill with sums. The rest hold its operands. */
+/* ACCUMULATORS is how many registers a microkernel may fill with sums. The rest hold its operands.
+ * DOT_TENTHS is the time of an `idot`, in tenths of that of a `vfma`. */
 #if defined(MINIRT_AVX512)
 #define OWN_PRIMITIVES "avx512.h"
-enum { LANES = 16, ACCUMULATORS = 24 }; /* of 32 */
+enum { LANES = 16, ACCUMULATORS = 24, DOT_TENTHS = 10 }; /* of 32 */
 #elif defined(MINIRT_AVX2)
 #define OWN_PRIMITIVES "avx2.h"
-enum { LANES = 8, ACCUMULATORS = 12 }; /* of 16 */
+enum { LANES = 8, ACCUMULATORS = 12, DOT_TENTHS = 13 }; /* of 16 */
 #elif defined(MINIRT_NEON) || defined(MINIRT_NEONDOT)
 #define OWN_PRIMITIVES "neon.h"
-enum { LANES = 4, ACCUMULATORS = 24 }; /* of 32 */
+enum { LANES = 4, ACCUMULATORS = 24, DOT_TENTHS = 40 }; /* of 32 */
 #else
 #define OWN_PRIMITIVES "portable.h"
 enum { LANES = 4, ACCUMULATORS = 10 }; /* of 16: without a fused multiply-add, each product needs a register too */
+#if defined(__SSE2__)
+enum { DOT_TENTHS = 10 };
+#else
+enum { DOT_TENTHS = 40 };
+#endif
 #endif
 
 typedef float vf __attribute__((vector_size(4 * LANES)));
 typedef int32_t vi __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
+typedef uint16_t vs __attribute__((vector_size(4 * LANES)));
 typedef float vf_unaligned __attribute__((vector_size(4 * LANES), aligned(4)));
 typedef int32_t vi_unaligned __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
 
@@ -37,6 +45,7 @@ PRIMITIVE vi iload(const void *p) { return *(const vi_unaligned *)p; }
 PRIMITIVE void istore(void *p, vi v) { *(vi_unaligned *)p = v; }
 PRIMITIVE vf vsplat(float x) { return x - (vf){0}; }
 PRIMITIVE vi isplat(int32_t x) { return x + (vi){0}; }
+PRIMITIVE vs ssplat(uint16_t x) { return x + (vs){0}; }
 PRIMITIVE float vlane(vf v, ptrdiff_t lane) { return v[lane]; }
 PRIMITIVE vi vbits(vf v) { return (vi)v; }
 PRIMITIVE vf vfrom_bits(vi v) { return (vf)v; }
@@ -45,6 +54,16 @@ PRIMITIVE vi ishift_left(vi v, int bits) { return (vi)((vu)v << bits); }
 PRIMITIVE vi vless(vf a, vf b) { return a < b; }
 PRIMITIVE vi vis_nan(vf v) { return v != v; }
 PRIMITIVE void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }
+
+/* The sum of the lanes. */
+PRIMITIVE float vtotal(vf v) {
+  typedef float four __attribute__((vector_size(16)));
+  union { vf whole; four parts[LANES / 4]; } split = {v};
+  four sum = split.parts[0];
+  for (int i = 1; i < LANES / 4; i++) sum += split.parts[i];
+  sum += (four){sum[2], sum[3], sum[2], sum[3]};
+  return sum[0] + sum[1];
+}
 
 /* Transposes 4 x 4 elements of 32 bits, whose rows are the given numbers of bytes apart. */
 PRIMITIVE void transpose_4x4(char *y, ptrdiff_t y_stride, const char *x, ptrdiff_t x_stride) {
@@ -85,7 +104,17 @@ PRIMITIVE vi iload_int8(const void *p);
 PRIMITIVE vi iload_uint8(const void *p);
 PRIMITIVE void istore_bytes(void *p, vi v);
 
-/* Each 32-bit lane of a and b holds two int16. Their two products are added to the lane of `sums`, exactly. */
+/* Twice LANES bytes, a 16-bit lane each. */
+PRIMITIVE vs sload_uint8(const void *p);
+
+/* To the nearest integer, half to even. It must fit 16 bits. */
+PRIMITIVE vi vround(vf v);
+
+/* Lanes that fit 16 bits, in order in one vector: as they are, or as the low bytes of each plus `offset`. */
+PRIMITIVE vs inarrow_to_16(vi a, vi b);
+PRIMITIVE vi inarrow_to_8(vi a, vi b, vi c, vi d, int32_t offset);
+
+/* Each 32-bit lane of a and b holds two int16. Their two products are added to the lane of `sums`, which wraps. */
 PRIMITIVE vi idot(vi a, vi b, vi sums);
 
 /* Only some instruction sets have `vi idot_bytes(vi a, vi b, vi sums)`, which does the same for four bytes in each

@@ -10,31 +10,43 @@ transform the inputs, multiply, and transform the results back. The transforms w
 
 A third spatial axis is convolved directly: the planes that its taps meet count as more input channels.
 
+Quantized layers take the same way in integers, and their sums stay exact. The transformed bytes fit int16, and so does
+G w G' once G is multiplied by 24 to make it whole. That gives 576 times each sum, modulo 2^32. But 576 is 64 * 9, and 9
+has an inverse modulo 2^32, so any sum within +-2^25 can be had back. For F(2) the factor is just 4.
+
 weights:    [point][the panels of gemm/macrokernel.pxi], holding G w G'
-inputs:     [point][tile][in], `input_point_stride` apart
-results:    [point][tile][out], `result_point_stride` apart
+inputs:     [point][tile][in]
+results:    [point][tile][out]
+scratch:    [for integers a tile's sums, or the GEMM's own][inputs][results]
+Strides are in bytes.
 """
 
+from libc.stdint cimport uint8_t
 from libc.string cimport memcpy, memset
 
-from minirt._kernels.elementwise.epilogue cimport Epilogue, run_stages
+from minirt._kernels.elementwise.epilogue cimport run_stages
+from minirt._kernels.elementwise.integer_epilogue cimport IntegerEpilogue, Sums, finish
 from minirt._kernels.executor.step cimport Frame, Ref, address, bind, ceil_div
-from minirt._kernels.simd cimport LANES, vclamp, vf, vfma, vload, vload_part, vload_up_to, vsplat, vstore, vstore_up_to
+from minirt._kernels.gemm.dense cimport DenseGemm, Matrices
+from minirt._kernels.simd cimport (
+    LANES, iload, isplat, istore, sload_uint8, ssplat, vclamp, vf, vfma, vi, vload, vload_up_to, vs, vsplat, vstore,
+    vstore_up_to, vu,
+)
+from minirt._kernels.winograd.transforms cimport backward, forward
 
-# `dense_gemm` of gemm.pyx.
-ctypedef void (*DenseGemm)(
-    Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Py_ssize_t nr,
-    const float* a, Py_ssize_t a_stride, const float* b, float* c, Py_ssize_t c_stride,
-) noexcept nogil
+cdef enum:
+    INVERSE_OF_NINE = 0x38E38E39
+
+ctypedef fused Input:
+    vf
+    vs
 
 cdef struct Winograd:
     size_t gemm               # a DenseGemm
     Ref x
     Ref y
     Ref weights
-    Ref bias                  # padded to whole vectors
-    Ref residual              # added before the epilogue
-    Ref zeros                 # a pixel of them, which stands for the padding
+    Ref padding               # one pixel: zeros, or zero points
     Ref inputs                # the transformed tiles, unless they stay in scratch
     Ref results
     Py_ssize_t m
@@ -44,7 +56,6 @@ cdef struct Winograd:
     Py_ssize_t planes         # the window's size along the first axis
     Py_ssize_t x_stride
     Py_ssize_t y_stride
-    Py_ssize_t residual_stride
     Py_ssize_t in_channels
     Py_ssize_t out_channels
     Py_ssize_t tiles
@@ -54,8 +65,13 @@ cdef struct Winograd:
     Py_ssize_t result_tile_stride
     Py_ssize_t input_point_stride
     Py_ssize_t result_point_stride
+    Py_ssize_t k              # in elements of 32 bits
+    Py_ssize_t column_bytes   # of the weights at one point
     Py_ssize_t nr
-    Epilogue epilogue
+    Py_ssize_t own_scratch    # what comes before the inputs
+    bint in_integers
+    uint8_t flip              # makes a byte unsigned
+    IntegerEpilogue epilogue  # floats use its biases, its residual and its own epilogue
 
 # The first output pixel of a tile.
 cdef struct TileOrigin:
@@ -78,68 +94,40 @@ cdef inline void advance(const int m, const Winograd* p, TileOrigin* origin, Py_
         origin[0] = origin_of(m, p, next_index)
 
 
-cdef inline void forward(const int m, const vf* d, vf* out) noexcept nogil:
-    """B' d along one axis: the values at 0, 1, -1, 2, -2 and infinity, with the common terms shared."""
-    cdef vf even, odd
-    if m == 2:
-        out[0] = d[0] - d[2]
-        out[1] = d[1] + d[2]
-        out[2] = d[2] - d[1]
-        out[3] = d[3] - d[1]
-        return
-    even = vfma(vsplat(-4), d[2], d[4])
-    odd = vfma(vsplat(-4), d[1], d[3])
-    out[1] = even + odd
-    out[2] = even - odd
-    even = d[4] - d[2]
-    odd = d[3] - d[1]
-    out[3] = vfma(vsplat(2), odd, even)
-    out[4] = vfma(vsplat(-2), odd, even)
-    out[0] = vfma(vsplat(4), d[0] - d[2], even)
-    out[5] = vfma(vsplat(-4), odd, d[5] - d[3])
-
-
-cdef inline void backward(const int m, const vf* r, vf* out) noexcept nogil:
-    """A' r along one axis: output i weighs the result at point t with t^i."""
-    cdef vf sum1 = r[1] + r[2], difference1 = r[1] - r[2], sum2, difference2
-    if m == 2:
-        out[0] = r[0] + sum1
-        out[1] = difference1 + r[3]
-        return
-    sum2 = r[3] + r[4]
-    difference2 = r[3] - r[4]
-    out[0] = r[0] + sum1 + sum2
-    out[1] = vfma(vsplat(2), difference2, difference1)
-    out[2] = vfma(vsplat(4), sum2, sum1)
-    out[3] = vfma(vsplat(8), difference2, difference1) + r[5]
-
-
 cdef inline void transform_input(
-    const int m, const float** pixels, Py_ssize_t channel, Py_ssize_t lanes, float* target, Py_ssize_t point_stride
+    const int m, const Winograd* p, Input* typed, const char** pixels, Py_ssize_t channel, Py_ssize_t lanes,
+    uint8_t zero_point, char* target,
 ) noexcept nogil:
-    cdef vf[6][6] half
-    cdef vf[6] line, out
-    cdef Py_ssize_t i, j
+    cdef Input[6][6] half
+    cdef Input[6] line, out
+    cdef Py_ssize_t i, j, point_stride = p.input_point_stride
+    cdef uint8_t flip = p.flip
     for j in range(m + 2):
         for i in range(m + 2):
-            line[i] = vload(pixels[i * 6 + j] + channel) if lanes == LANES else vload_part(
-                pixels[i * 6 + j] + channel, lanes
-            )
+            if Input is vf:
+                line[i] = vload_up_to(<const float*>pixels[i * 6 + j] + channel, lanes)
+            else:
+                line[i] = sload_uint8(pixels[i * 6 + j] + channel) ^ ssplat(flip)
         forward(m, line, out)
         for i in range(m + 2):
             half[i][j] = out[i]
     for i in range(m + 2):
         forward(m, half[i], out)
+        if Input is vs and i == 1:   # a constant shows at this one point only
+            out[1] -= ssplat(zero_point * (36 if m == 4 else 4))
         for j in range(m + 2):
-            vstore(target, out[j])
+            if Input is vf:
+                vstore(<float*>target, out[j])
+            else:
+                istore(target, <vi>out[j])
             target += point_stride
 
 
 cdef inline void find_pixels(
-    const int m, const Winograd* p, const Frame* frame, TileOrigin origin, Py_ssize_t plane, const float** pixels
+    const int m, const Winograd* p, const Frame* frame, TileOrigin origin, Py_ssize_t plane, const char** pixels
 ) noexcept nogil:
-    cdef const float* x = <const float*>address(frame, p.x)
-    cdef const float* zeros = <const float*>address(frame, p.zeros)
+    cdef const char* x = address(frame, p.x)
+    cdef const char* padding = address(frame, p.padding)
     cdef Py_ssize_t top = origin.row - p.before[1], left = origin.column - p.before[2], i, j
     cdef Py_ssize_t height = p.x_extent[1] if 0 <= plane < p.x_extent[0] else 0, width = p.x_extent[2]
     cdef Py_ssize_t first = (((origin.image * p.x_extent[0] + plane) * height + top) * width + left) * p.x_stride
@@ -151,87 +139,146 @@ cdef inline void find_pixels(
         return
     for i in range(m + 2):
         for j in range(m + 2):
-            pixels[i * 6 + j] = zeros
+            pixels[i * 6 + j] = padding
     for i in range(max(0, -top), min(<Py_ssize_t>m + 2, height - top)):
         for j in range(max(0, -left), min(<Py_ssize_t>m + 2, width - left)):
             pixels[i * 6 + j] = x + (first + (i * width + j) * stride)
 
 
 cdef inline void transform_inputs(
-    const int m, const Winograd* p, const Frame* frame, TileOrigin origin, float* target
+    const int m, const Winograd* p, const Frame* frame, TileOrigin origin, char* target
 ) noexcept nogil:
-    cdef const float* pixels[36]
-    cdef Py_ssize_t tap, channel
+    cdef const char* pixels[36]
+    cdef Py_ssize_t tap, channel, channels = p.in_channels
+    cdef uint8_t zero_point = address(frame, p.padding)[0] ^ p.flip
     for tap in range(p.planes):
         find_pixels(m, p, frame, origin, origin.plane + tap - p.before[0], pixels)
         channel = 0
-        while channel + LANES <= p.in_channels:
-            transform_input(m, pixels, channel, LANES, target + channel, p.input_point_stride)
+        while p.in_integers and channel < channels:
+            channel = min(channel, channels - 2 * LANES)   # the last vector starts early
+            transform_input(m, p, <vs*>NULL, pixels, channel, 0, zero_point, target + 2 * channel)
+            channel += 2 * LANES
+        while channel + LANES <= channels:
+            transform_input(m, p, <vf*>NULL, pixels, channel, LANES, 0, target + 4 * channel)
             channel += LANES
-        if channel < p.in_channels:
-            transform_input(m, pixels, channel, p.in_channels % LANES, target + channel, p.input_point_stride)
-        target += p.in_channels
+        if channel < channels:
+            transform_input(m, p, <vf*>NULL, pixels, channel, channels % LANES, 0, target + 4 * channel)
+        target += channels * (2 if p.in_integers else 4)
 
 
-cdef inline void transform_result(
-    const int m, const Winograd* p, const float* source, vf bias,
-    const float* residual, float* y, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t lanes,
+cdef inline void transform_floats(
+    const int m, const Winograd* p, const char* source, vf bias,
+    const char* residual, char* y, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t lanes,
 ) noexcept nogil:
     cdef vf[4][6] half
     cdef vf[6] line, out
-    cdef vf low = vsplat(p.epilogue.low), high = vsplat(p.epilogue.high)
-    cdef Py_ssize_t i, j, pixel
+    cdef vf low = vsplat(p.epilogue.epilogue.low), high = vsplat(p.epilogue.epilogue.high)
+    cdef Py_ssize_t i, j, pixel, width = p.y_extent[2], y_stride = p.y_stride
+    cdef Py_ssize_t residual_stride = p.epilogue.residual_stride
     for i in range(m + 2):
         for j in range(m + 2):
-            line[j] = vload(source)
+            line[j] = vload(<const float*>source)
             source += p.result_point_stride
         backward(m, line, out)
         for j in range(m):
             half[j][i] = out[j]
     for j in range(columns):
+        half[j][1] += bias   # every output has this point once
         backward(m, half[j], out)
         for i in range(m):
             if i < rows:
-                pixel = i * p.y_extent[2] + j
-                out[i] += bias
+                pixel = i * width + j
                 if residual:
-                    out[i] += vload_up_to(residual + pixel * p.residual_stride, lanes)
-                vstore_up_to(y + pixel * p.y_stride, vclamp(out[i], low, high), lanes)
+                    out[i] += vload_up_to(<const float*>(residual + pixel * residual_stride), lanes)
+                vstore_up_to(<float*>(y + pixel * y_stride), vclamp(out[i], low, high), lanes)
+
+
+cdef inline void float_results(
+    const int m, const Winograd* p, const Frame* frame, const char* source,
+    Py_ssize_t pixel, Py_ssize_t rows, Py_ssize_t columns,
+) noexcept nogil:
+    cdef const float* bias = <const float*>address(frame, p.epilogue.biases)
+    cdef char* y = address(frame, p.y) + pixel * p.y_stride
+    cdef const char* residual = address(frame, p.epilogue.residual)
+    cdef Py_ssize_t channel = 0, whole = p.out_channels - LANES if rows == columns == m else -1, at, row
+    if residual:
+        residual += pixel * p.epilogue.residual_stride
+    while channel < p.out_channels:
+        at = 4 * channel
+        if channel > whole:
+            transform_floats(
+                m, p, source + at, vload(bias + channel), residual + at if residual else NULL, y + at,
+                rows, columns, p.out_channels - channel,
+            )
+        elif residual:
+            transform_floats(m, p, source + at, vload(bias + channel), residual + at, y + at, m, m, LANES)
+        else:
+            transform_floats(m, p, source + at, vload(bias + channel), NULL, y + at, m, m, LANES)
+        channel += LANES
+    for row in range(rows if p.epilogue.epilogue.count else 0):
+        run_stages(
+            &p.epilogue.epilogue, frame, <float*>(y + row * p.y_extent[2] * p.y_stride), p.y_stride // sizeof(float),
+            pixel + row * p.y_extent[2], columns, 0, p.out_channels,
+        )
+
+
+cdef inline void transform_integers(
+    const int m, const char* source, Py_ssize_t point_stride, char* sums, Py_ssize_t stride
+) noexcept nogil:
+    cdef vu[4][6] half
+    cdef vu[6] line, out
+    cdef Py_ssize_t i, j
+    for i in range(m + 2):
+        for j in range(m + 2):
+            line[j] = <vu>iload(source)
+            source += point_stride
+        backward(m, line, out)
+        for j in range(m):
+            half[j][i] = out[j]
+    for j in range(m):
+        backward(m, half[j], out)
+        for i in range(m):
+            if m == 4:
+                istore(sums + (i * m + j) * stride, <vi>(out[i] * <vu>isplat(INVERSE_OF_NINE)) >> 6)
+            else:
+                istore(sums + (i * m + j) * stride, <vi>out[i] >> 2)
+
+
+cdef void finish_sums(const Winograd* p, const Frame* frame, const Sums* sums) noexcept nogil:
+    finish(False, &p.epilogue, frame, sums)
+
+
+cdef inline void integer_results(
+    const int m, const Winograd* p, const Frame* frame, const char* source,
+    Py_ssize_t pixel, Py_ssize_t rows, Py_ssize_t columns,
+) noexcept nogil:
+    cdef Py_ssize_t stride = p.result_tile_stride, vector, row
+    for vector in range(ceil_div(p.out_channels, LANES)):
+        transform_integers(
+            m, source + vector * sizeof(vi), p.result_point_stride, frame.scratch + vector * sizeof(vi), stride
+        )
+    cdef Sums sums = Sums(NULL, stride, NULL, NULL, p.y_stride, NULL, 0, columns, 0, p.out_channels)
+    for row in range(rows):
+        sums.data = frame.scratch + row * m * stride
+        sums.first_pixel = pixel + row * p.y_extent[2]
+        sums.y = address(frame, p.y) + sums.first_pixel * p.y_stride
+        finish_sums(p, frame, &sums)
 
 
 cdef inline void transform_results(
-    const int m, const Winograd* p, const Frame* frame, TileOrigin origin, const float* source
+    const int m, const Winograd* p, const Frame* frame, TileOrigin origin, const char* source
 ) noexcept nogil:
-    cdef const float* bias = <const float*>address(frame, p.bias)
-    cdef Py_ssize_t height = p.y_extent[1], width = p.y_extent[2], channel = 0, row
-    cdef Py_ssize_t plane = origin.image * p.y_extent[0] + origin.plane
-    cdef Py_ssize_t pixel = (plane * height + origin.row) * width + origin.column
+    cdef Py_ssize_t height = p.y_extent[1], width = p.y_extent[2]
+    cdef Py_ssize_t pixel = ((origin.image * p.y_extent[0] + origin.plane) * height + origin.row) * width + origin.column
     cdef Py_ssize_t rows = min(m, height - origin.row), columns = min(m, width - origin.column)
-    cdef float* y = <float*>address(frame, p.y) + pixel * p.y_stride
-    cdef const float* residual = <const float*>address(frame, p.residual)
-    if residual:
-        residual += pixel * p.residual_stride
-    while not residual and rows == m and columns == m and channel + LANES <= p.out_channels:
-        transform_result(m, p, source + channel, vload(bias + channel), NULL, y + channel, m, m, LANES)
-        channel += LANES
-    while residual and rows == m and columns == m and channel + LANES <= p.out_channels:
-        transform_result(m, p, source + channel, vload(bias + channel), residual + channel, y + channel, m, m, LANES)
-        channel += LANES
-    while channel < p.out_channels:
-        transform_result(
-            m, p, source + channel, vload(bias + channel), residual + channel if residual else NULL, y + channel,
-            rows, columns, p.out_channels - channel,
-        )
-        channel += LANES
-    for row in range(rows):
-        run_stages(
-            &p.epilogue, frame, y + row * width * p.y_stride, p.y_stride,
-            pixel + row * width, columns, 0, p.out_channels,
-        )
+    if p.in_integers:
+        integer_results(m, p, frame, source, pixel, rows, columns)
+    else:
+        float_results(m, p, frame, source, pixel, rows, columns)
 
 
 cdef void input_phase(
-    const Winograd* p, const Frame* frame, Py_ssize_t first, Py_ssize_t count, float* inputs
+    const Winograd* p, const Frame* frame, Py_ssize_t first, Py_ssize_t count, char* inputs
 ) noexcept nogil:
     cdef TileOrigin origin = origin_of(p.m, p, first)
     cdef Py_ssize_t index
@@ -245,25 +292,25 @@ cdef void input_phase(
 
 cdef void product_phase(
     const Winograd* p, const Frame* frame, Py_ssize_t begin, Py_ssize_t end,
-    Py_ssize_t tiles, const float* inputs, float* results,
+    Py_ssize_t tiles, const char* inputs, char* results,
 ) noexcept nogil:
     """An item is a block of columns at one point."""
-    cdef Py_ssize_t blocks = ceil_div(p.out_channels, p.nc), item, point, column
-    cdef Py_ssize_t padded = ceil_div(p.out_channels, p.nr) * p.nr
-    cdef Py_ssize_t k = p.planes * p.in_channels
-    for item in range(begin, end):
-        point = item // blocks
-        column = item % blocks * p.nc
-        (<DenseGemm>p.gemm)(
-            tiles, min(p.nc, ceil_div(p.out_channels, LANES) * LANES - column), k, p.nr,
-            inputs + point * p.input_point_stride, p.input_tile_stride,
-            <const float*>address(frame, p.weights) + (point * padded + column) * (k + 1),
-            results + point * p.result_point_stride + column, p.result_tile_stride,
-        )
+    cdef Py_ssize_t blocks = ceil_div(p.out_channels, p.nc), padded = ceil_div(p.out_channels, p.nr) * p.nr
+    cdef Py_ssize_t point = begin // blocks, column = begin % blocks * p.nc
+    cdef Matrices matrices = Matrices(
+        tiles, 0, p.k, p.nr, p.nc, NULL, p.input_tile_stride, NULL, NULL, p.result_tile_stride, frame.scratch
+    )
+    while point * blocks < end:
+        matrices.n = min((end - point * blocks) * p.nc, p.result_tile_stride // 4) - column
+        matrices.a = <const float*>(inputs + point * p.input_point_stride)
+        matrices.b = <const float*>(address(frame, p.weights) + (point * padded + column) * p.column_bytes)
+        matrices.c = <float*>(results + point * p.result_point_stride) + column
+        (<DenseGemm>p.gemm)(&matrices)
+        point, column = point + 1, 0
 
 
 cdef void result_phase(
-    const Winograd* p, const Frame* frame, Py_ssize_t first, Py_ssize_t count, const float* results
+    const Winograd* p, const Frame* frame, Py_ssize_t first, Py_ssize_t count, const char* results
 ) noexcept nogil:
     cdef TileOrigin origin = origin_of(p.m, p, first)
     cdef Py_ssize_t index
@@ -279,8 +326,8 @@ cdef int run_blocks(const void* params, const Frame* frame, Py_ssize_t begin, Py
     """An item takes a block of tiles through all three phases, in scratch that stays in the cache."""
     cdef const Winograd* p = <const Winograd*>params
     cdef Py_ssize_t points = (p.m + 2) * (p.m + 2), item, first, count
-    cdef float* inputs = <float*>frame.scratch
-    cdef float* results = inputs + points * p.input_point_stride
+    cdef char* inputs = frame.scratch + p.own_scratch
+    cdef char* results = inputs + points * p.input_point_stride
     for item in range(begin, end):
         first = item * p.tile_block
         count = min(p.tile_block, p.tiles - first)
@@ -294,19 +341,19 @@ cdef int run_blocks(const void* params, const Frame* frame, Py_ssize_t begin, Py
 
 cdef int run_inputs(const void* params, const Frame* frame, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
     cdef const Winograd* p = <const Winograd*>params
-    input_phase(p, frame, begin, end - begin, <float*>address(frame, p.inputs) + begin * p.input_tile_stride)
+    input_phase(p, frame, begin, end - begin, address(frame, p.inputs) + begin * p.input_tile_stride)
     return 0
 
 
 cdef int run_products(const void* params, const Frame* frame, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
     cdef const Winograd* p = <const Winograd*>params
-    product_phase(p, frame, begin, end, p.tiles, <float*>address(frame, p.inputs), <float*>address(frame, p.results))
+    product_phase(p, frame, begin, end, p.tiles, address(frame, p.inputs), address(frame, p.results))
     return 0
 
 
 cdef int run_results(const void* params, const Frame* frame, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
     cdef const Winograd* p = <const Winograd*>params
-    result_phase(p, frame, begin, end - begin, <float*>address(frame, p.results) + begin * p.result_tile_stride)
+    result_phase(p, frame, begin, end - begin, address(frame, p.results) + begin * p.result_tile_stride)
     return 0
 
 

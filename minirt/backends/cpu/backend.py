@@ -12,9 +12,14 @@ from minirt.backends.cpu.link import link
 from minirt.backends.cpu.turns import InTurns
 from minirt.core.device import CPU
 from minirt.core.errors import UnsupportedError
-from minirt.dispatch.backend import HALF, Backend, Caches, Executable
+from minirt.core.immutable import replace
+from minirt.dispatch.backend import FAST, HALF, Backend, Caches, Executable
 from minirt.dispatch.plan import Plan
 from minirt.graph.ir import Graph
+
+
+def allow_rounding(graph: Graph) -> Graph:
+    return replace(graph, nodes=[replace(node, may_round=True) for node in graph.nodes])
 
 
 class CpuBackend:
@@ -42,7 +47,7 @@ class CpuBackend:
     def passes(self, precision: str) -> Sequence[Callable[[Graph], Graph]]:
         if precision == HALF:
             raise UnsupportedError(f"precision={HALF!r} is for the GPU: pass device='cuda', or leave the precision out")
-        return ()
+        return [allow_rounding] if precision == FAST else []
 
     def link(self, plan: Plan) -> Executable:
         executable = link(plan, self.idle_arenas)

@@ -18,7 +18,9 @@ from minirt.core.rounding import ceil_div, even_block
 from minirt.core.strides import Strides, merge_axes, pixel_stride
 from minirt.dispatch.steps import Rows, View
 from minirt.dispatch.workbench import Workbench
-from minirt.graph.ir import Stage, Value
+from minirt.graph.ir import Node, Stage, Value
+from minirt.opdefs.conv import ConvTranspose
+from minirt.opdefs.matmul import MatMul
 
 PANEL_BYTES = CACHES.l1 // 2  # of a block's weights, which stay in that cache while its rows go by
 ROW_BYTES = CACHES.l2 * 3 // 8  # of a block's rows of A, which stay in that cache while all the weights go by
@@ -47,7 +49,9 @@ def gemm_cycles(m: int, n: int, k: int, nr: int) -> float:
 def tile_widths(m: int, n: int, native: Any) -> list[int]:
     if m == 1 and n > lanes():
         return [2 * lanes()]  # as `gemv` wants
-    return [vectors * lanes() for vectors in (2, 3, 1) if vectors in native.MR_BY_VECTORS]
+    # The first wins a tie: the tile with the most sums, which has the fewest loads and branches for each product.
+    by_sums = sorted(native.MR_BY_VECTORS.items(), key=lambda tile: -math.prod(tile))
+    return [vectors * lanes() for vectors, _ in by_sums]
 
 
 @memoized
@@ -60,6 +64,14 @@ def best_nr(m: int, n: int, native: Any) -> int:
     """The tile width that wastes least. It changes no bit of a result, so one packing serves every size of a free M."""
     rows, columns = (MANY if isinstance(size, Size) else size for size in (m, n))
     return min(tile_widths(m, n, native), key=lambda nr: gemm_cycles(rows, columns, 1, nr))
+
+
+def gemm_shapes(layer: Node) -> tuple[int, int, int, int]:
+    """Roughly how many GEMMs a convolution, a transposed one or a matmul is, and their M, N and K."""
+    op, w, groups = layer.op, layer.input(1), getattr(layer.op, "groups", 1)
+    depth = w.shape[-2] if isinstance(op, MatMul) else math.prod(w.shape[:-1])
+    phases = math.prod(op.stride) if isinstance(op, ConvTranspose) else 1
+    return groups, math.prod(layer.y.shape[:-1]) or 1, layer.y.shape[-1] // groups or 1, ceil_div(depth, phases)
 
 
 def block_sizes(m: int, n: int, k: int, nr: int, a_bytes: int, groups: int) -> tuple[int, int]:
@@ -83,7 +95,6 @@ class Weights(Record):
     packing: Hashable  # tells `matrices` from any other
     count: int
     n: int
-    whole_filter: bool = False  # one matrix that takes all of `w` as it is
 
     def pack(self, bench: Workbench, k: int, nr: int) -> View:
         def arrange(target: Any, w: Any, bias: Any) -> Iterable[tuple[Any, Any]]:
@@ -130,19 +141,18 @@ class Gemm(Record):
     groups: np.ndarray
 
 
-def emit_gemm(bench: Workbench, native: Any, gemm: Gemm, pack: Callable[[int], View], **others: Any) -> None:
-    """`pack` lays the weights out for a tile width. Along K, an element is 32 bits."""
+def gemm_struct(bench: Workbench, gemm: Gemm, b: View, in_runs: bool, a_bytes: int) -> dict[str, Any]:
+    """The `Gemm` of macrokernel.pxi. `b` holds the panels, and With `in_runs`, neighbours in A share an offset."""
     a, c, rows, depth, groups = gemm.a, gemm.c, gemm.rows.merged(), gemm.depth.merged(), gemm.groups.shape[0]
-    m, n, k = math.prod(rows.sizes), gemm.weights.n, math.prod(depth.sizes)
-    nr = best_nr(m, n, native)
-    b = pack(nr)
+    if in_runs and depth.strides[-1:] == (1,):
+        depth = Axes(depth.sizes[:-1], depth.strides[:-1])
+    m, n, k, nr, offsets = math.prod(rows.sizes), gemm.weights.n, b.shape[2] - 1, b.shape[3], math.prod(depth.sizes)
     c_stride = pixel_stride(c.shape, c.strides)
     scatters = c_stride is None
     targets = Axes(c.shape[:-1], c.strides[:-1]).merged() if c_stride is None else Axes((m,), (c_stride,))
-    indirect = scatters or len(rows.sizes) > 1 or (k > 1 and depth.strides != (4 // a.dtype.itemsize,))
-    mc, nc = block_sizes(m, n, k, nr, a.size * a.dtype.itemsize, groups)
+    mc, nc = block_sizes(m, n, k, nr, a_bytes, groups)
     bytes_per_entry = (a.dtype.itemsize, 4 * math.prod(b.shape[1:4]), 1, 1)
-    params = {
+    return {
         "a": a.ref,
         "b": b.ref,
         "c": c.ref,
@@ -155,28 +165,44 @@ def emit_gemm(bench: Workbench, native: Any, gemm: Gemm, pack: Callable[[int], V
         "mc": mc,
         "nc": nc,
         "element_size": c.dtype.itemsize,
+        "offset_count": offsets,
         "origins": rows.struct(a.dtype),
-        "offsets": depth.struct(a.dtype) if k else Axes((), ()).struct(a.dtype),
+        "offsets": depth.struct(a.dtype) if offsets else Axes((), ()).struct(a.dtype),
         "targets": targets.struct(c.dtype),
-        "indirect": indirect,
+        "indirect": scatters or len(rows.sizes) > 1 or (offsets > 1 and (in_runs or depth.strides != (1,))),
         "scatters": scatters,
         "prefetches": m > 1 and larger(n - nc, 0),
     }
-    column_blocks, by_rows, width = ceil_div(n, nc), None, c.shape[-2] if len(c.shape) == 4 else 0
-    if groups == 1 and not scatters:
-        reads_own_pixel = a.shape[:-1] == c.shape[:-1] and 4 * k == a.shape[-1] * a.dtype.itemsize
-        is_pointwise = reads_own_pixel and not indirect and rows.strides == (a.shape[-1],)
-        bind = functools.partial(bind_by_rows, native, params, others, width)
-        by_rows = Rows.of(a if is_pointwise else None, c, bind, column_blocks, b.size * b.dtype.itemsize)
-    items, cycles = groups * ceil_div(m, mc) * column_blocks, groups * gemm_cycles(m, n, k, nr)
-    scratch = POINTER_BYTES * (k + 2 * larger(mc, width)) if indirect else 0
-    bench.add_native(native.gemm, {"gemm": params, **others}, items, cycles, scratch, rows=by_rows)
 
 
-def bind_by_rows(native: Any, params: dict[str, Any], others: dict[str, Any], width: int, is_fed: bool) -> bytes:
-    return native.gemm({"gemm": params | {"mc": width}, **others})[1]
+def most_rows(gemm: Gemm, struct: dict[str, Any]) -> int:
+    """Of a block. In a pipeline it is a row of the map."""
+    return larger(struct["mc"], gemm.c.shape[-2]) if len(gemm.c.shape) == 4 else struct["mc"]
+
+
+def indirection_bytes(gemm: Gemm, struct: dict[str, Any]) -> int:
+    return POINTER_BYTES * (struct["offset_count"] + 2 * most_rows(gemm, struct)) if struct["indirect"] else 0
+
+
+def emit_gemm(bench: Workbench, native: Any, gemm: Gemm, params: dict[str, Any], cycles: float, scratch: int) -> None:
+    a, c, struct, by_rows = gemm.a, gemm.c, params["gemm"], None
+    column_blocks, groups = ceil_div(struct["n"], struct["nc"]), struct["group_count"]
+    if groups == 1 and not struct["scatters"] and len(c.shape) == 4:
+        reads_own_pixel = a.shape[:-1] == c.shape[:-1] and math.prod(gemm.depth.sizes) == a.shape[-1]
+        is_pointwise = reads_own_pixel and not struct["indirect"] and gemm.rows.merged().strides == (a.shape[-1],)
+        bind = functools.partial(bind_by_rows, native, params, c.shape[-2])
+        by_rows = Rows.of(a if is_pointwise else None, c, bind, column_blocks, 4 * struct["k"] * struct["n"])
+    items = groups * ceil_div(struct["m"], struct["mc"]) * column_blocks
+    bench.add_native(native.gemm, params, items, groups * cycles, scratch, rows=by_rows)
+
+
+def bind_by_rows(native: Any, params: dict[str, Any], width: int, is_fed: bool) -> bytes:
+    return native.gemm(params | {"gemm": params["gemm"] | {"mc": width}})[1]
 
 
 def emit_float_gemm(bench: Workbench, gemm: Gemm, epilogue: Sequence[Stage]) -> None:
-    pack = functools.partial(gemm.weights.pack, bench, math.prod(gemm.depth.sizes))
-    emit_gemm(bench, family("gemm"), gemm, pack, **residual_and_epilogue(epilogue, gemm.c, bench))
+    native, m, n, k = family("gemm"), math.prod(gemm.rows.sizes), gemm.weights.n, math.prod(gemm.depth.sizes)
+    nr = best_nr(m, n, native)
+    struct = gemm_struct(bench, gemm, gemm.weights.pack(bench, k, nr), False, 4 * gemm.a.size)
+    params = {"gemm": struct, **residual_and_epilogue(epilogue, gemm.c, bench)}
+    emit_gemm(bench, native, gemm, params, gemm_cycles(m, n, k, nr), indirection_bytes(gemm, struct))

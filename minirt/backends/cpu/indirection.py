@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from minirt.backends.cpu.caches import CACHES
+from minirt.backends.cpu.loops import dense
 from minirt.core.dtypes import Shape
 from minirt.core.free_sizes import per_shape, smaller
 from minirt.core.rounding import ceil_div
@@ -42,24 +43,31 @@ def block_sizes(height: int, channels: int, bytes_per_channel: int, image_bytes:
     )
 
 
+def padding_pixel(bench: Workbench, value: float | View, channels: int, dtype: np.dtype) -> View:
+    if isinstance(value, View):
+        return dense(bench, value.broadcast_to((channels,)))
+    return bench.constant(np.full(channels, value, dtype))
+
+
 def emit_windowed(
     bench: Workbench,
     kernel: Callable[[dict[str, Any]], tuple[int, bytes]],
     x: View,
     y: View,
     window: Window,
-    padding_value: float,
+    padding_value: float | View,
     *,
     keeps_padding_lines: bool = False,
     whole_pixels: bool = False,
     whole_images: bool = False,
     streams: bool = True,
     sources: int = 1,
+    scratch: int = 0,
     **params: Any,
 ) -> None:
     """`whole_pixels` and `whole_images` say what a work item must not split. `streams` allows a pipeline.
 
-    `sources` is how many input channels each output sums over.
+    `sources` is how many input channels each output sums over, and `scratch` the bytes that the kernel needs itself.
     """
     channels, rows = y.shape[-1], math.prod(y.shape[:-2])
     columns = (y.shape[-2] - 1) * window.stride[-1] + window.span[-1]
@@ -74,7 +82,7 @@ def emit_windowed(
     indirection = {
         "x": x.ref,
         "y": y.ref,
-        "padding": bench.constant(np.full(max(channels, x.shape[-1]), padding_value, x.dtype)).ref,
+        "padding": padding_pixel(bench, padding_value, max(channels, x.shape[-1]), x.dtype).ref,
         "x_extent": in_three_axes(x.shape[1:-1]),
         "y_extent": in_three_axes(y.shape[1:-1]),
         "size": in_three_axes(window.size),
@@ -84,6 +92,7 @@ def emit_windowed(
         "x_pixel_stride": x.pixel_stride * x.dtype.itemsize,
         "y_pixel_stride": y.pixel_stride * y.dtype.itemsize,
         "columns": columns,
+        "place": scratch,
         "rows": rows,
         "channels": channels,
         "row_block": row_block,
@@ -94,7 +103,7 @@ def emit_windowed(
         "keeps_padding_lines": keeps_padding_lines,
     }
     items = ceil_div(rows, row_block) * channel_blocks
-    scratch = lines * columns * np.dtype(np.intp).itemsize
+    scratch += lines * columns * np.dtype(np.intp).itemsize
     cycles = y.size // channels * ceil_div(channels, 8) * window.taps * sources
 
     bind = functools.partial(bind_by_rows, kernel, indirection, params)

@@ -87,7 +87,7 @@ def pipe_steps(
                 "wraps": rows.wraps,
             }
             ring += round_up(ring_rows * rows.y.row_bytes, ALIGNMENT)
-        scratch = max(scratch, ring)
+        scratch = max(scratch, ring + ALIGNMENT)  # a step may read a vector past a row that is not its map's last
     return pipes, scratch
 
 

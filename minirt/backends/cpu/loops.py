@@ -113,13 +113,15 @@ def copy(bench: Workbench, source: View, target: View) -> None:
         emit_loop(bench, family("strided").COPIES[target.dtype.itemsize], target, [source], keep_rows=True)
 
 
-def fill(bench: Workbench, target: View, value: float) -> None:
-    if target.size:
+def fill(bench: Workbench, target: View, value: float | View) -> None:
+    if isinstance(value, View):
+        copy(bench, value, target)
+    elif target.size:
         with np.errstate(all="ignore"):
             copy(bench, bench.constant(np.array(value, target.dtype)), target)
 
 
-def fill_border(bench: Workbench, target: View, padding: Padding, value: float) -> View:
+def fill_border(bench: Workbench, target: View, padding: Padding, value: float | View) -> View:
     """Returns what lies within the border."""
     for axis, (before, after) in enumerate(padding):
         inner = target.shape[axis] - before - after

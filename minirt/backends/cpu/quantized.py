@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from minirt.backends.cpu.epilogue import only_clamps, split_clamp
-from minirt.core.dtypes import FLOAT32, Quantization
+from minirt.backends.cpu.epilogue import epilogue_refusal, only_clamps, split_clamp
+from minirt.core.dtypes import FLOAT32, INT16, INT32, Quantization
 from minirt.dispatch.registry import BuiltIn, Refusal, built_in
-from minirt.graph.ir import Node
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
+from minirt.graph.ir import Node, Scales
 
 BYTES = ("int8", "uint8")
 MOST_TERMS = 2**31 // 255**2  # in a sum of products of bytes that 32 bits always hold
@@ -19,6 +21,25 @@ def integer_kernel(op: str) -> BuiltIn:
     """A kernel from bytes to bytes, with one scale for its first input, that clamps as it requantizes."""
     declared = built_in(op).label("integer").dtype(*BYTES).quantized().fuses().unless(only_clamps)
     return declared.unless(gives(*BYTES)).unless(lambda node: operand_refusal(node, 0))
+
+
+def integer_layer(op: str) -> BuiltIn:
+    """A kernel that ends in the epilogue of integer_epilogue.pxd."""
+    declared = built_in(op).label("integer").dtype(*BYTES).quantized().fuses()
+    return declared.unless(lambda node: operand_refusal(node, 0)).unless(result_refusal)
+
+
+def result_refusal(node: Node) -> str | None:
+    assert node.scales
+    if node.y.dtype == INT32:
+        units = all(each and np.all(np.equal(each.scale, 1)) for each in (*node.scales.inputs[:2], node.scales.output))
+        is_bare = not (
+            node.epilogue or node.optional_input(2) or (node.scales.output and node.scales.output.zero_point)
+        )
+        return None if units and is_bare else "gives int32 only as the bare sums"
+    if node.scales.output:
+        return gives(*BYTES)(node) or only_clamps(node)
+    return gives("float32")(node) or epilogue_refusal(node)
 
 
 def gives(*dtypes: str) -> Refusal:
@@ -59,14 +80,36 @@ def per_tensor(node: Node, position: int = 0) -> tuple[float, int]:
     return quantization.scale, quantization.zero_point
 
 
+def zero_point_of(node: Node, bench: Workbench) -> int | View:
+    """That of x. A node that gets one at run time has no other."""
+    assert node.scales
+    return bench.view(node.input(len(node.inputs) - 1)) if node.scales.shifted else per_tensor(node)[1]
+
+
+def centred_weights(w: np.ndarray, zero_point: Any) -> np.ndarray:
+    return np.subtract(w, np.asarray(zero_point, INT16), dtype=INT16)
+
+
+def largest_sum(node: Node) -> int:
+    """A bound on the sums of a convolution with constant weights, and on their parts, for any input and zero point."""
+    w = node.input(1).constant
+    assert w is not None
+    units, axes = centred_weights(w, quantization_of(node, 1).zero_point), tuple(range(w.ndim - 1))
+    # The positive weights meet one end of the range, and the negative ones the other.
+    both, surplus = np.abs(units).sum(axes, np.int32), np.abs(units.sum(axes, np.int32))
+    return 255 * int((both + surplus).max(initial=0)) // 2
+
+
 def output_scale(node: Node) -> float:
-    assert node.scales and not isinstance(node.scales.output.scale, tuple)
-    return node.scales.output.scale
+    assert node.scales
+    scale = node.scales.output.scale if node.scales.output else 1
+    assert not isinstance(scale, tuple)
+    return scale
 
 
 def output_range_of(node: Node) -> dict[str, Any]:
     """The `OutputRange` of requantize.pxd. Rounding keeps order, so a clamp before it is a clamp to rounded bounds."""
-    assert node.scales
+    assert node.scales and node.scales.output
     output = node.scales.output
     low, high = output.quantize(np.array(split_clamp(node.epilogue)[:2], np.float64), node.y.dtype).astype(int)
     return {"low": low - output.zero_point, "high": high - output.zero_point, "zero_point": output.zero_point}
@@ -78,7 +121,7 @@ def layer_factors(node: Node) -> tuple[np.ndarray, np.ndarray]:
     channels = node.y.shape[-1:]
     scales = per_tensor(node)[0] * np.asarray(quantization_of(node, 1).scale)
     bias = node.optional_input(2)
-    biases: Any = node.scales.reals([None, None, bias.constant])[2] if bias else 0
+    biases: Any = Scales(node.scales.inputs[2:3], None).reals([bias.constant])[0] if bias else 0
     scales, biases = (np.broadcast_to(np.divide(real, output_scale(node)), channels) for real in (scales, biases))
     return finite_float32(scales), finite_float32(biases)
 

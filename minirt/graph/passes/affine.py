@@ -26,7 +26,12 @@ def fold_affine(graph: Graph, has_kernel: HasKernel, spare_bytes: int) -> Graph:
             return
         for result, other in both_orders(node)[: 2 if isinstance(node.op, Add | Mul) else 1]:
             layer = around.producer(result)
-            if layer and isinstance(layer.op, LAYERS) and not layer.epilogue and result.shape == node.y.shape:
+            if (
+                layer
+                and isinstance(layer.op, LAYERS)
+                and not (layer.epilogue or layer.scales)
+                and result.shape == node.y.shape
+            ):
                 numbers = per_channel(other, result.shape[-1])
                 if numbers is not None and (merged := absorb(layer, node, numbers)):
                     spare_bytes -= merged.input(1).nbytes if isinstance(node.op, Mul | Div) else 0

@@ -16,12 +16,17 @@ def fuse_epilogues(graph: Graph, has_kernel: HasKernel) -> Graph:
     def fuse(node: Node, around: Neighbourhood) -> Iterator[Node]:
         for result, stage in as_stages(node):
             producer = around.producer(result)
-            if producer and not producer.scales and (result.shape, result.dtype) == (node.y.shape, node.y.dtype):
+            if producer and not is_quantized(producer) and (result.shape, result.dtype) == (node.y.shape, node.y.dtype):
                 fused = replace(producer, outputs=node.outputs, epilogue=(*producer.epilogue, stage))
                 if len(fused.epilogue) <= LONGEST_EPILOGUE and has_kernel(fused):
                     yield fused
 
     return rewrite(graph, fuse, has_kernel)
+
+
+def is_quantized(node: Node) -> bool:
+    """Its result is, and any stage would come before that rounding."""
+    return bool(node.scales and node.scales.output)
 
 
 def as_stages(node: Node) -> list[tuple[Value, Stage]]:

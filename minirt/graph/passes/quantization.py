@@ -1,23 +1,30 @@
 """Turn Dequantize -> op -> Quantize into one node on integers.
 
 TFLite's quantized ops and ONNX's QDQ and QLinear forms all arrive in that spelling. Where the back end has no
-integer kernel the three nodes stay, which is slower and just as right.
+integer kernel the three nodes stay, which is slower and just as right. A layer whose result is not quantized still
+multiplies integers. So do ONNX's ConvInteger and MatMulInteger, which arrive as a float64 layer between casts.
 """
+
+import typing
 
 import numpy as np
 
-from minirt.core.dtypes import Quantization
+from minirt.core.dtypes import FLOAT32, FLOAT64, INT32, Quantization
 from minirt.core.immutable import Record, replace
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Graph, Node, Scales, Stage, Value
-from minirt.graph.passes.rewrite import HasKernel, Neighbourhood, removable_op
+from minirt.graph.passes.rewrite import HasKernel, Neighbourhood, removable_op, scalar
 from minirt.opdefs.base import Op
-from minirt.opdefs.elementwise import Clip, Relu
+from minirt.opdefs.conv import Convolution
+from minirt.opdefs.elementwise import Cast, Clip, Relu, Sub
+from minirt.opdefs.matmul import MatMul
 from minirt.opdefs.movement import Concat, Gather, Pad, Reshape, Viewing
 from minirt.opdefs.pool import MaxPool
 from minirt.opdefs.quantize import Dequantize, Quantize
 from minirt.opdefs.reduce import ReduceMax, ReduceMin
 from minirt.opdefs.resize import Resize
+
+UNIT = Quantization(1.0)
 
 
 class Integers(Record):
@@ -51,6 +58,7 @@ class QuantizationPass:
         self.builder = Builder()
         # The float values that are known to be dequantized integers. Those nodes that nothing needs are dropped later.
         self.integers: dict[Value, Integers] = {}
+        self.sums: dict[Value, Node] = {}  # the int32 values that an integer layer makes
 
     def visit(self, node: Node) -> None:
         self.builder.name = node.name
@@ -62,7 +70,53 @@ class QuantizationPass:
             self.integers[node.y] = selected
         elif isinstance(op, Quantize) and self.quantize(node, op.quantization):
             return
+        elif isinstance(op, Cast):
+            node = self.cast_sums(node) or node
+        elif isinstance(op, Convolution | MatMul) and node.y.dtype == FLOAT32:
+            node = self.on_integers(node, node.y, (), None) or node
         self.builder.nodes.append(node)
+
+    def cast_sums(self, cast: Node) -> Node | None:
+        """The integer layer that gives what `cast` makes of a layer's whole sums."""
+        layer = self.around.producer(cast.x)
+        if layer and cast.x in self.sums and cast.y.dtype == FLOAT32:
+            layer = self.sums[cast.x]
+            return replace(layer, outputs=cast.outputs, scales=replace(typing.cast(Scales, layer.scales), output=None))
+        if not layer or not isinstance(removable_op(layer), Convolution | MatMul) or len(layer.inputs) != 2:
+            return None
+        (x, zero_point), (w, w_zero_point) = map(self.whole_numbers, layer.reads())
+        if not (x and w) or w_zero_point or (cast.x.dtype, cast.y.dtype) != (FLOAT64, INT32):
+            return None
+        inputs = (x.value, w.value, None, zero_point) if zero_point else (x.value, w.value)
+        scales = Scales((x.quantization, w.quantization, None)[: len(inputs)], UNIT, shifted=bool(zero_point))
+        node = replace(layer, inputs=inputs, outputs=cast.outputs, scales=scales)
+        return self.sums.setdefault(cast.y, node) if self.has_kernel(node) else None
+
+    def whole_numbers(self, value: Value) -> tuple[Integers | None, Value | None]:
+        """The integers that a float is, less a constant zero point or less one that is known only at run time."""
+        if known := self.integers.get(value):
+            return known, None
+        node, zero = self.around.producers.get(value), None
+        if node and isinstance(removable_op(node), Sub) and node.input(1).size == 1 and node.x.shape == value.shape:
+            value, zero = node.x, node.input(1)
+        if not (x := self.before_cast(value)):
+            return None, None
+        if zero and zero.constant is None:
+            zero_point = self.before_cast(zero)
+            is_alike = zero_point and zero_point.dtype == x.dtype
+            return (
+                (Integers(x, UNIT), self.builder.reshape(zero_point, ())) if zero_point and is_alike else (None, None)
+            )
+        number, limits = scalar(zero) if zero else 0, np.iinfo(x.dtype)
+        fits = number is not None and limits.min <= number <= limits.max and number % 1 == 0
+        return Integers(x, Quantization(1.0, int(number or 0))) if fits else None, None
+
+    def before_cast(self, value: Value) -> Value | None:
+        """The integers that a float was cast from. Views of a single element do not hide them."""
+        node = self.around.producers.get(value)
+        while node and isinstance(removable_op(node), Reshape) and value.size == 1:
+            node = self.around.producers.get(node.x)
+        return node.x if node and isinstance(removable_op(node), Cast) and node.x.dtype.kind in "iu" else None
 
     def select(self, node: Node) -> Integers | None:
         """Repeat a selecting op on the integers behind its inputs."""
@@ -133,7 +187,12 @@ class QuantizationPass:
             )
             return node if self.has_kernel(node) else None
         producer = self.around.producer(x)
-        if producer is None or producer.x not in self.integers:
+        return producer and self.on_integers(producer, y, stages, output)
+
+    def on_integers(
+        self, producer: Node, y: Value, stages: tuple[Stage, ...], output: Quantization | None
+    ) -> Node | None:
+        if producer.x not in self.integers:
             return None
         sources = [self.integers.get(value) if value else None for value in producer.inputs]
         inputs = tuple(
@@ -145,7 +204,9 @@ class QuantizationPass:
 
 
 def use_integers(graph: Graph, has_kernel: HasKernel) -> Graph:
-    if not any(isinstance(node.op, Dequantize) for node in graph.nodes):
+    if not any(
+        isinstance(node.op, Dequantize) or (type(node.op) is Cast and node.y.dtype == INT32) for node in graph.nodes
+    ):
         return graph
     quantization = QuantizationPass(graph, has_kernel)
     for node in graph.nodes:

@@ -27,6 +27,8 @@ def absorb_padding(node: Node, around: Neighbourhood) -> Node | None:
     op = node.op
     if not isinstance(op, Conv | DepthwiseConv | AvgPool) or not (source := around.plain_producer(node.x, Pad)):
         return None
+    if node.scales and node.scales.shifted:
+        return None
     pad = source.op
     quantization = node.scales and node.scales.inputs[0]
     zero = quantization.zero_point if quantization else 0

@@ -7,7 +7,7 @@ import numpy as np
 
 from minirt.core.dtypes import ALL_TYPES, BOOL, FLOATS, Quantization, Shape, as_dtype, highest, is_float, lowest
 from minirt.opdefs import elementwise as ops
-from minirt.opdefs.quantize import Dequantize, Quantize
+from minirt.opdefs.quantize import Dequantize, DynamicQuantize, Quantize
 from minirt.testing.case import EXACT, Accuracy, Case, Draw
 
 SPECIALS = (math.nan, math.inf, -math.inf, 0.0, -0.0, 1, -1, 0.5, -0.5, 1.5, 2.5, 2, -2, 3, -3, 6)
@@ -99,6 +99,12 @@ def quantize(draw: Draw, kind: Any) -> Case:
     return draw.case(kind(quantization(draw, shape, to), to.name), [draw.value(x)], EXACT)
 
 
+def dynamic_quantize(draw: Draw, kind: Any) -> Case:
+    numbers = quantization(draw, (), as_dtype("uint8"))
+    scalars = (draw.value(np.array(number, draw.dtype), 0.2) for number in (numbers.scale, numbers.zero_point))
+    return draw.case(kind(), [draw.value(wide_range(draw, draw.shape())), *scalars], EXACT)
+
+
 def dequantize(draw: Draw, kind: Any) -> Case:
     shape = draw.shape()
     op = kind(quantization(draw, shape, draw.dtype), draw.pick(("float32", draw.pick(FLOATS))))
@@ -111,5 +117,6 @@ GENERATORS = {
     ops.Where: where,
     ops.Cast: cast,
     Quantize: quantize,
+    DynamicQuantize: dynamic_quantize,
     Dequantize: dequantize,
 }

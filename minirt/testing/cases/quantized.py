@@ -7,16 +7,17 @@ import math
 
 import numpy as np
 
-from minirt.core.dtypes import FLOAT32, Quantization, as_dtype, is_float
+from minirt.core.dtypes import FLOAT32, INT32, Quantization, as_dtype, is_float
 from minirt.core.immutable import replace
 from minirt.graph.ir import Node, Scales, Value
 from minirt.opdefs.conv import Convolution
 from minirt.opdefs.matmul import MatMul
-from minirt.testing.case import Accuracy, Case, Draw
-from minirt.testing.cases.epilogues import clamps
+from minirt.testing.case import EXACT, Accuracy, Case, Draw
+from minirt.testing.cases.epilogues import LARGEST_RESULT, clamps, stage
 
 BYTES = ("int8", "uint8")
 ODD = 0.04  # the chance of each oddity
+UNIT = Quantization(1.0)
 ONE_STEP = Accuracy("nothing", steps=1)
 
 Operand = tuple[np.ndarray, Quantization | None]
@@ -79,16 +80,41 @@ def quantized(draw: Draw, node: Node, dtype: np.dtype, fuses: bool) -> Case:
         elif position:
             operands.append(activation(draw, value, any_integer_type(draw, dtype)))
         inputs.append(draw.value(operands[-1][0], constant=value.constant is not None))
-    scales = Scales(tuple(quantization for _, quantization in operands), Quantization(1.0))
+    scales = Scales(tuple(quantization for _, quantization in operands), UNIT)
     y = Value(node.y.shape, any_integer_type(draw, dtype))
-    node = Node(node.op, tuple(inputs), (y,), "", clamps(draw) if fuses else (), scales)
-    return Case(node, {value: draw.feeds[value] for value in node.reads() if value.constant is None}, ONE_STEP)
+    node, accuracy = Node(node.op, tuple(inputs), (y,), "", clamps(draw) if fuses else (), scales), ONE_STEP
+    if is_layer and draw.chance(0.2):
+        node, accuracy = bare_sums(draw, node), EXACT
+    elif is_layer and draw.chance(0.25):
+        y = Value(y.shape, FLOAT32)
+        stages = (*node.epilogue, *(stage(draw, node.x, y) for _ in range(draw.pick((0, 1, 3)) * fuses)))
+        node = replace(node, outputs=(y,), epilogue=stages, scales=replace(scales, output=None))
+        accuracy = Accuracy("largest", floor=4 * LARGEST_RESULT)  # these integers reach further than normal floats
+    return Case(node, {value: draw.feeds[value] for value in node.reads() if value.constant is None}, accuracy)
+
+
+def bare_sums(draw: Draw, node: Node) -> Node:
+    """As ONNX's ConvInteger gives them, which shows every last bit. The zero point of x may come at run time."""
+    assert node.scales
+    x, w = (
+        scale and Quantization.of(np.ones(np.size(scale.scale)), scale.zero_point, scale.axis or 0)
+        for scale in node.scales.inputs[:2]
+    )
+    inputs, scales = node.inputs[:2], Scales((x, w), UNIT)
+    if draw.chance():
+        inputs, scales = (
+            (*inputs, None, draw.value(draw.numbers((), node.x.dtype))),
+            Scales((UNIT, w, None), UNIT, shifted=True),
+        )
+    return replace(node, inputs=inputs, outputs=(Value(node.y.shape, INT32),), epilogue=(), scales=scales)
 
 
 def calibrated(draw: Draw, case: Case) -> Case:
     """Choose the output's scale as a converter would, but at times so that both ends saturate."""
     node = case.node
     assert node.scales
+    if node.y.dtype in (FLOAT32, INT32):
+        return case
     (reals,) = node.op.evaluate(node.scales.reals([case.data(value) if value else None for value in node.inputs]))
     reals = np.clip(reals[np.isfinite(reals)], -1000, 1000)
     low, high, limits = reals.min(initial=0), reals.max(initial=0), np.iinfo(node.y.dtype)

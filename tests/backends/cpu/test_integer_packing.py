@@ -14,8 +14,8 @@ def test_both_packings_are_reached_with_both_input_types(op, instruction_set, mo
     reached, emit = set(), IntegerLayer.emit
 
     def recording_emit(layer, gemm):
-        if layer.x_zero_point:
-            reached.add((layer.node.x.dtype.name, layer.in_bytes))
+        if layer.zero_point:
+            reached.add((layer.node.x.dtype.name, layer.packing == "bytes"))
         emit(layer, gemm)
 
     monkeypatch.setattr(IntegerLayer, "emit", recording_emit)
@@ -23,7 +23,7 @@ def test_both_packings_are_reached_with_both_input_types(op, instruction_set, mo
     wanted = {
         (dtype, in_bytes)
         for dtype in ("int8", "uint8")
-        for in_bytes in (False, bool(native.family("integer_gemm").BYTE_INPUT))
+        for in_bytes in (False, bool(native.family("integer_gemm").TAKES_BYTES))
     }
     for subject in subjects_of(kernel):
         for trial in trials(subject, usual_count(subject)):

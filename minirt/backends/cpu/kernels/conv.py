@@ -1,13 +1,12 @@
 """Direct convolution: an implicit GEMM whose rows are the windows, read where they lie."""
 
-import math
 import operator
 from typing import Any
 
 import numpy as np
 
 from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal
-from minirt.backends.cpu.gemm import Axes, Gemm, Weights, emit_float_gemm, least_cycles
+from minirt.backends.cpu.gemm import Axes, Gemm, Weights, emit_float_gemm, gemm_shapes, least_cycles
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.loops import padded
 from minirt.backends.cpu.native import family
@@ -44,7 +43,7 @@ def filter_matrices(node: Node, groups: int, taps: tuple[slice, ...] = ()) -> We
         return by_group.transpose((w.ndim - 1, *range(w.ndim - 1), w.ndim))
 
     packing = ("filter", groups, repr(taps))
-    return Weights(w, node.optional_input(2), matrices, packing, groups, columns, groups == 1 and not taps)
+    return Weights(w, node.optional_input(2), matrices, packing, groups, columns)
 
 
 def channel_groups(x: View, weights: Weights) -> np.ndarray:
@@ -61,10 +60,9 @@ def window_gemm(node: Node[Conv], x: View, y: View) -> Gemm:
     return Gemm(x, rows, depth, weights, y, channel_groups(x, weights))
 
 
-def direct_cycles(node: Node[Conv]) -> float:
-    rows, columns = math.prod(node.y.shape[:-1]) or 1, max(1, node.y.shape[-1] // node.op.groups)
-    depth = math.prod(node.input(1).shape[:-1])
-    return node.op.groups * least_cycles(rows, columns, depth, family("gemm")) + node.x.size / 4
+def direct_cycles(node: Node) -> float:
+    count, m, n, k = gemm_shapes(node)
+    return count * least_cycles(m, n, k, family("gemm")) + node.x.size / 4
 
 
 DIRECT = built_in("Conv").label("direct").dtype(*UP_TO_FLOAT32).fuses().unless(epilogue_refusal).strides(conv_strides)

@@ -9,7 +9,7 @@ import numpy as np
 from minirt.backends.cpu.epilogue import any_pixel_stride, only_clamps
 from minirt.backends.cpu.gemm import Axes, Gemm, emit_float_gemm
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
-from minirt.backends.cpu.kernels.conv import channel_groups, conv_strides, filter_matrices
+from minirt.backends.cpu.kernels.conv import channel_groups, conv_strides, direct_cycles, filter_matrices
 from minirt.backends.cpu.kernels.winograd import TOLERANCES
 from minirt.backends.cpu.loops import copy, padded
 from minirt.backends.cpu.native import lanes
@@ -54,7 +54,7 @@ def phase_gemms(node: Node[ConvTranspose], border: Padding, x: View, y: View) ->
 TRANSPOSED = built_in("ConvTranspose").label("direct").dtype(*UP_TO_FLOAT32).fuses().unless(only_clamps)
 
 
-@TRANSPOSED.strides(conv_strides).register
+@TRANSPOSED.cost(direct_cycles).strides(conv_strides).register
 @in_float32
 def transposed_conv(node: Node[ConvTranspose], bench: Workbench) -> None:
     border = phase_border(node)
@@ -104,7 +104,7 @@ def merged_phases(node: Node[ConvTranspose], bench: Workbench) -> None:
     conv = Conv((1,) * axes, (1,) * axes, padding)
     inputs = (node.x, Value.of(filters), biases)
     cells = bench.temporary(conv.infer(*inputs[:2]).shape, y.dtype)
-    lowered = replace(node, op=conv, inputs=inputs, outputs=(bench.value_in(cells),), pin=None)
+    lowered = replace(node, op=conv, inputs=inputs, outputs=(bench.value_in(cells),), pin=None, may_round=False)
     select_kernel(lowered, CPU).prepare(lowered, bench)
     for index, phase in enumerate(itertools.product(*map(range, op.stride))):
         source, target = cells.narrow(axes + 1, index * channels, channels), y

@@ -1,5 +1,6 @@
 """Depthwise convolution."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,15 +8,18 @@ from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal, epi
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.indirection import emit_windowed
 from minirt.backends.cpu.kernels.conv import conv_strides, direct_conv
+from minirt.backends.cpu.kernels.plain import convolve
 from minirt.backends.cpu.loops import dense
 from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.packing import into_panels, pack
+from minirt.core.dtypes import FLOAT64, FLOATS
 from minirt.core.immutable import replace
 from minirt.core.rounding import ceil_div
-from minirt.dispatch.registry import built_in
+from minirt.core.strides import Strides
+from minirt.dispatch.registry import built_in, dense_only
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench
-from minirt.graph.ir import Node
+from minirt.graph.ir import Node, Value
 from minirt.opdefs.conv import Conv, DepthwiseConv
 
 
@@ -42,6 +46,11 @@ def arrange_filter(target: Any, w: Any, bias: Any) -> Iterable[tuple[Any, Any]]:
         yield from into_vectors(target[:, :, :1], bias.reshape((1, 1, bias.size)))
 
 
+def pack_filter(bench: Workbench, w: Value, bias: Value | None) -> View:
+    shape = (1, ceil_div(w.shape[-1], lanes()), 1 + math.prod(w.shape[:-1]), lanes())
+    return pack(bench, "depthwise", (w, bias), shape, arrange_filter)
+
+
 DEPTHWISE = built_in("DepthwiseConv").dtype(*UP_TO_FLOAT32).fuses().unless(epilogue_refusal)
 
 
@@ -50,8 +59,7 @@ DEPTHWISE = built_in("DepthwiseConv").dtype(*UP_TO_FLOAT32).fuses().unless(epilo
 def depthwise(node: Node[DepthwiseConv], bench: Workbench) -> None:
     w, y = node.input(1), bench.view(node.y)
     window, channels = node.op.window_of(w.shape), w.shape[-1]
-    shape = (1, ceil_div(channels, lanes()), 1 + window.taps, lanes())
-    weights = pack(bench, "depthwise", (w, node.optional_input(2)), shape, arrange_filter)
+    weights = pack_filter(bench, w, node.optional_input(2))
     x = with_multiplier(bench, bench.view(node.x), channels)
     epilogue = epilogue_struct(node.epilogue, bench)
     emit_windowed(
@@ -59,8 +67,24 @@ def depthwise(node: Node[DepthwiseConv], bench: Workbench) -> None:
     )
 
 
-@DEPTHWISE.label("grouped_convolution").strides(conv_strides).register
+def fuses_below_float64(node: Node) -> str | None:
+    return "fuses nothing in float64" if node.epilogue and node.x.dtype == FLOAT64 else None
+
+
+def grouped_strides(node: Node, value: Value, strides: Strides) -> bool:
+    return (dense_only if node.x.dtype == FLOAT64 else conv_strides)(node, value, strides)
+
+
+@(
+    DEPTHWISE.label("grouped_convolution")
+    .dtype(*FLOATS)
+    .priority(-1)
+    .unless(fuses_below_float64)
+    .strides(grouped_strides)
+    .register
+)
 def grouped_convolution(node: Node[Any], bench: Workbench) -> None:
     """As an ordinary convolution with a group for each channel."""
     op = node.op
-    direct_conv(replace(node, op=Conv(op.stride, op.dilation, op.padding, node.x.shape[-1])), bench)
+    prepare = convolve if node.x.dtype == FLOAT64 else direct_conv
+    prepare(replace(node, op=Conv(op.stride, op.dilation, op.padding, node.x.shape[-1])), bench)

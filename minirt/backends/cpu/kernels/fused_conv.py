@@ -5,7 +5,8 @@ import functools
 import numpy as np
 
 from minirt.backends.cpu.half import UP_TO_FLOAT32
-from minirt.backends.cpu.integer_gemm import IntegerLayer, Requantization
+from minirt.backends.cpu.integer_epilogue import IntegerEpilogue
+from minirt.backends.cpu.integer_gemm import IntegerLayer, integer_weights
 from minirt.backends.cpu.kernels.conv import window_gemm
 from minirt.backends.cpu.kernels.winograd import TOLERANCES
 from minirt.backends.cpu.quantized import MOST_TERMS
@@ -57,13 +58,14 @@ def integer_fused_conv(node: Node[FusedConv], bench: Workbench) -> None:
     op, w = node.op, node.input(1)
     bias, scale, side = map(node.optional_input, (2, 3, 4))
     low, high = np.clip(op.bounds, -128, 127)
-    epilogue = Requantization(
+    epilogue = IntegerEpilogue(
         scale or Value.of(np.ones((), FLOAT32)),
-        bias or Value.of(np.zeros((), FLOAT32)),
+        bias,
+        (),
         {"low": low, "high": high, "zero_point": 0},
         bench.view(side) if side else None,
         op.side_scale,
     )
-    layer = IntegerLayer(bench, replace(node, op=plain_conv(node), inputs=(node.x, w)), 0, 0, epilogue)
+    layer = IntegerLayer(bench, replace(node, op=plain_conv(node)), integer_weights(bench, w, 0), 0, epilogue)
     x = layer.input(op.window_of(w.shape).reach(node.x.shape[1:-1]))
     layer.emit(window_gemm(layer.node, x, bench.view(node.y)))

@@ -94,6 +94,11 @@ def quantize(node: Node[Quantize], bench: Workbench) -> None:
     emit_loop(bench, function("quantize"), bench.view(node.y), operands, (limits.min, limits.max), 1)
 
 
+@built_in("DynamicQuantize").label("simd").dtype("float32").strides(adjacent_channels).register
+def dynamic_quantize(node: Node, bench: Workbench) -> None:
+    emit_loop(bench, function("quantize"), bench.view(node.y), [*map(bench.view, node.reads())], (0, 255), 1)
+
+
 @built_in("Dequantize").label("simd").dtype(*BYTES).unless(gives("float32")).strides(adjacent_channels).register
 def dequantize(node: Node[Dequantize], bench: Workbench) -> None:
     flip, _ = unsigned_reading(node.x.dtype, 0)

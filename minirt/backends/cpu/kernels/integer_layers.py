@@ -1,86 +1,118 @@
-"""Quantized convolution, transposed convolution, depthwise convolution and matmul."""
+"""Layers on the integer GEMM and on depthwise.pyx: quantized ones, and float ones under precision="fast"."""
 
+import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
-import numpy as np
-
-from minirt.backends.cpu.epilogue import any_pixel_stride
+from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal, only_clamps
+from minirt.backends.cpu.gemm import gemm_shapes
 from minirt.backends.cpu.indirection import emit_windowed
-from minirt.backends.cpu.integer_gemm import IntegerLayer
-from minirt.backends.cpu.kernels.conv import window_gemm
+from minirt.backends.cpu.integer_epilogue import IntegerEpilogue
+from minirt.backends.cpu.integer_gemm import SUM_BYTES, IntegerLayer, product_cycles
+from minirt.backends.cpu.kernels.conv import conv_strides, window_gemm
 from minirt.backends.cpu.kernels.conv_transpose import phase_border, phase_gemms
-from minirt.backends.cpu.kernels.depthwise import into_vectors, with_multiplier
-from minirt.backends.cpu.kernels.matmul import matmul_gemm
+from minirt.backends.cpu.kernels.depthwise import pack_filter, with_multiplier
+from minirt.backends.cpu.kernels.matmul import matmul_gemm, matmul_strides
 from minirt.backends.cpu.native import family, lanes
-from minirt.backends.cpu.packing import pack
 from minirt.backends.cpu.quantized import (
-    integer_kernel,
-    layer_factors,
+    centred_weights,
+    integer_layer,
+    largest_sum,
     layer_refusal,
-    output_range_of,
-    per_tensor,
     quantization_of,
+    zero_point_of,
 )
-from minirt.core.rounding import ceil_div
+from minirt.backends.cpu.rounding import TOLERANCE, rounded_cycles, rounded_layer, rounding_refusal
+from minirt.core.allocation import ALIGNMENT
+from minirt.core.dtypes import FLOAT32
+from minirt.core.immutable import replace
+from minirt.core.rounding import even_block, round_up
 from minirt.core.strides import Strides
+from minirt.dispatch.registry import built_in
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
-from minirt.opdefs.conv import Conv, ConvTranspose, DepthwiseConv
+from minirt.opdefs.conv import Conv, DepthwiseConv
+
+MakeLayer = Callable[[Node, Workbench], IntegerLayer]
+
+EXACT_IN_FLOAT32 = 2**24
 
 
 def filter_refusal(node: Node) -> str | None:
     return layer_refusal(node, math.prod(node.input(1).shape[:-1]))
 
 
-def widening_strides(node: Node, value: Value, strides: Strides) -> bool:
-    """The inputs are copied as they are widened, so they may lie any way."""
-    return value is not node.y or any_pixel_stride(node, value, strides)
+def packing_strides(node: Node, value: Value, strides: Strides) -> bool:
+    """The inputs are copied if need be, so they may lie any way."""
+    is_output_like = value is node.y or any(value is stage.operand for stage in node.epilogue)
+    return not is_output_like or any_pixel_stride(node, value, strides)
 
 
-@integer_kernel("Conv").unless(filter_refusal).strides(widening_strides).register
-def conv(node: Node[Conv], bench: Workbench) -> None:
+def conv(make_layer: MakeLayer, node: Node[Conv], bench: Workbench) -> None:
     border = node.op.window_of(node.input(1).shape).reach(node.x.shape[1:-1])
-    layer = IntegerLayer.of(node, bench)
+    layer = make_layer(node, bench)
     layer.emit(window_gemm(layer.node, layer.input(border), bench.view(node.y)))
 
 
-@integer_kernel("ConvTranspose").unless(filter_refusal).strides(widening_strides).register
-def transposed_conv(node: Node[ConvTranspose], bench: Workbench) -> None:
-    border = phase_border(node)
-    layer = IntegerLayer.of(node, bench)
+def transposed_conv(make_layer: MakeLayer, node: Node[Any], bench: Workbench) -> None:
+    border, layer = phase_border(node), make_layer(node, bench)
     for gemm in phase_gemms(layer.node, border, layer.input(border), bench.view(node.y)):
         layer.emit(gemm)
 
 
-@integer_kernel("MatMul").unless(lambda node: layer_refusal(node, node.x.shape[-1])).strides(widening_strides).register
-def matmul(node: Node, bench: Workbench) -> None:
-    layer = IntegerLayer.of(node, bench)
+def matmul(make_layer: MakeLayer, node: Node, bench: Workbench) -> None:
+    layer = make_layer(node, bench)
     layer.emit(matmul_gemm(layer.node, layer.input(), bench.view(node.y)))
+
+
+def conv_cycles(node: Node[Conv]) -> float:
+    (count, m, n, k), packing = gemm_shapes(node), 4 if family("integer_gemm").TAKES_BYTES else 2
+    return count * (product_cycles(m, n, k, packing) + m * k / (packing * lanes()))
+
+
+QUANTIZED = {
+    conv: integer_layer("Conv").unless(filter_refusal).cost(conv_cycles),
+    transposed_conv: integer_layer("ConvTranspose").unless(filter_refusal).unless(only_clamps),
+    matmul: integer_layer("MatMul").unless(lambda node: layer_refusal(node, node.x.shape[-1])),
+}
+ROUNDED = {
+    conv: built_in("Conv").unless(epilogue_refusal).strides(conv_strides),
+    transposed_conv: built_in("ConvTranspose").unless(only_clamps).strides(conv_strides),
+    matmul: built_in("MatMul").unless(epilogue_refusal).strides(matmul_strides),
+}
+
+for prepare in QUANTIZED:
+    QUANTIZED[prepare].strides(packing_strides).register(functools.partial(prepare, IntegerLayer.of))
+    declared = ROUNDED[prepare].label("int16").dtype("float32").rounds().fuses().unless(rounding_refusal)
+    declared.tolerance(TOLERANCE).cost(rounded_cycles).register(functools.partial(prepare, rounded_layer))
 
 
 def constant_filter(node: Node) -> str | None:
     return "needs constant weights" if node.input(1).constant is None else None
 
 
-@integer_kernel("DepthwiseConv").unless(constant_filter).unless(filter_refusal).strides(any_pixel_stride).register
+@integer_layer("DepthwiseConv").unless(constant_filter).unless(filter_refusal).strides(any_pixel_stride).register
 def depthwise(node: Node[DepthwiseConv], bench: Workbench) -> None:
-    w, (_, zero_point) = node.input(1), per_tensor(node)
-    assert w.constant is not None
-    window, channels = node.op.window_of(w.shape), w.shape[-1]
-    taps = w.constant.reshape(-1, channels).astype(np.int32) - np.array(quantization_of(node, 1).zero_point, np.int32)
-    header = [-zero_point * taps.sum(axis=0, dtype=np.int32), *(row.view(np.int32) for row in layer_factors(node))]
-    rows = np.vstack([*header, taps & 0xFFFF])[None]
-
-    shape = (1, ceil_div(channels, lanes()), rows.shape[1], lanes())
+    op, w, y = node.op, node.input(1).constant, bench.view(node.y)
+    assert w is not None
+    window, channels = op.window_of(w.shape), w.shape[-1]
+    if 255 * 255 * window.taps >= EXACT_IN_FLOAT32 and largest_sum(node) >= EXACT_IN_FLOAT32:
+        conv(IntegerLayer.of, replace(node, op=Conv(op.stride, op.dilation, op.padding, node.x.shape[-1])), bench)
+        return
+    taps = centred_weights(w, quantization_of(node, 1).zero_point).astype(FLOAT32)
+    sum_pixels = SUM_BYTES // (4 * 56 * channels) * 56 or even_block(y.shape[-2], 8)  # whole tiles of 7 or 8
     emit_windowed(
         bench,
-        family("integer_depthwise").depthwise,
+        family("depthwise").integer_depthwise,
         with_multiplier(bench, bench.view(node.x), channels),
-        bench.view(node.y),
+        y,
         window,
-        zero_point,
+        zero_point_of(node, bench),
         keeps_padding_lines=True,
-        weights=pack(bench, "integer depthwise", [Value.of(rows)], shape, into_vectors, rows.dtype).ref,
+        scratch=round_up(4 * sum_pixels * channels, ALIGNMENT) + ALIGNMENT,
+        weights=pack_filter(bench, Value.of(taps), Value.of(taps.reshape(-1, channels).sum(0))).ref,
         is_signed=node.x.dtype.kind == "i",
-        output_range=output_range_of(node),
+        sum_pixels=sum_pixels,
+        epilogue=IntegerEpilogue.of(node).struct(bench, y),
     )

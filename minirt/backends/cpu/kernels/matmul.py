@@ -8,6 +8,7 @@ import numpy as np
 from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal
 from minirt.backends.cpu.gemm import Axes, Gemm, Weights, emit_float_gemm
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
+from minirt.backends.cpu.kernels.conv import direct_cycles
 from minirt.core.dtypes import Shape
 from minirt.core.free_sizes import per_shape
 from minirt.core.strides import Strides
@@ -56,6 +57,7 @@ def batch_groups(batch: Shape, a_strides: Strides, b_batch: Shape, rows: int) ->
     .dtype(*UP_TO_FLOAT32)
     .fuses()
     .unless(epilogue_refusal)
+    .cost(direct_cycles)
     .strides(matmul_strides)
     .register
 )

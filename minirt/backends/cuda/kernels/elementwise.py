@@ -55,8 +55,16 @@ def conversion_operands(node: Node[Conversion], bench: Workbench, rounded_to: np
 
 @on_cuda("Quantize", "map").strides(adjacent_channels).register
 def quantize(node: Node[Conversion], bench: Workbench) -> None:
+    emit_quantize(node, bench, *conversion_operands(node, bench, node.x.dtype))
+
+
+@on_cuda("DynamicQuantize", "map").strides(adjacent_channels).register
+def dynamic_quantize(node: Node, bench: Workbench) -> None:
+    emit_quantize(node, bench, bench.view(node.input(1)), bench.view(node.input(2)), wide(node.x.dtype))
+
+
+def emit_quantize(node: Node, bench: Workbench, scale: View, zero_point: View, working: np.dtype) -> None:
     x, y = bench.view(node.x), bench.view(node.y)
-    scale, zero_point, working = conversion_operands(node, bench, x.dtype)
     to_nearest, saturate = rounding_terms(y.dtype)
     terms = [Term("Div", scale), Term(spelled("RoundTo", x.dtype)), to_nearest, Term("Add", zero_point), saturate]
     emit_map(bench, x, Output.of(y, terms, working))

@@ -1,12 +1,14 @@
 """Ops whose scales and zero points are measured on every run.
 
-They are composed of plain ops, so that new scales need no new plan. Integer sums are taken in float64, which holds
-every int32 exactly.
+They are composed of plain ops, so that new scales need no new plan. Integer sums are spelt in float64, which holds
+every int32 exactly, and the quantization pass turns those layers into integer ones.
 """
 
 from collections.abc import Sequence
 
-from minirt.core.dtypes import FLOAT64, INT32, UINT8
+import numpy as np
+
+from minirt.core.dtypes import FLOAT64, INT32, UINT8, Quantization
 from minirt.core.errors import InputError
 from minirt.formats.onnx.attributes import Ints
 from minirt.formats.onnx.binding import Converter
@@ -16,7 +18,8 @@ from minirt.formats.onnx.converters.windows import AutoPad
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import normal_axis, require, require_integers, require_same_dtype
-from minirt.opdefs.elementwise import Add, Clip, Div, Equal, Maximum, Minimum, Neg, Round, Sub, Where
+from minirt.opdefs.elementwise import Clip, Div, Equal, Maximum, Minimum, Neg, Round, Sub, Where
+from minirt.opdefs.quantize import Dequantize, DynamicQuantize
 from minirt.opdefs.reduce import ReduceMax, ReduceMin
 
 TOP = 255
@@ -30,19 +33,19 @@ def dynamic_quantize_linear(builder: Builder, x: Value) -> Sequence[Value]:
     width = builder.emit(Sub(), high, low)
     width = builder.emit(Where(), with_scalar(builder, Equal(), width, 0), builder.constant(TOP, x.dtype), width)
     scale = with_scalar(builder, Div(), width, TOP)
-
-    def steps(reals: Value) -> Value:
-        return builder.emit(Round(), builder.emit(Div(), reals, scale))
-
-    zero_point = builder.emit(Clip(0, TOP), steps(builder.emit(Neg(), low)))
-    y = builder.emit(Clip(0, TOP), builder.emit(Add(), steps(x), zero_point))
-    return builder.cast(y, UINT8), scale, builder.cast(zero_point, UINT8)
+    zero_point = builder.emit(Clip(0, TOP), builder.emit(Round(), builder.emit(Div(), builder.emit(Neg(), low), scale)))
+    return builder.emit(DynamicQuantize(), x, scale, zero_point), scale, builder.cast(zero_point, UINT8)
 
 
 def centered(builder: Builder, x: Value, zero_point: Value | None, axis: int | None) -> Value:
     """`x - zero_point` as float64. A vector of zero points runs along `axis`."""
     require_integers("the input", x)
     require_same_dtype(x=x, zero_point=zero_point)
+    if x.constant is not None and (zero_point is None or (zero_point.constant is not None and zero_point.ndim < 2)):
+        zeros = np.ravel(builder.data(zero_point) if zero_point else 0)
+        if zeros.size == 1 or (axis is not None and zeros.size == x.shape[normal_axis(axis, x.ndim)] > 0):
+            along = normal_axis(axis, x.ndim) if axis is not None and zeros.size > 1 else 0
+            return builder.emit(Dequantize(Quantization.of(np.ones(zeros.size), zeros, along), FLOAT64.name), x)
     if zero_point is None:
         return builder.cast(x, FLOAT64)
     if zero_point.size == 1:

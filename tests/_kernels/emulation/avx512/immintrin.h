@@ -1,4 +1,4 @@
-/* Stands in for the compiler's header, so that simd_avx512.h runs unchanged on a CPU without AVX-512. */
+/* Stands in for the compiler's header, so that avx512.h runs unchanged on a CPU without AVX-512. */
 #pragma once
 
 #define SIMDE_NO_NATIVE /* or SIMDe would include this very file */
@@ -30,6 +30,19 @@ static inline simde__m512 fused(simde__m512 a, simde__m512 b, simde__m512 c) {
   return c;
 }
 
+static inline simde__m512i rounded(simde__m512 v) {
+  sixteen_int32 whole;
+  for (int lane = 0; lane < 16; lane++) whole[lane] = __builtin_lrintf(v[lane]);
+  return (simde__m512i)whole;
+}
+
+typedef uint8_t thirty_two_uint8 __attribute__((vector_size(32)));
+typedef uint16_t thirty_two_uint16 __attribute__((vector_size(64)));
+
+#undef _mm512_cvtps_epi32
+#undef _mm512_cvtepu8_epi16
+#define _mm512_cvtps_epi32 rounded
+#define _mm512_cvtepu8_epi16(v) ((simde__m512i) __builtin_convertvector((thirty_two_uint8)(v), thirty_two_uint16))
 #undef _mm512_fmadd_ps
 #undef _mm512_maskz_loadu_ps
 #undef _mm512_mask_storeu_ps
