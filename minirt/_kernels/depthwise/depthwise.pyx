@@ -241,7 +241,7 @@ cdef void integer_row(const void* params, const Frame* frame, const Row* row) no
     cdef const Indirection* s = &p.indirection
     cdef Py_ssize_t channels = row.end_channel - row.first_channel
     cdef Stretch part = Stretch(0, 0, frame.scratch, channels * sizeof(float))
-    cdef Sums sums = Sums(part.y, part.y_stride, NULL, NULL, s.y_pixel_stride, NULL, 0, 0, row.first_channel, channels)
+    cdef Sums sums = Sums(part.y, part.y_stride, NULL, s.y_pixel_stride, NULL, 0, 0, row.first_channel, channels)
     while part.first < s.y_extent[2]:
         part.end = min(part.first + p.sum_pixels, s.y_extent[2])
         (convolve_int8 if p.is_signed else convolve_uint8)(p, frame, row, &part)

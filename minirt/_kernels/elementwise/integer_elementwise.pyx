@@ -75,7 +75,7 @@ cdef inline void combine(const int kind, const Block* block) noexcept nogil:
         while dense and column + 4 * LANES <= k.columns:
             for j in range(4):
                 units[j] = combined(kind, True, &k, &p, row, column + j * LANES)
-            istore(element(&k.y, row, column), requantize_four(units, &p.output_range))
+            istore(element(&k.y, row, column), requantize_four(False, units, &p.output_range))
             column += 4 * LANES
         while dense and column + LANES <= k.columns:
             write(True, &k.y, row, column, LANES, requantize(combined(kind, True, &k, &p, row, column), &p.output_range))
@@ -144,7 +144,7 @@ cdef void quantize(const Block* block) noexcept nogil:
             while dense and column + 4 * LANES <= k.columns:
                 for j in range(4):
                     units[j] = vload(<const float*>element(&k.a, row, column) + j * LANES) / scale
-                istore(element(&k.y, row, column), requantize_four(units, &output_range))
+                istore(element(&k.y, row, column), requantize_four(False, units, &output_range))
                 column += 4 * LANES
             while dense and column + LANES <= k.columns:
                 x = vload(<const float*>element(&k.a, row, column))

@@ -11,21 +11,15 @@ from libc.math cimport INFINITY
 
 from minirt._kernels.elementwise.epilogue cimport Epilogue, run_stages
 from minirt._kernels.executor.step cimport bind
-from minirt._kernels.simd cimport (
-    prefetch, vclamp, vf, vfma, vload, vload_up_to, vmax, vmin, vsplat, vstore, vstore_part, vstore_up_to,
-)
+from minirt._kernels.gemm.float_tile cimport FloatTile, store_tile
+from minirt._kernels.simd cimport prefetch, vclamp, vf, vfma, vload, vsplat, vstore
 
 cdef enum:
     MAX_VECTORS = 3
     READS_IN_PLACE = 1
     STREAMS = 4
 
-# The part of the epilogue that works on registers.
-cdef struct TileEpilogue:
-    const float* residual   # NULL for none
-    Py_ssize_t residual_stride
-    float low
-    float high
+ctypedef FloatTile TileEpilogue
 
 include "minirt/_kernels/gemm/macrokernel.pxi"
 
@@ -56,50 +50,10 @@ cdef inline void microkernel(
             x = vsplat((<const float*>(a[i] + offset))[0])
             for j in range(vectors):
                 sums[i][j] = vfma(x, vload(b + j * LANES), sums[i][j])
-
-    cdef Py_ssize_t last_lanes = region.end_column - column - (vectors - 1) * LANES
-    cdef const float* residual
-    if block.epilogue.residual:
-        for i in range(mr):
-            residual = block.epilogue.residual + (row + i) * block.epilogue.residual_stride + column
-            for j in range(vectors):
-                sums[i][j] += vload_up_to(residual + j * LANES, last_lanes if j == vectors - 1 else LANES)
-    # A minimum or a maximum takes the place of a multiply-add, so those that can do nothing are skipped.
-    if block.epilogue.low > -INFINITY:
-        for i in range(mr):
-            for j in range(vectors):
-                sums[i][j] = vmax(vsplat(block.epilogue.low), sums[i][j])
-    if block.epilogue.high < INFINITY:
-        for i in range(mr):
-            for j in range(vectors):
-                sums[i][j] = vmin(vsplat(block.epilogue.high), sums[i][j])
-    cdef char* c = block.c + column * sizeof(float)
-    cdef vf[MAX_MR][MAX_VECTORS] spilled
-    if indirect and block.targets:
-        for i in range(mr):
-            for j in range(vectors):
-                spilled[i][j] = sums[i][j]
-        scatter(&spilled[0][0], mr, c, block.targets + row, min(region.end_column - column, block.nr))
-        return
-    c += row * block.c_stride
-    for i in range(mr):
-        for j in range(vectors - 1):
-            vstore(<float*>(c + i * block.c_stride) + j * LANES, sums[i][j])
-    c += (vectors - 1) * sizeof(vf)
-    if last_lanes >= LANES:
-        for i in range(mr):
-            vstore(<float*>(c + i * block.c_stride), sums[i][vectors - 1])
-    else:
-        for i in range(mr):
-            vstore_part(<float*>(c + i * block.c_stride), sums[i][vectors - 1], last_lanes)
-
-
-cdef void scatter(const vf* sums, Py_ssize_t mr, char* c, const Py_ssize_t* targets, Py_ssize_t count) noexcept nogil:
-    """It works on a copy of the sums. One loop over the sums themselves that is not unrolled keeps them in memory."""
-    cdef Py_ssize_t i, j
-    for i in range(mr):
-        for j in range(ceil_div(count, LANES)):
-            vstore_up_to(<float*>(c + targets[i]) + j * LANES, sums[i * MAX_VECTORS + j], count - j * LANES)
+    store_tile(
+        mr, vectors, sums, &block.epilogue, block.c, block.c_stride, block.targets if indirect else NULL,
+        row, column, region.end_column,
+    )
 
 
 cdef void multiply_region(Py_ssize_t mr, Py_ssize_t vectors, const GemmBlock* block, Region* region) noexcept nogil:
@@ -130,7 +84,7 @@ cdef int run_gemm(const void* params, const Frame* frame, Py_ssize_t begin, Py_s
     cdef const float* residual = <const float*>address(frame, p.residual)
     cdef Py_ssize_t item
     cdef GemmBlock block
-    block.epilogue = TileEpilogue(NULL, p.residual_stride, p.epilogue.low, p.epilogue.high)
+    block.epilogue = FloatTile(NULL, p.residual_stride, p.epilogue.low, p.epilogue.high)
     for item in range(begin, end):
         find_block(&p.gemm, frame, item, begin, &block)
         if residual:
@@ -148,7 +102,7 @@ cdef int run_gemm(const void* params, const Frame* frame, Py_ssize_t begin, Py_s
 
 cdef void dense_gemm(const Matrices* p) noexcept nogil:
     cdef GemmBlock block = dense_block(p, p.k, <const char*>p.a, p.a_stride)
-    block.epilogue = TileEpilogue(NULL, 0, -INFINITY, INFINITY)
+    block.epilogue = FloatTile(NULL, 0, -INFINITY, INFINITY)
     across_columns(&block, p.n, p.nc)
 
 

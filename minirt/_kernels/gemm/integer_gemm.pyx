@@ -10,21 +10,25 @@ A is first packed into scratch (packing.pxd), in one of three ways:
   A sum may wrap around on the way, and still ends on the exact result.
 - ROUNDED: floats as pairs of int16, for precision="fast". Each row and each filter is scaled to a fixed length first.
   No sum can exceed the product of the two lengths (Cauchy-Schwarz), so none overflows and nothing needs calibrating.
+  The first row of a panel holds the filters' scales, and the microkernel turns its sums back into floats.
 
-The sums go to scratch too, where integer_epilogue.pxd finds them.
+The sums of bytes go to scratch too, where integer_epilogue.pxd finds them.
 
 scratch: [that of macrokernel.pxi][the rows' scales][room to gather rows][packed A][sums]
 """
 
+from libc.math cimport INFINITY
 from libc.stdint cimport int8_t, int32_t, uint8_t
 from libc.string cimport memcpy
 
+from minirt._kernels.elementwise.epilogue cimport run_stages
 from minirt._kernels.elementwise.integer_epilogue cimport IntegerEpilogue, Sums, finish
 from minirt._kernels.executor.step cimport bind
+from minirt._kernels.gemm.float_tile cimport FloatTile, store_tile
 from minirt._kernels.gemm.packing cimport Windows, pack_bytes, pack_floats
 from minirt._kernels.simd cimport (
-    ACCUMULATORS, BYTE_DOT_IS_SIGNED, DOT_TENTHS, HAS_BYTE_DOT, idot, idot_bytes, iload, isplat, istore, prefetch,
-    vfrom_integers, vi, vload, vsplat, vstore,
+    ACCUMULATORS, BYTE_DOT_IS_SIGNED, DOT_TENTHS, HAS_BYTE_DOT, idot, idot_bytes, iload, isplat, istore, opaque,
+    prefetch, vf, vfma, vfrom_integers, vi, vload, vsplat,
 )
 
 cdef enum:
@@ -37,8 +41,11 @@ cdef enum:
     ROUNDED
 
 cdef struct TileEpilogue:
-    bint in_bytes
-    int32_t zero_point
+    int packing
+    int32_t zero_point          # for BYTES
+    const float* row_scales     # the rest are for ROUNDED
+    const float* biases         # NULL for none
+    FloatTile floats
 
 include "minirt/_kernels/gemm/macrokernel.pxi"
 
@@ -55,15 +62,16 @@ cdef struct IntegerGemm:
 
 
 cdef inline void microkernel(
-    const int in_bytes, const int mr, const int vectors, const bint indirect,
+    const int packing, const int mr, const int vectors, const bint indirect,
     const GemmBlock* block, Region* region, const char** a, const float* b, Py_ssize_t row, Py_ssize_t column,
 ) noexcept nogil:
     cdef vi[MAX_MR][MAX_VECTORS] sums
     cdef int32_t x
+    cdef const float* header = b
     cdef Py_ssize_t i, j, k
     for i in range(mr):
         for j in range(vectors):
-            sums[i][j] = iload(b + j * LANES) * isplat(-block.epilogue.zero_point) if in_bytes else isplat(0)
+            sums[i][j] = iload(b + j * LANES) * isplat(-block.epilogue.zero_point) if packing == BYTES else isplat(0)
     for k in range(block.k):
         b += block.nr
         prefetch(region.ahead)
@@ -71,21 +79,37 @@ cdef inline void microkernel(
         for i in range(mr):
             memcpy(&x, a[i] + k * sizeof(x), sizeof(x))
             for j in range(vectors):
-                if in_bytes:
+                if packing == BYTES:
                     sums[i][j] = idot_bytes(isplat(x), iload(b + j * LANES), sums[i][j])
                 else:
                     sums[i][j] = idot(isplat(x), iload(b + j * LANES), sums[i][j])
-    cdef char* c = block.c + row * block.c_stride + column * sizeof(x)
+
+    cdef vf[MAX_MR][3] y
+    cdef vf bias
+    if packing == ROUNDED:
+        for j in range(vectors):
+            bias = vload(block.epilogue.biases + column + j * LANES) if block.epilogue.biases else vsplat(0)
+            for i in range(mr):
+                y[i][j] = vfrom_integers(sums[i][j]) * vload(header + j * LANES)
+                y[i][j] = vfma(y[i][j], vsplat(block.epilogue.row_scales[row + i]), bias)
+        store_tile(
+            mr, vectors, y, &block.epilogue.floats, block.c, block.c_stride, block.targets, row, column, region.end_column
+        )
+        return
+    cdef Py_ssize_t c_stride = opaque(block.c_stride)
+    cdef char* c = block.c + row * c_stride + column * sizeof(x)
     for i in range(mr):
         for j in range(vectors):
-            istore(c + i * block.c_stride + j * sizeof(vi), sums[i][j])
+            istore(c + i * c_stride + j * sizeof(vi), sums[i][j])
 
 
 cdef void multiply_region(Py_ssize_t mr, Py_ssize_t vectors, const GemmBlock* block, Region* region) noexcept nogil:
-    if HAS_BYTE_DOT and block.epilogue.in_bytes:
-        multiply_tiles(True, mr, vectors, block, region)
+    if HAS_BYTE_DOT and block.epilogue.packing == BYTES:
+        multiply_tiles(BYTES, mr, vectors, block, region)
+    elif block.epilogue.packing == ROUNDED:
+        multiply_tiles(ROUNDED, mr, vectors, block, region)
     else:
-        multiply_tiles(False, mr, vectors, block, region)
+        multiply_tiles(CENTRED, mr, vectors, block, region)
 
 
 cdef void round_rows(const Windows* w, float* room, float* steps, char* packed, Py_ssize_t stride) noexcept nogil:
@@ -93,10 +117,13 @@ cdef void round_rows(const Windows* w, float* room, float* steps, char* packed, 
 
 
 cdef void pack(const IntegerGemm* p, const Frame* frame, const GemmBlock* block, uint8_t flip, uint8_t z) noexcept nogil:
+    cdef Py_ssize_t zero = 0
     cdef Windows windows = Windows(
-        block.a, address(frame, p.gemm.a) + p.a_bytes, block.origins, block.offsets, block.a_stride,
-        block.m, p.gemm.offset_count, p.run,
+        block.a, address(frame, p.gemm.a) + p.a_bytes, block.origins, &zero,
+        block.a_stride, block.m, p.gemm.offset_count, p.run,
     )
+    if block.origins:
+        windows.offsets = block.offsets
     cdef char* packed = frame.scratch + p.places[2]
     if p.packing == ROUNDED:
         round_rows(
@@ -113,7 +140,7 @@ cdef void multiply_block(const IntegerGemm* p, const Frame* frame, const GemmBlo
     part.a_stride = 4 * block.k
     part.c = frame.scratch + p.places[3]
     part.c_stride = ceil_div(block.n, LANES) * sizeof(vi)
-    cdef Sums sums = Sums(part.c, part.c_stride, NULL, NULL, block.c_stride, NULL, 0, 0, block.first_column, block.n)
+    cdef Sums sums = Sums(part.c, part.c_stride, NULL, block.c_stride, NULL, 0, 0, block.first_column, block.n)
     cdef Py_ssize_t row = 0
     while row < block.m:
         part.m = sums.pixels = min(block.m - row, p.sum_rows)
@@ -122,9 +149,25 @@ cdef void multiply_block(const IntegerGemm* p, const Frame* frame, const GemmBlo
         sums.y = block.c + row * block.c_stride
         sums.first_pixel = block.first_row + row
         sums.targets = block.targets + row if block.targets else NULL
-        sums.row_scales = <const float*>(frame.scratch + p.places[0]) + row if p.packing == ROUNDED else NULL
         finish(False, &p.epilogue, frame, &sums)
         row += part.m
+
+
+cdef void multiply_rounded(const IntegerGemm* p, const Frame* frame, GemmBlock* block) noexcept nogil:
+    cdef const IntegerEpilogue* e = &p.epilogue
+    cdef const float* residual = <const float*>address(frame, e.residual)
+    cdef Py_ssize_t residual_stride = e.residual_stride // sizeof(float)
+    if residual:
+        residual += block.first_row * residual_stride + block.first_column
+    block.a, block.a_stride = frame.scratch + p.places[2], 4 * block.k
+    block.epilogue.row_scales = <const float*>(frame.scratch + p.places[0])
+    block.epilogue.biases = <const float*>address(frame, e.factors) + e.biases + block.first_column
+    block.epilogue.floats = FloatTile(residual, residual_stride, e.epilogue.low, e.epilogue.high)
+    macrokernel(block)
+    run_stages(
+        &e.epilogue, frame, <float*>block.c, block.c_stride // sizeof(float),
+        block.first_row, block.m, block.first_column, block.n,
+    )
 
 
 cdef int run_gemm(const void* params, const Frame* frame, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
@@ -135,11 +178,15 @@ cdef int run_gemm(const void* params, const Frame* frame, Py_ssize_t begin, Py_s
     cdef uint8_t z = 0 if p.packing == ROUNDED else address(frame, p.zero_point)[0] ^ flip
     cdef Py_ssize_t item
     cdef GemmBlock block
-    block.epilogue = TileEpilogue(p.packing == BYTES, <int8_t>z if to_signed else <int32_t>z)
+    block.epilogue.packing = p.packing
+    block.epilogue.zero_point = <int8_t>z if to_signed else <int32_t>z
     for item in range(begin, end):
         if find_block(&p.gemm, frame, item, begin, &block):
             pack(p, frame, &block, flip, z)
-        multiply_block(p, frame, &block)
+        if p.packing == ROUNDED:
+            multiply_rounded(p, frame, &block)
+        else:
+            multiply_block(p, frame, &block)
     return 0
 
 
@@ -150,23 +197,14 @@ cdef void dense_gemm(const Matrices* p) noexcept nogil:
 
 
 cdef void rounded_dense_gemm(const Matrices* p) noexcept nogil:
-    """A and C are floats. The first row of each panel holds its columns' scales."""
-    cdef Windows rows = Windows(<const char*>p.a, NULL, NULL, NULL, p.a_stride, p.m, 1, p.k)
-    cdef Matrices pairs = p[0]
+    """A and C are floats."""
+    cdef Py_ssize_t zero = 0, k = ceil_div(p.k, 2)
+    cdef Windows rows = Windows(<const char*>p.a, <const char*>p.a, NULL, &zero, p.a_stride, p.m, 1, p.k)
     cdef float* steps = <float*>p.scratch
-    cdef float* c
-    cdef const float* scales
-    cdef Py_ssize_t vector, row
-    pairs.k = ceil_div(p.k, 2)
-    pairs.a, pairs.a_stride = steps + ceil_div(p.m, LANES) * LANES, 4 * pairs.k
-    round_rows(&rows, NULL, steps, <char*>pairs.a, pairs.a_stride)
-    dense_gemm(&pairs)
-    scales = p.b
-    for vector in range(p.n // LANES):
-        for row in range(p.m):
-            c = <float*>(<char*>p.c + row * p.c_stride) + vector * LANES
-            vstore(c, vfrom_integers(iload(c)) * vload(scales) * vsplat(steps[row]))
-        scales += LANES if (vector + 1) * LANES % p.nr else LANES + pairs.k * p.nr
+    cdef GemmBlock block = dense_block(p, k, <const char*>(steps + ceil_div(p.m, 16) * 16), 4 * k)
+    round_rows(&rows, NULL, steps, <char*>block.a, block.a_stride)
+    block.epilogue = TileEpilogue(ROUNDED, 0, steps, NULL, FloatTile(NULL, 0, -INFINITY, INFINITY))
+    across_columns(&block, p.n, p.nc)
 
 
 PACKINGS = {"centred": CENTRED, "bytes": BYTES, "rounded": ROUNDED}

@@ -23,7 +23,7 @@
 from libc.string cimport memset
 
 from minirt._kernels.executor.step cimport Frame, Ref, address, ceil_div
-from minirt._kernels.gemm.dense cimport Matrices
+from minirt._kernels.gemm.dense cimport Batch, Matrices
 from minirt._kernels.simd cimport ACCUMULATORS, LANES
 
 cdef enum:
@@ -82,6 +82,7 @@ cdef struct GemmBlock:
     const Py_ssize_t* targets   # NULL: row m starts at m * c_stride
     Py_ssize_t c_stride
     bint prefetches             # the panels after these come next, and are not in the cache
+    Batch batch
     TileEpilogue epilogue
 
 # The part of a block that has tiles of one size.
@@ -101,19 +102,21 @@ cdef inline void tile_loops(
     cdef GemmBlock p = block[0]   # copies, which the compiler knows that no store can change
     cdef Region r = region[0]
     cdef const char* a[MAX_MR]
-    cdef const float* first_panel = p.b + r.first_column * (p.k + 1)
     cdef const float* b
-    cdef Py_ssize_t row = r.first_row, column, i
-    while row < r.end_row:
-        for i in range(mr):
-            a[i] = p.a + (p.origins[row + i] if indirect else (row + i) * p.a_stride)
-        b = first_panel
-        column = r.first_column
-        while column < r.end_column:
-            microkernel(variant, mr, vectors, indirect, &p, &r, a, b, row, column)
-            b += (p.k + 1) * p.nr
-            column += p.nr
-        row += mr
+    cdef Py_ssize_t row, column, i, _
+    for _ in range(1 if indirect else p.batch.count):
+        row = r.first_row
+        while row < r.end_row:
+            for i in range(mr):
+                a[i] = p.a + (p.origins[row + i] if indirect else (row + i) * p.a_stride)
+            b = p.b + r.first_column * (p.k + 1)
+            column = r.first_column
+            while column < r.end_column:
+                microkernel(variant, mr, vectors, indirect, &p, &r, a, b, row, column)
+                b += (p.k + 1) * p.nr
+                column += p.nr
+            row += mr
+        p.a, p.b, p.c = p.a + p.batch.a, p.b + p.batch.b // 4, p.c + p.batch.c
     region.ahead = r.ahead
 
 
@@ -197,7 +200,7 @@ cdef inline GemmBlock dense_block(const Matrices* p, Py_ssize_t k, const char* a
     block.m, block.k, block.nr = p.m, k, p.nr
     block.a, block.a_stride, block.b = a, a_stride, p.b
     block.c, block.c_stride = <char*>p.c, p.c_stride
-    block.prefetches = True
+    block.batch, block.prefetches = p.batch, True
     return block
 
 
@@ -253,7 +256,7 @@ cdef inline bint find_block(
     block.a = address(frame, g.a) + group.a + row * block.a_stride
     block.b = <const float*>(address(frame, g.b) + group.b) + column * (g.k + 1)
     block.c = address(frame, g.c) + block.first_row * block.c_stride + block.first_column * g.element_size
-    block.prefetches = g.prefetches
+    block.batch, block.prefetches = Batch(1, 0, 0, 0), g.prefetches
     if g.indirect and is_first:
         list_positions(&g.offsets, 0, g.offset_count, offsets)
     if g.indirect and (is_first or index == column == 0):

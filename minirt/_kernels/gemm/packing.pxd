@@ -4,21 +4,23 @@ A row is some *runs* of neighbouring elements, one at each offset. A run is move
 its end is overwritten by the next. Whatever is left in a row's last 32 bits meets weights of zero.
 """
 
-from libc.math cimport sqrt, sqrtf
+from libc.math cimport sqrt
 from libc.stdint cimport uint8_t, uint16_t
+from libc.string cimport memcpy
 
 from minirt._kernels.simd cimport (
-    LANES, iload, inarrow_to_16, isplat, istore, sload_uint8, ssplat, vf, vfma, vi, vload, vload_up_to, vround, vsplat,
-    vstore, vtotal,
+    LANES, iload, inarrow_to_16, isplat, istore, sload_uint8, ssplat, vf, vfma, vi, vload, vload_part, vload_up_to,
+    vround, vsplat, vsqrt, vstore, vtotal,
 )
 
 cdef enum:
     NORM = 32700   # a little less than fits, to allow for rounding
+    TOGETHER = 16  # rows
 
 cdef struct Windows:
     const char* x
     const char* end               # nothing may be read from here on
-    const Py_ssize_t* origins     # NULL: row m is one run, at m * stride
+    const Py_ssize_t* origins     # NULL: row m starts at m * stride
     const Py_ssize_t* offsets
     Py_ssize_t stride
     Py_ssize_t rows
@@ -26,108 +28,145 @@ cdef struct Windows:
     Py_ssize_t run                # in elements
 
 
-cdef inline const char* run_of(const Windows* w, Py_ssize_t row, Py_ssize_t run) noexcept nogil:
-    return w.x + (w.origins[row] + w.offsets[run] if w.origins else row * w.stride)
+cdef inline const char* origin_of(const Windows* w, Py_ssize_t row) noexcept nogil:
+    return w.x + (w.origins[row] if w.origins else row * w.stride)
+
+
+cdef inline const char* last_safe_origin(const Windows* w, Py_ssize_t reach) noexcept nogil:
+    """Of a row that reads `reach` bytes for each run."""
+    cdef Py_ssize_t farthest = 0, run
+    for run in range(w.runs):
+        farthest = max(farthest, w.offsets[run])
+    return w.end - farthest - reach
+
+
+cdef inline vi converted(const bint widens, const char* x, uint8_t flip, uint8_t zero_point) noexcept nogil:
+    if widens:
+        return <vi>((sload_uint8(x) ^ ssplat(flip)) - ssplat(zero_point))
+    return iload(x) ^ <vi>ssplat(flip * 0x101)
+
+
+cdef inline void pack_runs(
+    const bint widens, Py_ssize_t vectors, const Windows* w, const char* x, uint8_t flip, uint8_t zero_point, char* target
+) noexcept nogil:
+    cdef Py_ssize_t size = 2 if widens else 1, run, j
+    for run in range(w.runs):
+        for j in range(vectors):
+            istore(target + j * sizeof(vi), converted(widens, x + w.offsets[run] + j * sizeof(vi) // size, flip, zero_point))
+        target += w.run * size
 
 
 cdef inline void pack_bytes(
     const bint widens, Windows w, uint8_t flip, uint8_t zero_point, char* packed, Py_ssize_t stride
 ) noexcept nogil:
     """Flips the bits of `flip`. If it `widens`, it then takes the zero point off, which has been flipped too."""
-    cdef Py_ssize_t width = (2 if widens else 4) * LANES, size = 2 if widens else 1, row, run, i
-    cdef Py_ssize_t reach = (w.run + width - 1) // width * width
+    cdef Py_ssize_t width = (2 if widens else 4) * LANES, vectors = (w.run + width - 1) // width, row, run, i
+    cdef const char* last_safe = last_safe_origin(&w, vectors * width)
     cdef const char* x
-    cdef char* target
+    cdef uint8_t byte
     for row in range(w.rows):
-        for run in range(w.runs):
-            x = run_of(&w, row, run)
-            target = packed + row * stride + run * w.run * size
-            i = 0
-            while i < (w.run if x + reach <= w.end else w.run - width + 1):
-                if widens:
-                    istore(target + 2 * i, <vi>((sload_uint8(x + i) ^ ssplat(flip)) - ssplat(zero_point)))
-                else:
-                    istore(target + i, iload(x + i) ^ <vi>ssplat(flip * 0x101))
-                i += width
-            while i < w.run:
-                if widens:
-                    (<uint16_t*>target)[i] = (<uint8_t>x[i] ^ flip) - zero_point
-                else:
-                    target[i] = x[i] ^ flip
-                i += 1
+        x = origin_of(&w, row)
+        if x > last_safe:
+            for run in range(w.runs):
+                for i in range(w.run):
+                    byte = x[w.offsets[run] + i] ^ flip
+                    if widens:
+                        (<uint16_t*>packed)[run * w.run + i] = byte - zero_point
+                    else:
+                        packed[run * w.run + i] = byte
+        elif vectors == 1:   # as in a first layer, where the loop over vectors would cost more than they do
+            pack_runs(widens, 1, &w, x, flip, zero_point, packed)
+        else:
+            pack_runs(widens, vectors, &w, x, flip, zero_point, packed)
+        packed += stride
 
 
-cdef inline const float* gathered(const Windows* w, Py_ssize_t row, float* target) noexcept nogil:
-    cdef const float* x
-    cdef Py_ssize_t run, i
+cdef inline const float* gathered(const Windows* w, const char* x, const char* last_safe, float* row) noexcept nogil:
+    cdef Py_ssize_t run, j
     for run in range(w.runs):
-        x = <const float*>run_of(w, row, run)
-        i = 0
-        while i < w.run:
-            vstore(target + run * w.run + i, vload_up_to(x + i, w.run - i))
-            i += LANES
-    return target
+        if x > last_safe:
+            memcpy(row + run * w.run, x + w.offsets[run], 4 * w.run)
+            continue
+        vstore(row + run * w.run, vload(<const float*>(x + w.offsets[run])))
+        for j in range(1, (w.run + LANES - 1) // LANES):
+            vstore(row + run * w.run + j * LANES, vload(<const float*>(x + w.offsets[run]) + j * LANES))
+    return row
 
 
-cdef inline float norm_of(const float* x, Py_ssize_t count) noexcept nogil:
-    cdef vf even = vsplat(0), odd = vsplat(0), v
-    cdef Py_ssize_t i = 0
-    while i + 2 * LANES <= count:
-        even = vfma(vload(x + i), vload(x + i), even)
-        odd = vfma(vload(x + i + LANES), vload(x + i + LANES), odd)
-        i += 2 * LANES
-    while i < count:
-        v = vload_up_to(x + i, count - i)
-        even = vfma(v, v, even)
+cdef inline void measure(const float** x, Py_ssize_t count, float* squares) noexcept nogil:
+    """Four rows at once, so that no sum waits for itself."""
+    cdef vf[4] sums
+    cdef vf v
+    cdef Py_ssize_t i = 0, row
+    for row in range(4):
+        sums[row] = vsplat(0)
+    while i + LANES <= count:
+        for row in range(4):
+            v = vload(x[row] + i)
+            sums[row] = vfma(v, v, sums[row])
         i += LANES
-    cdef float squares = vtotal(even + odd)
-    if <float>1e-30 < squares < <float>1e30:
-        return sqrtf(squares)
-    return extreme_norm(x, count)
+    for row in range(4):
+        if i < count:
+            v = vload_part(x[row] + i, count - i)
+            sums[row] = vfma(v, v, sums[row])
+        squares[row] = vtotal(sums[row])
 
 
-cdef inline float extreme_norm(const float* x, Py_ssize_t count) noexcept nogil:
+cdef inline float extreme_step(const float* x, Py_ssize_t count) noexcept nogil:
     """The squares of tiny and of huge numbers need float64. NaN and infinity end in the row's scale, and so show."""
     cdef double squares = 0
     cdef Py_ssize_t i = 0
-    cdef vf largest = vsplat(0)
+    cdef vi bits = isplat(0)
     while i < count:   # most such rows are all zeros
-        largest = <vf>(<vi>largest | <vi>vload_up_to(x + i, count - i) & isplat(0x7FFFFFFF))
+        bits = bits | (<vi>vload_up_to(x + i, count - i) & isplat(0x7FFFFFFF))
         i += LANES
-    if vtotal(largest) != 0:
+    if vtotal(<vf>bits) != 0:
         for i in range(count):
             squares += <double>x[i] * x[i]
-    return sqrt(squares + 1e-66)
+    return sqrt(squares + 1e-66) / <double>NORM
+
+
+cdef inline void round_row(const float* x, Py_ssize_t count, vf factor, char* packed) noexcept nogil:
+    cdef Py_ssize_t i = 0
+    cdef vf low, high
+    while i + 2 * LANES <= count:
+        istore(packed + 2 * i, <vi>inarrow_to_16(vround(vload(x + i) * factor), vround(vload(x + i + LANES) * factor)))
+        i += 2 * LANES
+    if i < count:
+        low = vload_up_to(x + i, count - i)
+        high = vload_part(x + i + LANES, count - i - LANES) if i + LANES < count else low
+        istore(packed + 2 * i, <vi>inarrow_to_16(vround(low * factor), vround(high * factor)))
 
 
 cdef inline void pack_floats(Windows w, float* room, float* steps, char* packed, Py_ssize_t stride) noexcept nogil:
     """Scales each row to the length NORM, and rounds it to int16. `steps` gets what 1 then stands for.
 
-    A square root and a division take long, so a few rows are measured before any is rounded. `room` holds them.
+    A square root and a division take long, so a few rows share them. `room` holds those that have to be gathered.
     """
     cdef Py_ssize_t count = w.runs * w.run, first = 0, rows, row, i
-    cdef const float* x[8]
-    cdef float[8] factors
-    cdef vf factor, low, high
+    cdef const char* last_safe = last_safe_origin(&w, (w.run + LANES - 1) // LANES * sizeof(vf))
+    cdef const char* origin
+    cdef const float* x[TOGETHER]
+    cdef float[TOGETHER] squares, factors
+    cdef vf step
+    for row in range(TOGETHER):
+        squares[row] = 1
     while first < w.rows:
-        rows = min(w.rows - first, 8)
+        rows = min(w.rows - first, <Py_ssize_t>TOGETHER)
         for row in range(rows):
-            x[row] = <const float*>run_of(&w, first + row, 0)
-            if w.runs != 1:
-                x[row] = gathered(&w, first + row, room + row * count)
+            origin = origin_of(&w, first + row)
+            x[row] = <const float*>origin if w.runs == 1 else gathered(&w, origin, last_safe, room + row * count)
+        for row in range(rows, TOGETHER):
+            x[row] = x[0]
+        for i in range((rows + 3) // 4):
+            measure(&x[4 * i], count, &squares[4 * i])
+        for i in range(TOGETHER // LANES):
+            step = vsqrt(vload(&squares[i * LANES])) * vsplat(1.0 / <double>NORM)
+            vstore(steps + first + i * LANES, step)
+            vstore(&factors[i * LANES], vsplat(1) / step)
         for row in range(rows):
-            steps[first + row] = norm_of(x[row], count) * <float>(1.0 / NORM)
-            factors[row] = 1 / steps[first + row]
-        for row in range(rows):
-            factor = vsplat(factors[row])
-            i = 0
-            while i + 2 * LANES <= count:
-                low, high = vload(x[row] + i), vload(x[row] + i + LANES)
-                istore(packed + 2 * i, <vi>inarrow_to_16(vround(low * factor), vround(high * factor)))
-                i += 2 * LANES
-            if i < count:
-                low = vload_up_to(x[row] + i, count - i)
-                high = vload_up_to(x[row] + i + LANES, count - i - LANES) if i + LANES < count else low
-                istore(packed + 2 * i, <vi>inarrow_to_16(vround(low * factor), vround(high * factor)))
-            packed += stride
+            if not <float>1e-30 < squares[row] < <float>1e30:
+                steps[first + row] = extreme_step(x[row], count)
+                factors[row] = 1 / steps[first + row]
+            round_row(x[row], count, vsplat(factors[row]), packed + (first + row) * stride)
         first += rows

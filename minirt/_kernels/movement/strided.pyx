@@ -93,6 +93,13 @@ cdef inline void copy_line(
         y[index * y_stride] = x[index * x_stride]
 
 
+cdef inline void interleave(const int planes, Word* y, const Word* x, Py_ssize_t stride, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t index, plane
+    for index in range(count):
+        for plane in range(planes):
+            y[planes * index + plane] = x[index + plane * stride]
+
+
 cdef inline void transpose(const Block* k) noexcept nogil:
     """The last square of a row or a column starts early, and copies a few elements again."""
     cdef Py_ssize_t i, j, row, column
@@ -111,10 +118,10 @@ cdef inline void copy(const Block* block, Word* typed) noexcept nogil:
     cdef Py_ssize_t x_row = k.a.row // width, x_column = k.a.column // width
     cdef Word* y = <Word*>k.y.data
     cdef const Word* x = <const Word*>k.a.data
-    if k.columns == 2 and x_row == 1 and y_row == 2 and y_column == 1:    # the zip of a channel shuffle
-        for row in range(k.rows):
-            y[2 * row] = x[row]
-            y[2 * row + 1] = x[row + x_column]
+    if k.columns == y_row == 2 and x_row == y_column == 1:    # a channel shuffle
+        interleave(2, y, x, x_column, k.rows)
+    elif k.columns == y_row == 3 and x_row == y_column == 1:   # an image's planes
+        interleave(3, y, x, x_column, k.rows)
     elif width == 4 and x_row == 1 and y_column == 1 and x_column != 0 and k.rows >= 4 and k.columns >= 4:
         transpose(&k)
     elif k.columns < 8 and k.columns < k.rows:

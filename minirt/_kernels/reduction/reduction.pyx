@@ -70,9 +70,13 @@ cdef inline void reduce_across(
 
 cdef inline float reduce_along(const int kind, const float* x, Py_ssize_t count) noexcept nogil:
     cdef vf lanes, total = vsplat(neutral(kind))
-    cdef Py_ssize_t index
+    cdef vf[VECTORS] totals
+    cdef Py_ssize_t index, done = count - count % (VECTORS * LANES)
     if count >= LANES:
-        reduce_across(kind, 1, x, LANES, count // LANES, LANES, &lanes)
+        reduce_across(kind, 1, x + done, LANES, (count - done) // LANES, LANES, &lanes)
+        reduce_across(kind, VECTORS, x, VECTORS * LANES, done // (VECTORS * LANES), LANES, totals)
+        for index in range(VECTORS):
+            lanes = combine(kind, lanes, totals[index])
         for index in range(LANES):
             total = combine(kind, total, vsplat(vlane(lanes, index)))
     for index in range(count - count % LANES, count):

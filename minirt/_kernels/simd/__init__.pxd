@@ -1,6 +1,6 @@
 """The vector primitives of simd.h, and the few helpers that every kernel builds on them."""
 
-from libc.stdint cimport int32_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int16_t, int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 cdef extern from "simd.h" nogil:
     # Cython is told that these are numbers, so that it lets operators through to the C compiler.
@@ -24,6 +24,7 @@ cdef extern from "simd.h" nogil:
     vf vsplat(float x)
     vi isplat(int32_t x)
     vs ssplat(uint16_t x)
+    Py_ssize_t opaque(Py_ssize_t x)
     float vtotal(vf v)
     float vlane(vf v, Py_ssize_t lane)
     vf vfma(vf a, vf b, vf c)
@@ -50,7 +51,7 @@ cdef extern from "simd.h" nogil:
     vs sload_uint8(const void* p)
     vi vround(vf v)
     vs inarrow_to_16(vi a, vi b)
-    vi inarrow_to_8(vi a, vi b, vi c, vi d, int32_t offset)
+    vi inarrow_to_8(vi a, vi b, vi c, vi d, int16_t low, uint8_t span, uint8_t first)
 
 
 cdef inline vf vclamp(vf x, vf low, vf high) noexcept nogil:

@@ -58,8 +58,9 @@ PRIMITIVE vi vround(vf v) { return (vi)_mm256_cvtps_epi32(v); }
 PRIMITIVE __m256i packed(vi a, vi b) { return _mm256_packs_epi32((__m256i)a, (__m256i)b); }
 PRIMITIVE vs inarrow_to_16(vi a, vi b) { return (vs)_mm256_permute4x64_epi64(packed(a, b), 0xD8); }
 
-PRIMITIVE vi inarrow_to_8(vi a, vi b, vi c, vi d, int32_t offset) {
-  __m256i bytes = _mm256_packus_epi16((__m256i)((vs)packed(a, b) & 0xFF), (__m256i)((vs)packed(c, d) & 0xFF));
-  bytes = _mm256_permutevar8x32_epi32(bytes, (__m256i)(vi){0, 4, 1, 5, 2, 6, 3, 7});
-  return (vi)_mm256_add_epi8(bytes, _mm256_set1_epi8((char)offset));
+PRIMITIVE vi inarrow_to_8(vi a, vi b, vi c, vi d, int16_t low, uint8_t span, uint8_t first) {
+  __m256i lows = _mm256_set1_epi16(low);
+  __m256i bytes = _mm256_packus_epi16(_mm256_subs_epi16(packed(a, b), lows), _mm256_subs_epi16(packed(c, d), lows));
+  bytes = _mm256_add_epi8(_mm256_min_epu8(bytes, _mm256_set1_epi8(span)), _mm256_set1_epi8(first));
+  return (vi)_mm256_permutevar8x32_epi32(bytes, (__m256i)(vi){0, 4, 1, 5, 2, 6, 3, 7});
 }

@@ -32,15 +32,17 @@ PRIMITIVE vs sload_uint8(const void *p) { return (vs)_mm512_cvtepu8_epi16(_mm256
 PRIMITIVE vi vround(vf v) { return (vi)_mm512_cvtps_epi32(v); }
 
 /* A pack works within each quarter of a vector, so a permutation has to put the results in order. */
-PRIMITIVE vs packed(vi a, vi b) { return (vs)_mm512_packs_epi32((__m512i)a, (__m512i)b); }
+PRIMITIVE __m512i packed(vi a, vi b) { return _mm512_packs_epi32((__m512i)a, (__m512i)b); }
 
 PRIMITIVE vs inarrow_to_16(vi a, vi b) {
   vi order = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
-  return (vs)_mm512_permutexvar_epi32((__m512i)order, (__m512i)packed(a, b));
+  return (vs)_mm512_permutexvar_epi32((__m512i)order, packed(a, b));
 }
 
-PRIMITIVE vi inarrow_to_8(vi a, vi b, vi c, vi d, int32_t offset) {
+PRIMITIVE vi inarrow_to_8(vi a, vi b, vi c, vi d, int16_t low, uint8_t span, uint8_t first) {
   vi order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-  __m512i bytes = _mm512_packus_epi16((__m512i)(packed(a, b) & 0xFF), (__m512i)(packed(c, d) & 0xFF));
-  return (vi)_mm512_add_epi8(_mm512_permutexvar_epi32((__m512i)order, bytes), _mm512_set1_epi8((char)offset));
+  __m512i lows = _mm512_set1_epi16(low);
+  __m512i bytes = _mm512_packus_epi16(_mm512_subs_epi16(packed(a, b), lows), _mm512_subs_epi16(packed(c, d), lows));
+  bytes = _mm512_add_epi8(_mm512_min_epu8(bytes, _mm512_set1_epi8(span)), _mm512_set1_epi8(first));
+  return (vi)_mm512_permutexvar_epi32((__m512i)order, bytes);
 }

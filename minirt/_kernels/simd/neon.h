@@ -54,8 +54,10 @@ PRIMITIVE void istore_bytes(void *p, vi v) {
 
 PRIMITIVE vs sload_uint8(const void *p) { return vmovl_u8(vld1_u8(p)); }
 PRIMITIVE vi vround(vf v) { return vcvtnq_s32_f32(v); }
-PRIMITIVE vs inarrow_to_16(vi a, vi b) { return vuzp1q_u16((uint16x8_t)a, (uint16x8_t)b); }
+PRIMITIVE vs inarrow_to_16(vi a, vi b) { return (vs)vqmovn_high_s32(vqmovn_s32(a), b); }
 
-PRIMITIVE vi inarrow_to_8(vi a, vi b, vi c, vi d, int32_t offset) {
-  return (vi)(vuzp1q_u8((uint8x16_t)inarrow_to_16(a, b), (uint8x16_t)inarrow_to_16(c, d)) + vdupq_n_u8(offset));
+PRIMITIVE vi inarrow_to_8(vi a, vi b, vi c, vi d, int16_t low, uint8_t span, uint8_t first) {
+  int16x8_t left = vqsubq_s16((int16x8_t)inarrow_to_16(a, b), vdupq_n_s16(low));
+  int16x8_t right = vqsubq_s16((int16x8_t)inarrow_to_16(c, d), vdupq_n_s16(low));
+  return (vi)(vminq_u8(vqmovun_high_s16(vqmovun_s16(left), right), vdupq_n_u8(span)) + vdupq_n_u8(first));
 }

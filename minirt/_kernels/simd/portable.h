@@ -75,18 +75,31 @@ PRIMITIVE vs sload_uint8(const void *p) {
   return (vs){bytes[0], bytes[1], bytes[2], bytes[3], bytes[4], bytes[5], bytes[6], bytes[7]};
 }
 
-/* Floats near 1.5 * 2^23 are one apart, so adding that rounds, and leaves the integer in the low bits. */
-PRIMITIVE vi vround(vf v) { return (vi)((vu)(v + 0x1.8p23f) - (vu)vsplat(0x1.8p23f)); }
-
 #if defined(__SSE2__)
+PRIMITIVE vi vround(vf v) { return (vi)_mm_cvtps_epi32(v); }
 PRIMITIVE vs inarrow_to_16(vi a, vi b) { return (vs)_mm_packs_epi32((__m128i)a, (__m128i)b); }
 #else
-PRIMITIVE vs inarrow_to_16(vi a, vi b) { return (vs){a[0], a[1], a[2], a[3], b[0], b[1], b[2], b[3]}; }
+PRIMITIVE vi vround(vf v) {
+  vi whole;
+  for (int lane = 0; lane < LANES; lane++) whole[lane] = (int32_t)__builtin_lrintf(v[lane]);
+  return whole;
+}
+
+PRIMITIVE vs inarrow_to_16(vi a, vi b) {
+  a = ~imax(~imax(a, isplat(INT16_MIN)), isplat(~INT16_MAX));
+  b = ~imax(~imax(b, isplat(INT16_MIN)), isplat(~INT16_MAX));
+  return (vs){a[0], a[1], a[2], a[3], b[0], b[1], b[2], b[3]};
+}
 #endif
 
-PRIMITIVE vi inarrow_to_8(vi a, vi b, vi c, vi d, int32_t offset) {
-  vs halves[2] = {inarrow_to_16(a, b) + ssplat(offset), inarrow_to_16(c, d) + ssplat(offset)};
+PRIMITIVE vi inarrow_to_8(vi a, vi b, vi c, vi d, int16_t low, uint8_t span, uint8_t first) {
+  vs halves[2] = {inarrow_to_16(a, b), inarrow_to_16(c, d)};
+  int16_t words[4 * LANES];
   uint8_t bytes[4 * LANES];
-  for (int i = 0; i < 4 * LANES; i++) bytes[i] = (uint8_t)halves[i / (2 * LANES)][i % (2 * LANES)];
+  memcpy(words, halves, sizeof(words));
+  for (int i = 0; i < 4 * LANES; i++) {
+    int16_t word = words[i] < low ? low : words[i] > low + span ? low + span : words[i];
+    bytes[i] = (uint8_t)(word - low + first);
+  }
   return iload(bytes);
 }

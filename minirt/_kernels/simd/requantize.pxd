@@ -25,11 +25,13 @@ cdef inline vi requantize(vf units, const OutputRange* output_range) noexcept no
     return rounded(units, output_range) + isplat(output_range.zero_point)
 
 
-cdef inline vi requantize_four(const vf* units, const OutputRange* r) noexcept nogil:
-    """A whole vector of bytes, at less cost for each."""
-    return inarrow_to_8(
-        rounded(units[0], r), rounded(units[1], r), rounded(units[2], r), rounded(units[3], r), r.zero_point
-    )
+cdef inline vi requantize_four(const bint is_bounded, const vf* units, const OutputRange* r) noexcept nogil:
+    """A whole vector of bytes, at less cost for each. If the units are known to fit int32, narrowing clamps them."""
+    cdef vi[4] whole
+    cdef int32_t low = <int32_t>r.low, j
+    for j in range(4):
+        whole[j] = vround(units[j]) if is_bounded else rounded(units[j], r)
+    return inarrow_to_8(whole[0], whole[1], whole[2], whole[3], low, <int32_t>r.high - low, low + r.zero_point)
 
 
 cdef inline vi load_bytes(const bint is_signed, const char* p, Py_ssize_t lanes) noexcept nogil:

@@ -55,6 +55,13 @@ PRIMITIVE vi vless(vf a, vf b) { return a < b; }
 PRIMITIVE vi vis_nan(vf v) { return v != v; }
 PRIMITIVE void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }
 
+/* The same number, but not one that the compiler can foresee. Otherwise it works out dozens of addresses before a loop,
+ * and keeps them on the stack, where stepping by a stride would cost less. */
+PRIMITIVE ptrdiff_t opaque(ptrdiff_t x) {
+  __asm__ volatile("" : "+r"(x));
+  return x;
+}
+
 /* The sum of the lanes. */
 PRIMITIVE float vtotal(vf v) {
   typedef float four __attribute__((vector_size(16)));
@@ -107,12 +114,13 @@ PRIMITIVE void istore_bytes(void *p, vi v);
 /* Twice LANES bytes, a 16-bit lane each. */
 PRIMITIVE vs sload_uint8(const void *p);
 
-/* To the nearest integer, half to even. It must fit 16 bits. */
+/* To the nearest integer, half to even. It must fit 32 bits. */
 PRIMITIVE vi vround(vf v);
 
-/* Lanes that fit 16 bits, in order in one vector: as they are, or as the low bytes of each plus `offset`. */
+/* All the lanes in order in one vector, saturated to int16. */
 PRIMITIVE vs inarrow_to_16(vi a, vi b);
-PRIMITIVE vi inarrow_to_8(vi a, vi b, vi c, vi d, int32_t offset);
+/* The same in bytes. Each is its lane less `low`, saturated from 0 to `span`, plus `first`, which wraps. */
+PRIMITIVE vi inarrow_to_8(vi a, vi b, vi c, vi d, int16_t low, uint8_t span, uint8_t first);
 
 /* Each 32-bit lane of a and b holds two int16. Their two products are added to the lane of `sums`, which wraps. */
 PRIMITIVE vi idot(vi a, vi b, vi sums);

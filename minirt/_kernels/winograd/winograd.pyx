@@ -17,7 +17,7 @@ has an inverse modulo 2^32, so any sum within +-2^25 can be had back. For F(2) t
 weights:    [point][the panels of gemm/macrokernel.pxi], holding G w G'
 inputs:     [point][tile][in]
 results:    [point][tile][out]
-scratch:    [for integers a tile's sums, or the GEMM's own][inputs][results]
+scratch:    [for integers some tiles' sums, or the GEMM's own][inputs][results]
 Strides are in bytes.
 """
 
@@ -27,9 +27,9 @@ from libc.string cimport memcpy, memset
 from minirt._kernels.elementwise.epilogue cimport run_stages
 from minirt._kernels.elementwise.integer_epilogue cimport IntegerEpilogue, Sums, finish
 from minirt._kernels.executor.step cimport Frame, Ref, address, bind, ceil_div
-from minirt._kernels.gemm.dense cimport DenseGemm, Matrices
+from minirt._kernels.gemm.dense cimport Batch, DenseGemm, Matrices
 from minirt._kernels.simd cimport (
-    LANES, iload, isplat, istore, sload_uint8, ssplat, vclamp, vf, vfma, vi, vload, vload_up_to, vs, vsplat, vstore,
+    LANES, iload, isplat, istore, opaque, sload_uint8, ssplat, vclamp, vf, vfma, vi, vload, vload_up_to, vs, vsplat, vstore,
     vstore_up_to, vu,
 )
 from minirt._kernels.winograd.transforms cimport backward, forward
@@ -61,6 +61,7 @@ cdef struct Winograd:
     Py_ssize_t tiles
     Py_ssize_t tile_block
     Py_ssize_t nc
+    bint is_batched           # the GEMMs are so small that one call makes them all
     Py_ssize_t input_tile_stride    # with room for a whole last vector
     Py_ssize_t result_tile_stride
     Py_ssize_t input_point_stride
@@ -70,6 +71,7 @@ cdef struct Winograd:
     Py_ssize_t nr
     Py_ssize_t own_scratch    # what comes before the inputs
     bint in_integers
+    Py_ssize_t sum_tiles      # so many tiles of sums are finished together
     uint8_t flip              # makes a byte unsigned
     IntegerEpilogue epilogue  # floats use its biases, its residual and its own epilogue
 
@@ -87,9 +89,11 @@ cdef inline TileOrigin origin_of(const int m, const Winograd* p, Py_ssize_t inde
     return TileOrigin(plane // p.y_extent[0], plane % p.y_extent[0], index // across % down * m, index % across * m)
 
 
-cdef inline void advance(const int m, const Winograd* p, TileOrigin* origin, Py_ssize_t next_index) noexcept nogil:
+cdef inline void advance(
+    const int m, const Winograd* p, TileOrigin* origin, Py_ssize_t tiles, Py_ssize_t next_index
+) noexcept nogil:
     """Along a row of tiles this needs no division."""
-    origin.column += m
+    origin.column += tiles * m
     if origin.column >= p.y_extent[2]:
         origin[0] = origin_of(m, p, next_index)
 
@@ -100,7 +104,7 @@ cdef inline void transform_input(
 ) noexcept nogil:
     cdef Input[6][6] half
     cdef Input[6] line, out
-    cdef Py_ssize_t i, j, point_stride = p.input_point_stride
+    cdef Py_ssize_t i, j, point_stride = opaque(p.input_point_stride)
     cdef uint8_t flip = p.flip
     for j in range(m + 2):
         for i in range(m + 2):
@@ -173,12 +177,12 @@ cdef inline void transform_floats(
     cdef vf[4][6] half
     cdef vf[6] line, out
     cdef vf low = vsplat(p.epilogue.epilogue.low), high = vsplat(p.epilogue.epilogue.high)
-    cdef Py_ssize_t i, j, pixel, width = p.y_extent[2], y_stride = p.y_stride
-    cdef Py_ssize_t residual_stride = p.epilogue.residual_stride
+    cdef Py_ssize_t i, j, pixel, width = opaque(p.y_extent[2]), y_stride = opaque(p.y_stride)
+    cdef Py_ssize_t residual_stride = opaque(p.epilogue.residual_stride), point_stride = opaque(p.result_point_stride)
     for i in range(m + 2):
         for j in range(m + 2):
             line[j] = vload(<const float*>source)
-            source += p.result_point_stride
+            source += point_stride
         backward(m, line, out)
         for j in range(m):
             half[j][i] = out[j]
@@ -197,7 +201,7 @@ cdef inline void float_results(
     const int m, const Winograd* p, const Frame* frame, const char* source,
     Py_ssize_t pixel, Py_ssize_t rows, Py_ssize_t columns,
 ) noexcept nogil:
-    cdef const float* bias = <const float*>address(frame, p.epilogue.biases)
+    cdef const float* bias = <const float*>address(frame, p.epilogue.factors) + p.epilogue.biases
     cdef char* y = address(frame, p.y) + pixel * p.y_stride
     cdef const char* residual = address(frame, p.epilogue.residual)
     cdef Py_ssize_t channel = 0, whole = p.out_channels - LANES if rows == columns == m else -1, at, row
@@ -223,11 +227,12 @@ cdef inline void float_results(
 
 
 cdef inline void transform_integers(
-    const int m, const char* source, Py_ssize_t point_stride, char* sums, Py_ssize_t stride
+    const int m, const Winograd* p, const char* source, char* sums
 ) noexcept nogil:
     cdef vu[4][6] half
     cdef vu[6] line, out
-    cdef Py_ssize_t i, j
+    cdef Py_ssize_t i, j, point_stride = opaque(p.result_point_stride), stride = opaque(p.result_tile_stride)
+    cdef Py_ssize_t row_stride = p.sum_tiles * m * stride
     for i in range(m + 2):
         for j in range(m + 2):
             line[j] = <vu>iload(source)
@@ -239,42 +244,45 @@ cdef inline void transform_integers(
         backward(m, half[j], out)
         for i in range(m):
             if m == 4:
-                istore(sums + (i * m + j) * stride, <vi>(out[i] * <vu>isplat(INVERSE_OF_NINE)) >> 6)
+                istore(sums + i * row_stride + j * stride, <vi>(out[i] * <vu>isplat(INVERSE_OF_NINE)) >> 6)
             else:
-                istore(sums + (i * m + j) * stride, <vi>out[i] >> 2)
-
-
-cdef void finish_sums(const Winograd* p, const Frame* frame, const Sums* sums) noexcept nogil:
-    finish(False, &p.epilogue, frame, sums)
+                istore(sums + i * row_stride + j * stride, <vi>out[i] >> 2)
 
 
 cdef inline void integer_results(
     const int m, const Winograd* p, const Frame* frame, const char* source,
     Py_ssize_t pixel, Py_ssize_t rows, Py_ssize_t columns,
 ) noexcept nogil:
-    cdef Py_ssize_t stride = p.result_tile_stride, vector, row
-    for vector in range(ceil_div(p.out_channels, LANES)):
-        transform_integers(
-            m, source + vector * sizeof(vi), p.result_point_stride, frame.scratch + vector * sizeof(vi), stride
-        )
-    cdef Sums sums = Sums(NULL, stride, NULL, NULL, p.y_stride, NULL, 0, columns, 0, p.out_channels)
+    """Of a few tiles that lie side by side."""
+    cdef Py_ssize_t stride = p.result_tile_stride, tile, vector, row, at
+    for tile in range(ceil_div(columns, m)):
+        for vector in range(ceil_div(p.out_channels, LANES)):
+            at = vector * sizeof(vi)
+            transform_integers(m, p, source + tile * stride + at, frame.scratch + tile * m * stride + at)
+    cdef Sums sums = Sums(NULL, stride, NULL, p.y_stride, NULL, 0, columns, 0, p.out_channels)
     for row in range(rows):
-        sums.data = frame.scratch + row * m * stride
+        sums.data = frame.scratch + row * p.sum_tiles * m * stride
         sums.first_pixel = pixel + row * p.y_extent[2]
         sums.y = address(frame, p.y) + sums.first_pixel * p.y_stride
-        finish_sums(p, frame, &sums)
+        finish(False, &p.epilogue, frame, &sums)
 
 
 cdef inline void transform_results(
-    const int m, const Winograd* p, const Frame* frame, TileOrigin origin, const char* source
+    const int m, const Winograd* p, const Frame* frame, Py_ssize_t first, Py_ssize_t end, const char* source
 ) noexcept nogil:
-    cdef Py_ssize_t height = p.y_extent[1], width = p.y_extent[2]
-    cdef Py_ssize_t pixel = ((origin.image * p.y_extent[0] + origin.plane) * height + origin.row) * width + origin.column
-    cdef Py_ssize_t rows = min(m, height - origin.row), columns = min(m, width - origin.column)
-    if p.in_integers:
-        integer_results(m, p, frame, source, pixel, rows, columns)
-    else:
-        float_results(m, p, frame, source, pixel, rows, columns)
+    cdef Py_ssize_t height = p.y_extent[1], width = p.y_extent[2], pixel, rows, columns, tiles
+    cdef TileOrigin origin = origin_of(m, p, first)
+    while first < end:
+        pixel = ((origin.image * p.y_extent[0] + origin.plane) * height + origin.row) * width + origin.column
+        rows, columns = min(m, height - origin.row), min(m * min(p.sum_tiles, end - first), width - origin.column)
+        if p.in_integers:
+            integer_results(m, p, frame, source, pixel, rows, columns)
+        else:
+            float_results(m, p, frame, source, pixel, rows, columns)
+        tiles = ceil_div(columns, m)
+        first += tiles
+        source += tiles * p.result_tile_stride
+        advance(m, p, &origin, tiles, first)
 
 
 cdef void input_phase(
@@ -287,7 +295,7 @@ cdef void input_phase(
             transform_inputs(4, p, frame, origin, inputs + index * p.input_tile_stride)
         else:
             transform_inputs(2, p, frame, origin, inputs + index * p.input_tile_stride)
-        advance(p.m, p, &origin, first + index + 1)
+        advance(p.m, p, &origin, 1, first + index + 1)
 
 
 cdef void product_phase(
@@ -298,28 +306,27 @@ cdef void product_phase(
     cdef Py_ssize_t blocks = ceil_div(p.out_channels, p.nc), padded = ceil_div(p.out_channels, p.nr) * p.nr
     cdef Py_ssize_t point = begin // blocks, column = begin % blocks * p.nc
     cdef Matrices matrices = Matrices(
-        tiles, 0, p.k, p.nr, p.nc, NULL, p.input_tile_stride, NULL, NULL, p.result_tile_stride, frame.scratch
+        tiles, 0, p.k, p.nr, p.nc, NULL, p.input_tile_stride, NULL, NULL, p.result_tile_stride,
+        Batch(1, p.input_point_stride, padded * p.column_bytes, p.result_point_stride), frame.scratch,
     )
+    if p.is_batched:
+        matrices.batch.count = end - begin
     while point * blocks < end:
         matrices.n = min((end - point * blocks) * p.nc, p.result_tile_stride // 4) - column
         matrices.a = <const float*>(inputs + point * p.input_point_stride)
         matrices.b = <const float*>(address(frame, p.weights) + (point * padded + column) * p.column_bytes)
         matrices.c = <float*>(results + point * p.result_point_stride) + column
         (<DenseGemm>p.gemm)(&matrices)
-        point, column = point + 1, 0
+        point, column = point + matrices.batch.count, 0
 
 
 cdef void result_phase(
     const Winograd* p, const Frame* frame, Py_ssize_t first, Py_ssize_t count, const char* results
 ) noexcept nogil:
-    cdef TileOrigin origin = origin_of(p.m, p, first)
-    cdef Py_ssize_t index
-    for index in range(count):
-        if p.m == 4:
-            transform_results(4, p, frame, origin, results + index * p.result_tile_stride)
-        else:
-            transform_results(2, p, frame, origin, results + index * p.result_tile_stride)
-        advance(p.m, p, &origin, first + index + 1)
+    if p.m == 4:
+        transform_results(4, p, frame, first, first + count, results)
+    else:
+        transform_results(2, p, frame, first, first + count, results)
 
 
 cdef int run_blocks(const void* params, const Frame* frame, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:

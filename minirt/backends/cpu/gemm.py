@@ -96,15 +96,16 @@ class Weights(Record):
     count: int
     n: int
 
+    def first_rows(self, bias: Any) -> Any:
+        rows = bias.reshape((bias.size // self.n, 1, self.n))  # for each matrix, or for all
+        return broadcast(rows, (self.count, 1, self.n)) if rows.shape[0] == 1 else rows
+
     def pack(self, bench: Workbench, k: int, nr: int) -> View:
         def arrange(target: Any, w: Any, bias: Any) -> Iterable[tuple[Any, Any]]:
             if k:
                 yield from into_panels(target[:, :, 1:], self.matrices(w))
             if bias is not None:
-                biases = bias.reshape((bias.size // self.n, 1, self.n))  # for each matrix, or for all
-                if biases.shape[0] == 1:
-                    biases = broadcast(biases, (self.count, 1, self.n))
-                yield from into_panels(target[:, :, :1], biases)
+                yield from into_panels(target[:, :, :1], self.first_rows(bias))
 
         shape = (self.count, ceil_div(self.n, nr), k + 1, nr)
         return pack(bench, ("panels", self.packing), (self.w, self.bias), shape, arrange)

@@ -1,21 +1,25 @@
 """Fills in the struct of integer_epilogue.pxd."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from minirt.backends.cpu.epilogue import residual_and_epilogue
-from minirt.backends.cpu.native import ABSENT, lanes
+from minirt.backends.cpu.native import lanes
 from minirt.backends.cpu.packing import pack
 from minirt.backends.cpu.quantized import layer_factors, output_range_of
-from minirt.core.dtypes import FLOAT32
 from minirt.core.immutable import Record
-from minirt.core.rounding import ceil_div
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Stage, Value
 
 KINDS = {"int8": 0, "uint8": 0, "float32": 1, "int32": 2}
+LONGEST_PERIOD = 512
 NO_RANGE = {"low": 0, "high": 0, "zero_point": 0}
+
+
+def is_below(factor: Value | None, bound: float) -> bool:
+    return factor is None or (factor.constant is not None and bool((abs(factor.constant) < bound).all()))
 
 
 class IntegerEpilogue(Record):
@@ -37,21 +41,26 @@ class IntegerEpilogue(Record):
 
     def struct(self, bench: Workbench, y: View) -> dict[str, Any]:
         channels, floats = y.shape[-1], residual_and_epilogue(self.stages, y, bench)
-        repeats = ceil_div(4 * lanes(), channels)
+        is_bounded = not self.side and is_below(self.scales, 0.5) and is_below(self.biases, 2**29)
+        period = math.lcm(channels, 4 * lanes())
+        period = period if is_bounded and y.dtype.itemsize == 1 and period <= LONGEST_PERIOD else 0
+        length = period or channels
 
-        def arrange(target: Any, source: Any) -> Iterable[tuple[Any, Any]]:
-            return [] if source is None else [(source, target)]
-
-        def repeated(factor: Value | None) -> dict[str, int]:
-            return pack(bench, "repeated", [factor], (2 * repeats, channels), arrange, FLOAT32).ref
+        def arrange(target: Any, *sources: Any) -> Iterable[tuple[Any, Any]]:
+            for index, source in enumerate(sources):
+                if source is not None:
+                    yield source, target[index : index + 1, :length].reshape((length // channels, channels))
 
         return {
             "kind": KINDS[y.dtype.name],
             "element_size": y.dtype.itemsize,
-            "scales": repeated(self.scales) if self.scales else ABSENT,
-            "biases": repeated(self.biases),
+            "factors": pack(
+                bench, ("factors", channels), (self.scales, self.biases), (2, length + lanes()), arrange
+            ).ref,
+            "biases": length + lanes(),
+            "is_bounded": is_bounded,
             "channels": channels,
-            "period": repeats * channels,
+            "period": period,
             "residual": self.side.ref if self.side else floats["residual"],
             "residual_stride": self.side.pixel_stride if self.side else 4 * floats["residual_stride"],
             "residual_scale": self.side_scale,

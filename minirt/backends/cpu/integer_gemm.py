@@ -35,7 +35,7 @@ from minirt.graph.ir import Node, Value
 from minirt.opdefs.window import Padding
 
 SUM_BYTES = CACHES.l1 // 4  # that wait for the epilogue
-GATHERED_ROWS = 8  # as in packing.pxd
+GATHERED_ROWS = 16  # as in packing.pxd
 
 
 def product_cycles(m: int, n: int, k: int, packing: int = 2) -> float:
@@ -54,7 +54,7 @@ class IntegerLayer:
         self, bench: Workbench, node: Node[Any], w: Value, zero_point: int | View | None, epilogue: IntegerEpilogue
     ) -> None:
         self.bench, self.zero_point, self.epilogue = bench, zero_point, epilogue
-        self.node = replace(node, inputs=(node.x, w))  # as `Weights` should see it: with no bias
+        self.node = replace(node, inputs=(node.x, w, epilogue.scales if zero_point is None else None))
         self.packing = "rounded" if zero_point is None else "bytes" if w.dtype == INT8 else "centred"
         self.end = 0  # of the input, in its buffer
 
@@ -85,7 +85,13 @@ class IntegerLayer:
         rows, runs, mr = most_rows(gemm, struct), struct["offset_count"], native.MR_BY_VECTORS[nr // lanes()]
         sum_rows = larger(SUM_BYTES // (4 * struct["nc"] * mr), 1) * mr
         gathered = GATHERED_ROWS * 4 * depth if self.packing == "rounded" and runs != 1 else 0
-        parts = (indirection_bytes(gemm, struct), 4 * rows, gathered, 4 * rows * k, 4 * sum_rows * struct["nc"])
+        parts = (
+            indirection_bytes(gemm, struct),
+            4 * (rows + GATHERED_ROWS),
+            gathered,
+            4 * rows * k,
+            4 * sum_rows * struct["nc"],
+        )
         *places, scratch = itertools.accumulate(round_up(part, ALIGNMENT) + ALIGNMENT for part in parts)
         params = {
             "gemm": struct,
@@ -119,10 +125,10 @@ def integer_weights(bench: Workbench, w: Value, zero_point: Any) -> Value:
 
 
 def pack_words(bench: Workbench, weights: Weights, depth: int, nr: int) -> View:
-    """Each 32 bits get the weights of some neighbours along K."""
+    """Each 32 bits get the weights of some neighbours along K. Rounded weights have scales in place of a bias."""
     packing = 4 // weights.w.dtype.itemsize
 
-    def arrange(target: Any, w: Any) -> Iterable[tuple[Any, Any]]:
+    def arrange(target: Any, w: Any, scales: Any) -> Iterable[tuple[Any, Any]]:
         matrices = weights.matrices(w)
         if isinstance(matrices, View) and not matrices.try_reshape((weights.count, depth, weights.n)):
             matrices = dense(bench, matrices)
@@ -131,10 +137,17 @@ def pack_words(bench: Workbench, weights: Weights, depth: int, nr: int) -> View:
             taken = matrices[:, place::packing]
             places = target[:, :, 1 : 1 + taken.shape[1], :, place : place + 1]
             yield from into_panels(places.reshape(places.shape[:-1]), taken)
+        if scales is not None:
+            yield from into_panels(target.view(np.float32)[:, :, :1, :, 0], weights.first_rows(scales))
         if packing == 4:  # only constant weights go as bytes
             yield from into_panels(target.view(np.int32)[:, :, :1, :, 0], matrices.sum(1, np.int32, keepdims=True))
 
     shape = (weights.count, ceil_div(weights.n, nr), 1 + ceil_div(depth, packing), nr, packing)
     return pack(
-        bench, ("words", weights.packing), [weights.w], shape, arrange if depth else lambda *_: (), weights.w.dtype
+        bench,
+        ("words", weights.packing),
+        [weights.w, weights.bias],
+        shape,
+        arrange if depth else lambda *_: (),
+        weights.w.dtype,
     )

@@ -55,7 +55,7 @@ def rounded_layer(node: Node, bench: Workbench) -> IntegerLayer:
 def rounded_gemm_cycles(m: int, n: int, k: int, runs: int = 1) -> float:
     """Each row is gathered, measured and rounded, and each sum is scaled."""
     gathering = 0 if runs == 1 else runs * (3 + k / runs / lanes())
-    return product_cycles(m, n, k) + m * (10 + gathering + 1.5 * k / lanes() + 1.2 * ceil_div(n, lanes()))
+    return product_cycles(m, n, k) + m * (18 + gathering + 1.5 * k / lanes() + 1.2 * ceil_div(n, lanes()))
 
 
 def rounded_cycles(node: Node) -> float:

@@ -18,7 +18,7 @@ from minirt.opdefs.base import Op
 from minirt.opdefs.conv import Convolution
 from minirt.opdefs.elementwise import Cast, Clip, Relu, Sub
 from minirt.opdefs.matmul import MatMul
-from minirt.opdefs.movement import Concat, Gather, Pad, Reshape, Viewing
+from minirt.opdefs.movement import Concat, Gather, Pad, Reshape, Transpose, Viewing
 from minirt.opdefs.pool import MaxPool
 from minirt.opdefs.quantize import Dequantize, Quantize
 from minirt.opdefs.reduce import ReduceMax, ReduceMin
@@ -97,6 +97,9 @@ class QuantizationPass:
         if known := self.integers.get(value):
             return known, None
         node, zero = self.around.producers.get(value), None
+        if node and isinstance(removable_op(node), Transpose | Reshape) and node.x not in self.integers:
+            x, zero_point = self.whole_numbers(node.x)
+            return x and replace(x, value=self.builder.emit(node.op, x.value)), zero_point
         if node and isinstance(removable_op(node), Sub) and node.input(1).size == 1 and node.x.shape == value.shape:
             value, zero = node.x, node.input(1)
         if not (x := self.before_cast(value)):

@@ -15,7 +15,7 @@ from minirt.backends.cpu.gemm import PANEL_BYTES, best_nr, least_cycles
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.indirection import in_three_axes, padding_pixel
 from minirt.backends.cpu.integer_epilogue import IntegerEpilogue
-from minirt.backends.cpu.integer_gemm import product_cycles
+from minirt.backends.cpu.integer_gemm import SUM_BYTES, product_cycles
 from minirt.backends.cpu.kernels.conv import conv_strides
 from minirt.backends.cpu.loops import in_pixels
 from minirt.backends.cpu.native import family, lanes, ref
@@ -42,6 +42,7 @@ from minirt.opdefs.conv import Conv
 FLOATS, INTEGERS, ROUNDED = "", "integer_", "int16_"  # as the labels start
 
 SCRATCH_BYTES = CACHES.l2 // 2  # for a block's transformed tiles and results
+BATCHED_WEIGHT_BYTES = CACHES.l2 // 3  # tiles of two heights take two passes over them
 LEAST_TILES = 12  # in a block: with fewer, the weights come from memory more slowly than they are used
 LEAST_BLOCKS = 4  # with fewer, threads share out the points instead
 TRANSFORM_CYCLES = 2.5  # for each vector at each point
@@ -179,7 +180,12 @@ def prepare_winograd(kind: str, m: int, node: Node[Conv], bench: Workbench) -> N
     input_point_stride = point_stride(tile_block, input_tile_stride)
     result_point_stride = point_stride(tile_block, result_tile_stride)
     nc = even_block(out_channels, PANEL_BYTES // (4 * weights.shape[2] - 4) // nr * nr, nr)
-    own_scratch = {FLOATS: 0, INTEGERS: m * m * result_tile_stride, ROUNDED: tile_block * (2 * depth + 6)}[kind]
+    sum_tiles = max(1, SUM_BYTES // (m * m * result_tile_stride)) if exact else 1
+    own_scratch = {
+        FLOATS: 0,
+        INTEGERS: sum_tiles * m * m * result_tile_stride,
+        ROUNDED: tile_block * (2 * depth + 6) + ALIGNMENT,
+    }[kind]
     own_scratch = round_up(own_scratch + 2 * vector, ALIGNMENT)
     epilogue = IntegerEpilogue.of(node) if exact else IntegerEpilogue(None, node.optional_input(2), node.epilogue)
     params = {
@@ -202,6 +208,9 @@ def prepare_winograd(kind: str, m: int, node: Node[Conv], bench: Workbench) -> N
         "tiles": tiles,
         "tile_block": tile_block,
         "nc": nc,
+        "is_batched": kind != ROUNDED
+        and weights.size * weights.dtype.itemsize <= BATCHED_WEIGHT_BYTES
+        and nc >= out_channels,
         "input_tile_stride": input_tile_stride,
         "result_tile_stride": result_tile_stride,
         "input_point_stride": input_point_stride,
@@ -211,6 +220,7 @@ def prepare_winograd(kind: str, m: int, node: Node[Conv], bench: Workbench) -> N
         "nr": nr,
         "own_scratch": own_scratch,
         "in_integers": exact,
+        "sum_tiles": sum_tiles,
         "flip": 128 if x.dtype.kind == "i" else 0,
         "epilogue": epilogue.struct(bench, y),
     }
