@@ -5,10 +5,11 @@ The microkernel keeps a tile of a few output pixels in registers. For the common
 adds it to every pixel whose window covers it. It finds the inputs in the buffer of indirection.pxd. If the channels do
 not fill the last vector, it starts early and computes a few of them a second time.
 
-The same loops serve two other cases, and differ only in how they load an input:
+The same loops serve other cases, and differ only in how they load an input:
 
 - GROUPED: a convolution whose groups have just one vector of outputs. As a GEMM it is bound by its loads, since each
   broadcast input feeds a single multiply-add. Here each input channel of the group takes its turn.
+- SMALL_GROUPS: several groups in a vector, each with as many inputs as outputs. A shuffle gives each lane its input.
 - INT8 and UINT8: bytes. float32 holds whole numbers up to 2^24 exactly, and a window's sum stays below that. The zero
   point z is never subtracted: sum((x - z) w) = sum(x w) - z sum(w), and the second term starts the sum. For that to
   hold, the padding is z and is multiplied like any pixel. The sums go through scratch to integer_epilogue.pxd.
@@ -24,13 +25,15 @@ from minirt._kernels.elementwise.epilogue cimport Epilogue, run_stages
 from minirt._kernels.elementwise.integer_epilogue cimport IntegerEpilogue, Sums, finish
 from minirt._kernels.executor.step cimport Frame, Ref, address, bind
 from minirt._kernels.simd cimport (
-    LANES, prefetch, vf, vfma, vfrom_integers, vload, vload_up_to, vmax, vmin, vsplat, vstore_up_to,
+    LANES, PICK_LANES, ilane_numbers, isplat, opaque, prefetch, vf, vfma, vfrom_integers, vi, vload, vload_up_to, vmax, vmin, vpick, vsplat,
+    vstore_up_to,
 )
 from minirt._kernels.simd.requantize cimport load_bytes
 
 cdef enum:
     FLOATS
     GROUPED
+    SMALL_GROUPS
     INT8
     UINT8
 
@@ -43,6 +46,7 @@ cdef struct Depthwise:
     Indirection indirection
     Ref weights
     Py_ssize_t group_inputs   # 0 for a depthwise convolution
+    bint has_small_groups
     Epilogue epilogue
 
 cdef struct IntegerDepthwise:
@@ -64,7 +68,9 @@ cdef struct Stretch:
     Py_ssize_t y_stride
 
 
-cdef inline vf load_pixel(const int kind, const char* pixel, Py_ssize_t source, Py_ssize_t lanes) noexcept nogil:
+cdef inline vf load_pixel(const int kind, const char* pixel, Py_ssize_t source, vi picks, Py_ssize_t lanes) noexcept nogil:
+    if kind == SMALL_GROUPS:
+        return vpick(vload(<const float*>pixel + source), picks)
     if kind >= INT8:
         return vfrom_integers(load_bytes(kind == INT8, pixel + source, lanes))
     return vsplat((<const float*>pixel)[source]) if kind == GROUPED else vload_up_to(<const float*>pixel + source, lanes)
@@ -72,7 +78,7 @@ cdef inline vf load_pixel(const int kind, const char* pixel, Py_ssize_t source, 
 
 cdef inline void add_line(
     const int kind, const int pixels, const int width, const int stride,
-    vf* sums, const char** line, Py_ssize_t channel, const float* w,
+    vf* sums, const char** line, Py_ssize_t channel, vi picks, const float* w,
 ) noexcept nogil:
     cdef vf[MAX_WIDTH] taps
     cdef vf x
@@ -80,7 +86,7 @@ cdef inline void add_line(
     for tap in range(width):
         taps[tap] = vload(w + tap * LANES)
     for column in range((pixels - 1) * stride + width):
-        x = load_pixel(kind, line[column], channel, LANES)
+        x = load_pixel(kind, line[column], channel, picks, LANES)
         for tap in range(width):
             if (column - tap) % stride == 0 and 0 <= column - tap < pixels * stride:
                 sums[(column - tap) // stride] = vfma(x, taps[tap], sums[(column - tap) // stride])
@@ -88,13 +94,13 @@ cdef inline void add_line(
 
 cdef inline void add_any_line(
     const int kind, const int pixels, const Indirection* s,
-    vf* sums, const char** line, Py_ssize_t channel, Py_ssize_t lanes, const float* w,
+    vf* sums, const char** line, Py_ssize_t channel, vi picks, Py_ssize_t lanes, const float* w,
 ) noexcept nogil:
     cdef vf x
     cdef Py_ssize_t pixel, tap
     for tap in range(s.size[2]):
         for pixel in range(pixels):
-            x = load_pixel(kind, line[pixel * s.stride[2] + tap * s.dilation[2]], channel, lanes)
+            x = load_pixel(kind, line[pixel * s.stride[2] + tap * s.dilation[2]], channel, picks, lanes)
             sums[pixel] = vfma(x, vload(w + tap * LANES), sums[pixel])
 
 
@@ -105,18 +111,28 @@ cdef inline const char* prefetched(const char* start, const int count) noexcept 
     return start + count
 
 
+cdef inline void clamp(const int pixels, const Epilogue* epilogue, vf* sums) noexcept nogil:
+    """A minimum or a maximum costs as much as a tap, so those that can do nothing are skipped."""
+    cdef Py_ssize_t pixel
+    if epilogue.low > -INFINITY:
+        for pixel in range(pixels):
+            sums[pixel] = vmax(vsplat(epilogue.low), sums[pixel])
+    if epilogue.high < INFINITY:
+        for pixel in range(pixels):
+            sums[pixel] = vmin(vsplat(epilogue.high), sums[pixel])
+
+
 cdef inline void microkernel(
     const int kind, const int pixels, const int width, const int stride,
     const Params* p, const Frame* frame, const Row* row, const Stretch* stretch, Py_ssize_t column,
 ) noexcept nogil:
     """Some neighbouring output pixels, across the row's channels. Two rows at once gain 2 to 3% of a model."""
     cdef const Indirection* s = &p.indirection
-    cdef Py_ssize_t lanes = min(s.channels, <Py_ssize_t>LANES) if width == ANY else LANES
-    cdef Py_ssize_t first = row.first_channel, end = row.end_channel, channel, source, first_source, pixel
+    cdef Py_ssize_t lanes = min(s.channels, <Py_ssize_t>LANES) if width == ANY or kind == GROUPED else LANES
+    cdef Py_ssize_t first = row.first_channel, end = row.end_channel, channel, source, turn, pixel
     cdef Py_ssize_t sources = 1, taps = s.size[2] if width == ANY else width
-    cdef float low = -INFINITY, high = INFINITY
-    if Params is Depthwise:
-        sources, low, high = p.group_inputs if kind == GROUPED else 1, p.epilogue.low, p.epilogue.high
+    if Params is Depthwise and kind != FLOATS:
+        sources = p.group_inputs
     cdef Py_ssize_t skipped = (1 + row.first_line * sources * taps) * LANES
     cdef Py_ssize_t channel_weights = 1 + s.size[0] * s.size[1] * sources * taps, columns = s.columns
     cdef const float* w = <const float*>address(frame, p.weights) + first * channel_weights
@@ -129,6 +145,7 @@ cdef inline void microkernel(
     cdef const char* padding = address(frame, s.padding)
     cdef float zero_point = <float><signed char>padding[0] if kind == INT8 else <float><unsigned char>padding[0]
     cdef vf[MAX_PIXELS] sums
+    cdef vi picks
     # A tile hops between too many cache lines for the hardware to foresee. So each prefetches its share of the input
     # rows that come next, and of the outputs two tiles on.
     cdef const char* x_ahead = row.next_x + column * stride * stride * s.x_pixel_stride
@@ -142,21 +159,18 @@ cdef inline void microkernel(
             y_ahead = prefetched(y_ahead, pixels * sizeof(vf))
         line = first_line
         line_weights = w + skipped
-        first_source = channel // LANES * sources if kind == GROUPED else channel
         while line != end_line:
-            for source in range(first_source, first_source + sources):
+            for turn in range(sources):
+                source = channel // LANES * sources + turn if kind == GROUPED else channel
+                picks = (ilane_numbers() & isplat(-sources)) + isplat(turn)
                 if width == ANY:
-                    add_any_line(kind, pixels, s, sums, line, source, lanes, line_weights)
+                    add_any_line(kind, pixels, s, sums, line, source, picks, lanes, line_weights)
                 else:
-                    add_line(kind, pixels, width, stride, sums, line, source, line_weights)
+                    add_line(kind, pixels, width, stride, sums, line, source, picks, line_weights)
                 line_weights += taps * LANES
             line += columns
-        if low > -INFINITY:   # a minimum or a maximum costs as much as a tap
-            for pixel in range(pixels):
-                sums[pixel] = vmax(vsplat(low), sums[pixel])
-        if high < INFINITY:
-            for pixel in range(pixels):
-                sums[pixel] = vmin(vsplat(high), sums[pixel])
+        if Params is Depthwise:
+            clamp(pixels, &p.epilogue + opaque(0), sums)   # read anew, or the bounds would take two registers
         for pixel in range(pixels):
             vstore_up_to(<float*>(y + pixel * y_stride) + channel, sums[pixel], lanes)
         w += channel_weights * LANES
@@ -194,11 +208,14 @@ cdef inline void convolve(
     const int kind, const Params* p, const Frame* frame, const Row* row, const Stretch* stretch
 ) noexcept nogil:
     cdef const Indirection* s = &p.indirection
-    cdef Py_ssize_t width = s.size[2] if s.dilation[2] == 1 and s.channels >= LANES else ANY, stride = s.stride[2]
+    cdef Py_ssize_t width = s.size[2] if s.dilation[2] == 1 and (kind == GROUPED or s.channels >= LANES) else ANY
+    cdef Py_ssize_t stride = s.stride[2]
     if width == 3 and stride == 1:
         in_tiles(kind, 3, 1, p, frame, row, stretch)
     elif width == 3 and stride == 2:
         in_tiles(kind, 3, 2, p, frame, row, stretch)
+    elif kind == SMALL_GROUPS:   # other windows are too rare for loops of their own
+        in_tiles(kind, ANY, 1, p, frame, row, stretch)
     elif width == 5 and stride == 1:
         in_tiles(kind, 5, 1, p, frame, row, stretch)
     elif width == 5 and stride == 2:
@@ -217,6 +234,10 @@ cdef void convolve_groups(const Depthwise* p, const Frame* frame, const Row* row
     convolve(GROUPED, p, frame, row, s)
 
 
+cdef void convolve_small(const Depthwise* p, const Frame* frame, const Row* row, const Stretch* s) noexcept nogil:
+    convolve(SMALL_GROUPS, p, frame, row, s)
+
+
 cdef void convolve_int8(const IntegerDepthwise* p, const Frame* frame, const Row* row, const Stretch* s) noexcept nogil:
     convolve(INT8, p, frame, row, s)
 
@@ -229,7 +250,7 @@ cdef void float_row(const void* params, const Frame* frame, const Row* row) noex
     cdef const Depthwise* p = <const Depthwise*>params
     cdef float* y = <float*>row.y + row.first_channel
     cdef Stretch whole = Stretch(0, p.indirection.y_extent[2], <char*>y, p.indirection.y_pixel_stride)
-    (convolve_groups if p.group_inputs else convolve_floats)(p, frame, row, &whole)
+    (convolve_small if p.has_small_groups else convolve_groups if p.group_inputs else convolve_floats)(p, frame, row, &whole)
     run_stages(
         &p.epilogue, frame, y, whole.y_stride // sizeof(float),
         row.first_pixel, whole.end, row.first_channel, row.end_channel - row.first_channel,
@@ -257,6 +278,9 @@ cdef int run_floats(const void* params, const Frame* frame, Py_ssize_t begin, Py
 
 cdef int run_integers(const void* params, const Frame* frame, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
     return for_each_row(&(<const IntegerDepthwise*>params).indirection, integer_row, params, frame, begin, end)
+
+
+WIDEST_SMALL_GROUP = min(<int>PICK_LANES, LANES // 2)
 
 
 def depthwise(Depthwise params):

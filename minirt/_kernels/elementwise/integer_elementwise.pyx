@@ -3,7 +3,8 @@
 They need more numbers than a block's alpha and beta, so operand `c` points at a struct or a table.
 """
 
-from libc.stdint cimport int16_t, int32_t, uint8_t
+from libc.stdint cimport int16_t, int32_t, uint8_t, uint64_t
+from libc.string cimport memcpy
 
 from minirt._kernels.elementwise.block cimport Block, Operand, element
 from minirt._kernels.simd.requantize cimport OutputRange, load_bytes, requantize, requantize_four, store_bytes
@@ -97,10 +98,20 @@ cdef void multiply(const Block* block) noexcept nogil:
 cdef void look_up(const Block* block) noexcept nogil:
     """Any function of one byte is a table of 256, which operand `b` points at."""
     cdef Block k = block[0]
-    cdef Py_ssize_t row, column
+    cdef const uint8_t* table = <const uint8_t*>k.b.data
+    cdef Py_ssize_t row, column, i
+    cdef uint64_t eight, results
     for row in range(k.rows):
-        for column in range(k.columns):
-            element(&k.y, row, column)[0] = k.b.data[<uint8_t>element(&k.a, row, column)[0]]
+        column = 0
+        while k.a.column == k.y.column == 1 and column + 8 <= k.columns:   # saves seven loads and seven stores
+            memcpy(&eight, element(&k.a, row, column), 8)
+            results = 0
+            for i in range(8):
+                results |= <uint64_t>table[eight >> 8 * i & 255] << 8 * i
+            memcpy(element(&k.y, row, column), &results, 8)
+            column += 8
+        for i in range(column, k.columns):
+            element(&k.y, row, i)[0] = table[<uint8_t>element(&k.a, row, i)[0]]
 
 
 cdef void centre(const Block* block) noexcept nogil:

@@ -12,6 +12,7 @@ cdef extern from "simd.h" nogil:
         LANES
         ACCUMULATORS
         DOT_TENTHS
+        PICK_LANES
         HAS_BYTE_DOT
         BYTE_DOT_IS_SIGNED
 
@@ -25,6 +26,8 @@ cdef extern from "simd.h" nogil:
     vi isplat(int32_t x)
     vs ssplat(uint16_t x)
     Py_ssize_t opaque(Py_ssize_t x)
+    vi ilane_numbers()
+    vf vpick(vf v, vi picks)
     float vtotal(vf v)
     float vlane(vf v, Py_ssize_t lane)
     vf vfma(vf a, vf b, vf c)

@@ -7,6 +7,8 @@ PRIMITIVE vf vmin(vf a, vf b) { return _mm256_min_ps(a, b); }
 PRIMITIVE vf vsqrt(vf v) { return _mm256_sqrt_ps(v); }
 PRIMITIVE vf vselect(vi mask, vf a, vf b) { return _mm256_blendv_ps(b, a, (vf)mask); }
 
+PRIMITIVE vf vpick(vf v, vi picks) { return _mm256_permutevar_ps(v, (__m256i)picks); }
+
 PRIMITIVE vf vload_part(const float *p, ptrdiff_t count) {
   return _mm256_maskload_ps(p, (__m256i)((vi){0, 1, 2, 3, 4, 5, 6, 7} < isplat((int32_t)count)));
 }

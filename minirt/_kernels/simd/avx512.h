@@ -6,6 +6,7 @@ PRIMITIVE vf vmax(vf a, vf b) { return _mm512_max_ps(a, b); }
 PRIMITIVE vf vmin(vf a, vf b) { return _mm512_min_ps(a, b); }
 PRIMITIVE vf vsqrt(vf v) { return _mm512_sqrt_ps(v); }
 PRIMITIVE vf vselect(vi mask, vf a, vf b) { return (vf)((mask & (vi)a) | (~mask & (vi)b)); }
+PRIMITIVE vf vpick(vf v, vi picks) { return (vf)_mm512_permutexvar_epi32((__m512i)picks, (__m512i)v); }
 
 /* A lane whose bit is clear is not accessed, and cannot fault even in a page that does not exist. */
 PRIMITIVE __mmask16 first_lanes(ptrdiff_t count) { return (__mmask16)((1u << count) - 1); }

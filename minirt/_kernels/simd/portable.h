@@ -18,6 +18,8 @@ PRIMITIVE vf vsqrt(vf v) {
   return v;
 }
 
+PRIMITIVE vf vpick(vf v, vi picks) { return (vf){v[picks[0]], v[picks[1]], v[picks[2]], v[picks[3]]}; }
+
 PRIMITIVE vf vload_part(const float *p, ptrdiff_t count) {
   return (vf){p[0], count > 1 ? p[1] : 0, count > 2 ? p[2] : 0, count > 3 ? p[3] : 0};
 }

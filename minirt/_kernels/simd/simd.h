@@ -55,6 +55,8 @@ PRIMITIVE vi vless(vf a, vf b) { return a < b; }
 PRIMITIVE vi vis_nan(vf v) { return v != v; }
 PRIMITIVE void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }
 
+PRIMITIVE vi ilane_numbers(void) { return iload((const int32_t[16]){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}); }
+
 /* The same number, but not one that the compiler can foresee. Otherwise it works out dozens of addresses before a loop,
  * and keeps them on the stack, where stepping by a stride would cost less. */
 PRIMITIVE ptrdiff_t opaque(ptrdiff_t x) {
@@ -94,6 +96,9 @@ PRIMITIVE vf vsqrt(vf v);
 PRIMITIVE vf vselect(vi mask, vf a, vf b);
 PRIMITIVE vi imax(vi a, vi b);
 
+/* Each lane gets the lane of v that `picks` names, which must be in the same run of PICK_LANES. */
+PRIMITIVE vf vpick(vf v, vi picks);
+
 /* Both give `b` if either is NaN: write vmax(bound, x) to keep a NaN in x. */
 PRIMITIVE vf vmax(vf a, vf b);
 PRIMITIVE vf vmin(vf a, vf b);
@@ -129,6 +134,8 @@ PRIMITIVE vi idot(vi a, vi b, vi sums);
  * lane and wraps around. The bytes of b are signed, and BYTE_DOT_IS_SIGNED says whether those of a are. */
 
 #include OWN_PRIMITIVES
+
+enum { PICK_LANES = LANES == 16 ? 16 : 4 };
 
 #if defined(MINIRT_AVX512) || defined(MINIRT_NEONDOT)
 enum { HAS_BYTE_DOT = 1 };

@@ -38,6 +38,8 @@ def channel_counts(draw: Draw, products: int) -> tuple[int, int, int]:
             outs = draw.pick((4, 8, 16))
         elif few < 0.3:  # as in the last layer of a network that gives a picture
             groups, outs = 1, draw.between(1, 4)
+        elif few < 0.38:  # several groups in a vector
+            groups, ins, outs = draw.pick((2, 4, 8, 12)), *(draw.pick((2, 4, 8)),) * 2
         if groups * ins * outs * products <= MOST_PRODUCTS or ins * outs < 16:
             return groups, 0 if draw.chance(0.01) else ins, outs
 

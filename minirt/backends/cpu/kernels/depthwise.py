@@ -63,7 +63,16 @@ def depthwise(node: Node[DepthwiseConv], bench: Workbench) -> None:
     x = with_multiplier(bench, bench.view(node.x), channels)
     epilogue = epilogue_struct(node.epilogue, bench)
     emit_windowed(
-        bench, family("depthwise").depthwise, x, y, window, 0, weights=weights.ref, group_inputs=0, epilogue=epilogue
+        bench,
+        family("depthwise").depthwise,
+        x,
+        y,
+        window,
+        0,
+        weights=weights.ref,
+        group_inputs=0,
+        has_small_groups=False,
+        epilogue=epilogue,
     )
 
 

@@ -1,4 +1,4 @@
-"""Convolution with one vector of outputs in each group: RegNet's and ResNeXt's, and the narrowest first layers."""
+"""Convolution with at most a vector of outputs in each group: RegNet's, ResNeXt's, and narrow first layers."""
 
 import math
 from collections.abc import Iterable
@@ -11,6 +11,7 @@ from minirt.backends.cpu.kernels.conv import MOST_PLANES, conv_strides
 from minirt.backends.cpu.loops import in_pixels
 from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.packing import into_panels, pack
+from minirt.core.rounding import ceil_div
 from minirt.dispatch.registry import built_in
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
@@ -19,10 +20,17 @@ from minirt.opdefs.conv import Conv
 CYCLES_PER_PRODUCT = 0.55  # of a vector: nearly the two in each cycle that the core can start
 
 
+def has_small_groups(node: Node[Conv]) -> bool:
+    *_, inputs, channels = node.input(1).shape
+    fits = 0 < inputs <= family("depthwise").WIDEST_SMALL_GROUP and lanes() % inputs == channels % lanes() == 0
+    return fits and channels == node.op.groups * inputs
+
+
 def narrow_refusal(node: Node[Conv]) -> str | None:
     op, w = node.op, node.input(1)
-    if w.shape[-1] != op.groups * lanes() or w.size == 0:
-        return f"needs {lanes()} outputs in each group"
+    fills_one_vector = w.shape[-1] == op.groups * lanes() or (op.groups == 1 and w.shape[-1] < lanes())
+    if w.size == 0 or not (fills_one_vector or has_small_groups(node)):
+        return f"needs {lanes()} outputs in each group, or groups that share a vector evenly"
     is_tiled = w.shape[-3] in (3, 5) and op.stride[-1] <= 2 and op.dilation[-1] == 1
     return None if is_tiled else "needs a window 3 or 5 wide, with stride 1 or 2 and no dilation"
 
@@ -30,7 +38,8 @@ def narrow_refusal(node: Node[Conv]) -> str | None:
 def narrow_cycles(node: Node) -> float:
     """An image may come channels first, which the direct kernel reads in place and this one needs transposed."""
     transposition = 2 * node.x.size if 1 < node.x.shape[-1] <= MOST_PLANES else 0
-    return transposition + CYCLES_PER_PRODUCT * node.y.size / lanes() * math.prod(node.input(1).shape[:-1])
+    vectors = math.prod(node.y.shape[:-1]) * ceil_div(node.y.shape[-1], lanes())
+    return transposition + CYCLES_PER_PRODUCT * vectors * math.prod(node.input(1).shape[:-1])
 
 
 def arrange_filter(target: Any, w: Any, bias: Any) -> Iterable[tuple[Any, Any]]:
@@ -48,7 +57,7 @@ NARROW = built_in("Conv").label("narrow").dtype(*UP_TO_FLOAT32).fuses().unless(n
 @in_float32
 def narrow_conv(node: Node[Conv], bench: Workbench) -> None:
     op, w = node.op, node.input(1)
-    shape = (1, op.groups, 1 + math.prod(w.shape[:-1]), lanes())
+    shape = (1, ceil_div(w.shape[-1], lanes()), 1 + math.prod(w.shape[:-1]), lanes())
     emit_windowed(
         bench,
         family("depthwise").depthwise,
@@ -59,5 +68,6 @@ def narrow_conv(node: Node[Conv], bench: Workbench) -> None:
         sources=w.shape[-2],
         weights=pack(bench, "narrow", (w, node.optional_input(2)), shape, arrange_filter).ref,
         group_inputs=w.shape[-2],
+        has_small_groups=has_small_groups(node),
         epilogue=epilogue_struct(node.epilogue, bench),
     )

@@ -7,7 +7,7 @@ from minirt.backends.cpu.epilogue import any_pixel_stride
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.loops import copy, dense
 from minirt.backends.cpu.native import family, lanes
-from minirt.core.dtypes import FLOAT32
+from minirt.core.dtypes import FLOAT32, Shape
 from minirt.core.rounding import ceil_div
 from minirt.dispatch.registry import built_in
 from minirt.dispatch.steps import View
@@ -62,10 +62,12 @@ def line_views(bench: Workbench, x: View, y: View, first: int, last: int) -> tup
     return x_lines, y_lines, target
 
 
-def axis_runs(axes: tuple[int, ...], merge: bool) -> list[list[int]]:
+def axis_runs(axes: tuple[int, ...], shape: Shape, merge: bool) -> list[list[int]]:
+    """The last axes merge anyway, as far as they stay few elements: one alone may make lines shorter than a vector."""
     runs: list[list[int]] = []
     for axis in sorted(axes):
-        if merge and runs and runs[-1][-1] == axis - 1:
+        is_trailing = len(shape) - 1 in axes and math.prod(shape[axis - 1 :]) <= MERGED_ELEMENTS
+        if runs and runs[-1][-1] == axis - 1 and (merge or is_trailing):
             runs[-1].append(axis)
         else:
             runs.append([axis])
@@ -76,7 +78,7 @@ def axis_runs(axes: tuple[int, ...], merge: bool) -> list[list[int]]:
 def reduce(node: Node[Reduction], bench: Workbench) -> None:
     op, x, y = node.op, bench.view(node.x), bench.view(node.y)
     native = family("reduction")
-    runs = axis_runs(op.axes, merge=x.size <= MERGED_ELEMENTS or x.shape[-1] >= 8 * native.REDUCED_TOGETHER)
+    runs = axis_runs(op.axes, x.shape, merge=x.size <= MERGED_ELEMENTS or x.shape[-1] >= 8 * native.REDUCED_TOGETHER)
     for run in reversed(runs):
         shape = tuple(1 if axis in run else size for axis, size in enumerate(x.shape))
         x_lines, y_lines, x = line_views(
