@@ -128,7 +128,7 @@ cdef inline void microkernel(
 ) noexcept nogil:
     """Some neighbouring output pixels, across the row's channels. Two rows at once gain 2 to 3% of a model."""
     cdef const Indirection* s = &p.indirection
-    cdef Py_ssize_t lanes = min(s.channels, <Py_ssize_t>LANES) if width == ANY or kind == GROUPED else LANES
+    cdef Py_ssize_t lanes = min(s.channels, <Py_ssize_t>LANES) if width == ANY else LANES
     cdef Py_ssize_t first = row.first_channel, end = row.end_channel, channel, source, turn, pixel
     cdef Py_ssize_t sources = 1, taps = s.size[2] if width == ANY else width
     if Params is Depthwise and kind != FLOATS:
@@ -208,8 +208,7 @@ cdef inline void convolve(
     const int kind, const Params* p, const Frame* frame, const Row* row, const Stretch* stretch
 ) noexcept nogil:
     cdef const Indirection* s = &p.indirection
-    cdef Py_ssize_t width = s.size[2] if s.dilation[2] == 1 and (kind == GROUPED or s.channels >= LANES) else ANY
-    cdef Py_ssize_t stride = s.stride[2]
+    cdef Py_ssize_t width = s.size[2] if s.dilation[2] == 1 and s.channels >= LANES else ANY, stride = s.stride[2]
     if width == 3 and stride == 1:
         in_tiles(kind, 3, 1, p, frame, row, stretch)
     elif width == 3 and stride == 2:

@@ -22,7 +22,7 @@ from libc.stdint cimport int8_t, int32_t, uint8_t
 from libc.string cimport memcpy
 
 from minirt._kernels.elementwise.epilogue cimport run_stages
-from minirt._kernels.elementwise.integer_epilogue cimport IntegerEpilogue, Sums, finish
+from minirt._kernels.elementwise.integer_epilogue cimport TO_BYTES, IntegerEpilogue, Sums, finish
 from minirt._kernels.executor.step cimport bind
 from minirt._kernels.gemm.float_tile cimport FloatTile, store_tile
 from minirt._kernels.gemm.packing cimport Windows, pack_bytes, pack_floats
@@ -30,6 +30,7 @@ from minirt._kernels.simd cimport (
     ACCUMULATORS, BYTE_DOT_IS_SIGNED, DOT_TENTHS, HAS_BYTE_DOT, idot, idot_bytes, iload, isplat, istore, opaque,
     prefetch, vf, vfma, vfrom_integers, vi, vload, vsplat,
 )
+from minirt._kernels.simd.requantize cimport OutputRange, requantize_four
 
 cdef enum:
     MAX_VECTORS = 2 + ACCUMULATORS // 24   # with 16 registers, a product needs the one that a third vector would take
@@ -43,8 +44,9 @@ cdef enum:
 cdef struct TileEpilogue:
     int packing
     int32_t zero_point          # for BYTES
-    const float* row_scales     # the rest are for ROUNDED
+    const float* scales         # ROUNDED: of the rows. Otherwise of the columns, or NULL to store the sums as they are
     const float* biases         # NULL for none
+    OutputRange bytes
     FloatTile floats
 
 include "minirt/_kernels/gemm/macrokernel.pxi"
@@ -91,12 +93,24 @@ cdef inline void microkernel(
             bias = vload(block.epilogue.biases + column + j * LANES) if block.epilogue.biases else vsplat(0)
             for i in range(mr):
                 y[i][j] = vfrom_integers(sums[i][j]) * vload(header + j * LANES)
-                y[i][j] = vfma(y[i][j], vsplat(block.epilogue.row_scales[row + i]), bias)
+                y[i][j] = vfma(y[i][j], vsplat(block.epilogue.scales[row + i]), bias)
         store_tile(
             mr, vectors, y, &block.epilogue.floats, block.c, block.c_stride, block.targets, row, column, region.end_column
         )
         return
     cdef Py_ssize_t c_stride = opaque(block.c_stride)
+    cdef vf[MAX_MR * MAX_VECTORS] units
+    cdef vi[2 * MAX_VECTORS] results
+    if block.epilogue.scales:
+        for i in range((mr * vectors + 3) // 4 * 4):
+            j = column + i % vectors * LANES
+            units[i] = vfrom_integers(sums[min(i // vectors, mr - 1)][i % vectors])
+            units[i] = vfma(units[i], vload(block.epilogue.scales + j), vload(block.epilogue.biases + j))
+            if i % 4 == 3:
+                results[i // 4] = requantize_four(True, &units[i - 3], &block.epilogue.bytes)
+        for i in range(mr):
+            memcpy(block.c + (row + i) * c_stride + column, <char*>results + i * vectors * LANES, vectors * LANES)
+        return
     cdef char* c = block.c + row * c_stride + column * sizeof(x)
     for i in range(mr):
         for j in range(vectors):
@@ -124,6 +138,8 @@ cdef void pack(const IntegerGemm* p, const Frame* frame, const GemmBlock* block,
     )
     if block.origins:
         windows.offsets = block.offsets
+    elif p.packing != ROUNDED and block.a_stride == p.run and p.run % 4 == 0 and block.a + block.m * p.run < windows.end - 64:
+        windows.rows, windows.run = 1, block.m * p.run   # with no gaps between the rows, all are one run
     cdef char* packed = frame.scratch + p.places[2]
     if p.packing == ROUNDED:
         round_rows(
@@ -137,6 +153,7 @@ cdef void pack(const IntegerGemm* p, const Frame* frame, const GemmBlock* block,
 
 cdef void multiply_block(const IntegerGemm* p, const Frame* frame, const GemmBlock* block) noexcept nogil:
     cdef GemmBlock part = block[0]
+    part.epilogue.scales = NULL
     part.a_stride = 4 * block.k
     part.c = frame.scratch + p.places[3]
     part.c_stride = ceil_div(block.n, LANES) * sizeof(vi)
@@ -153,6 +170,14 @@ cdef void multiply_block(const IntegerGemm* p, const Frame* frame, const GemmBlo
         row += part.m
 
 
+cdef void multiply_to_bytes(const IntegerGemm* p, const Frame* frame, GemmBlock* block) noexcept nogil:
+    block.a, block.a_stride = frame.scratch + p.places[2], 4 * block.k
+    block.epilogue.scales = <const float*>address(frame, p.epilogue.factors) + block.first_column
+    block.epilogue.biases = block.epilogue.scales + p.epilogue.biases
+    block.epilogue.bytes = p.epilogue.output_range
+    macrokernel(block)
+
+
 cdef void multiply_rounded(const IntegerGemm* p, const Frame* frame, GemmBlock* block) noexcept nogil:
     cdef const IntegerEpilogue* e = &p.epilogue
     cdef const float* residual = <const float*>address(frame, e.residual)
@@ -160,7 +185,7 @@ cdef void multiply_rounded(const IntegerGemm* p, const Frame* frame, GemmBlock* 
     if residual:
         residual += block.first_row * residual_stride + block.first_column
     block.a, block.a_stride = frame.scratch + p.places[2], 4 * block.k
-    block.epilogue.row_scales = <const float*>(frame.scratch + p.places[0])
+    block.epilogue.scales = <const float*>(frame.scratch + p.places[0])
     block.epilogue.biases = <const float*>address(frame, e.factors) + e.biases + block.first_column
     block.epilogue.floats = FloatTile(residual, residual_stride, e.epilogue.low, e.epilogue.high)
     macrokernel(block)
@@ -185,6 +210,8 @@ cdef int run_gemm(const void* params, const Frame* frame, Py_ssize_t begin, Py_s
             pack(p, frame, &block, flip, z)
         if p.packing == ROUNDED:
             multiply_rounded(p, frame, &block)
+        elif p.epilogue.kind == TO_BYTES and p.epilogue.is_bounded and block.n % LANES == 0 and not block.targets:
+            multiply_to_bytes(p, frame, &block)
         else:
             multiply_block(p, frame, &block)
     return 0
@@ -203,7 +230,7 @@ cdef void rounded_dense_gemm(const Matrices* p) noexcept nogil:
     cdef float* steps = <float*>p.scratch
     cdef GemmBlock block = dense_block(p, k, <const char*>(steps + ceil_div(p.m, 16) * 16), 4 * k)
     round_rows(&rows, NULL, steps, <char*>block.a, block.a_stride)
-    block.epilogue = TileEpilogue(ROUNDED, 0, steps, NULL, FloatTile(NULL, 0, -INFINITY, INFINITY))
+    block.epilogue = TileEpilogue(ROUNDED, 0, steps, NULL, OutputRange(0, 0, 0), FloatTile(NULL, 0, -INFINITY, INFINITY))
     across_columns(&block, p.n, p.nc)
 
 

@@ -24,7 +24,7 @@ from libc.string cimport memset
 
 from minirt._kernels.executor.step cimport Frame, Ref, address, ceil_div
 from minirt._kernels.gemm.dense cimport Batch, Matrices
-from minirt._kernels.simd cimport ACCUMULATORS, LANES
+from minirt._kernels.simd cimport ACCUMULATORS, LANES, opaque
 
 cdef enum:
     MAX_MR = 8    # each row takes a general register for its pointer
@@ -108,7 +108,7 @@ cdef inline void tile_loops(
         row = r.first_row
         while row < r.end_row:
             for i in range(mr):
-                a[i] = p.a + (p.origins[row + i] if indirect else (row + i) * p.a_stride)
+                a[i] = <const char*>opaque(<Py_ssize_t>p.a + (p.origins[row + i] if indirect else (row + i) * p.a_stride))
             b = p.b + r.first_column * (p.k + 1)
             column = r.first_column
             while column < r.end_column:

@@ -24,7 +24,9 @@ from minirt.opdefs.matmul import MatMul
 
 PANEL_BYTES = CACHES.l1 // 2  # of a block's weights, which stay in that cache while its rows go by
 ROW_BYTES = CACHES.l2 * 3 // 8  # of a block's rows of A, which stay in that cache while all the weights go by
-OUTPUT_BYTES = 2 * CACHES.l1  # of a block's results, for its epilogue. Smaller blocks cost more to set up than they save
+OUTPUT_BYTES = (
+    2 * CACHES.l1
+)  # of a block's results, for its epilogue. Smaller blocks cost more to set up than they save
 LEAST_ITEMS = 8  # for threads to share
 LATENCY_CYCLES = 4  # of a multiply-add, of which a core starts two in each cycle
 MANY = 1680  # whole tiles of any shape

@@ -11,7 +11,6 @@ from minirt.backends.cpu.kernels.conv import MOST_PLANES, conv_strides
 from minirt.backends.cpu.loops import in_pixels
 from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.packing import into_panels, pack
-from minirt.core.rounding import ceil_div
 from minirt.dispatch.registry import built_in
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
@@ -28,8 +27,7 @@ def has_small_groups(node: Node[Conv]) -> bool:
 
 def narrow_refusal(node: Node[Conv]) -> str | None:
     op, w = node.op, node.input(1)
-    fills_one_vector = w.shape[-1] == op.groups * lanes() or (op.groups == 1 and w.shape[-1] < lanes())
-    if w.size == 0 or not (fills_one_vector or has_small_groups(node)):
+    if w.size == 0 or not (w.shape[-1] == op.groups * lanes() or has_small_groups(node)):
         return f"needs {lanes()} outputs in each group, or groups that share a vector evenly"
     is_tiled = w.shape[-3] in (3, 5) and op.stride[-1] <= 2 and op.dilation[-1] == 1
     return None if is_tiled else "needs a window 3 or 5 wide, with stride 1 or 2 and no dilation"
@@ -38,8 +36,7 @@ def narrow_refusal(node: Node[Conv]) -> str | None:
 def narrow_cycles(node: Node) -> float:
     """An image may come channels first, which the direct kernel reads in place and this one needs transposed."""
     transposition = 2 * node.x.size if 1 < node.x.shape[-1] <= MOST_PLANES else 0
-    vectors = math.prod(node.y.shape[:-1]) * ceil_div(node.y.shape[-1], lanes())
-    return transposition + CYCLES_PER_PRODUCT * vectors * math.prod(node.input(1).shape[:-1])
+    return transposition + CYCLES_PER_PRODUCT * node.y.size / lanes() * math.prod(node.input(1).shape[:-1])
 
 
 def arrange_filter(target: Any, w: Any, bias: Any) -> Iterable[tuple[Any, Any]]:
@@ -57,7 +54,7 @@ NARROW = built_in("Conv").label("narrow").dtype(*UP_TO_FLOAT32).fuses().unless(n
 @in_float32
 def narrow_conv(node: Node[Conv], bench: Workbench) -> None:
     op, w = node.op, node.input(1)
-    shape = (1, ceil_div(w.shape[-1], lanes()), 1 + math.prod(w.shape[:-1]), lanes())
+    shape = (1, w.shape[-1] // lanes(), 1 + math.prod(w.shape[:-1]), lanes())
     emit_windowed(
         bench,
         family("depthwise").depthwise,
