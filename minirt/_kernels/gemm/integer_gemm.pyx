@@ -74,7 +74,7 @@ cdef inline void microkernel(
     for i in range(mr):
         for j in range(vectors):
             sums[i][j] = iload(b + j * LANES) * isplat(-block.epilogue.zero_point) if packing == BYTES else isplat(0)
-    for k in range(block.k):
+    for k in range(block.k):   # unrolling this makes GCC spill, and loses 2 to 4%
         b += block.nr
         prefetch(region.ahead)
         region.ahead += region.ahead_stride

@@ -51,6 +51,8 @@ cdef extern from "simd.h" nogil:
     vi iload_int8(const void* p)
     vi iload_uint8(const void* p)
     void istore_bytes(void* p, vi v)
+    vi iload_uint8_part(const void* p, Py_ssize_t count)
+    void istore_bytes_part(void* p, vi v, Py_ssize_t count)
     vs sload_uint8(const void* p)
     vi vround(vf v)
     vs inarrow_to_16(vi a, vi b)

@@ -29,6 +29,14 @@ PRIMITIVE vi iload_int8(const void *p) { return (vi)_mm512_cvtepi8_epi32(_mm_loa
 PRIMITIVE vi iload_uint8(const void *p) { return (vi)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)p)); }
 PRIMITIVE void istore_bytes(void *p, vi v) { _mm_storeu_si128((__m128i *)p, _mm512_cvtepi32_epi8((__m512i)v)); }
 
+PRIMITIVE vi iload_uint8_part(const void *p, ptrdiff_t count) {
+  return (vi)_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(first_lanes(count), p));
+}
+
+PRIMITIVE void istore_bytes_part(void *p, vi v, ptrdiff_t count) {
+  _mm512_mask_cvtepi32_storeu_epi8(p, first_lanes(count), (__m512i)v);
+}
+
 PRIMITIVE vs sload_uint8(const void *p) { return (vs)_mm512_cvtepu8_epi16(_mm256_loadu_si256((const __m256i *)p)); }
 PRIMITIVE vi vround(vf v) { return (vi)_mm512_cvtps_epi32(v); }
 

@@ -4,11 +4,11 @@ A *unit* is what the integer 1 stands for: a tensor's scale.
 Only the low byte of a result is stored, so the same code writes int8 and uint8. The bounds tell them apart.
 """
 
-from libc.stdint cimport int32_t, uint8_t
-from libc.string cimport memcpy
+from libc.stdint cimport int32_t
 
 from minirt._kernels.simd cimport (
-    LANES, iload_int8, iload_uint8, inarrow_to_8, isplat, istore_bytes, vf, vi, vmax, vmin, vround, vsplat,
+    LANES, iload_int8, iload_uint8, iload_uint8_part, inarrow_to_8, isplat, istore_bytes, istore_bytes_part, vf, vi,
+    vmax, vmin, vround, vsplat,
 )
 
 cdef struct OutputRange:
@@ -35,19 +35,13 @@ cdef inline vi requantize_four(const bint is_bounded, const vf* units, const Out
 
 
 cdef inline vi load_bytes(const bint is_signed, const char* p, Py_ssize_t lanes) noexcept nogil:
-    cdef uint8_t[LANES] few
-    cdef Py_ssize_t lane
     if lanes >= LANES:
         return iload_int8(p) if is_signed else iload_uint8(p)
-    for lane in range(LANES):
-        few[lane] = p[min(lane, lanes - 1)]
-    return iload_int8(few) if is_signed else iload_uint8(few)
+    return (iload_uint8_part(p, lanes) ^ isplat(128)) - isplat(128) if is_signed else iload_uint8_part(p, lanes)
 
 
 cdef inline void store_bytes(char* p, vi v, Py_ssize_t lanes) noexcept nogil:
-    cdef uint8_t[LANES] all_lanes
     if lanes >= LANES:
         istore_bytes(p, v)
     else:
-        istore_bytes(all_lanes, v)
-        memcpy(p, all_lanes, lanes)
+        istore_bytes_part(p, v, lanes)

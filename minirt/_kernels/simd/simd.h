@@ -137,6 +137,22 @@ PRIMITIVE vi idot(vi a, vi b, vi sums);
 
 enum { PICK_LANES = LANES == 16 ? 16 : 4 };
 
+/* The first `count` lanes as bytes, 0 < count < LANES. AVX-512 has masks for this. */
+#if !defined(MINIRT_AVX512)
+PRIMITIVE vi iload_uint8_part(const void *p, ptrdiff_t count) {
+  uint64_t bytes = 0;
+  uint8_t lanes[8];
+  for (ptrdiff_t lane = 0; lane < count; lane++) bytes |= (uint64_t)((const uint8_t *)p)[lane] << 8 * lane;
+  for (int lane = 0; lane < 8; lane++) lanes[lane] = (uint8_t)(bytes >> 8 * lane); /* one store, which a load can follow */
+  return iload_uint8(lanes);
+}
+
+PRIMITIVE void istore_bytes_part(void *p, vi v, ptrdiff_t count) {
+  for (int lane = 0; lane < LANES - 1; lane++)
+    if (lane < count) ((uint8_t *)p)[lane] = (uint8_t)v[lane];
+}
+#endif
+
 #if defined(MINIRT_AVX512) || defined(MINIRT_NEONDOT)
 enum { HAS_BYTE_DOT = 1 };
 #else

@@ -20,7 +20,7 @@ from minirt.backends.cpu.gemm import (
 )
 from minirt.backends.cpu.indirection import padding_pixel
 from minirt.backends.cpu.integer_epilogue import IntegerEpilogue
-from minirt.backends.cpu.loops import copy, dense, emit_loop, fill_border
+from minirt.backends.cpu.loops import dense, densely_padded, emit_loop
 from minirt.backends.cpu.native import family, lanes, ref
 from minirt.backends.cpu.packing import into_panels, pack
 from minirt.backends.cpu.quantized import centred_weights, quantization_of, unsigned_reading, zero_point_of
@@ -67,10 +67,7 @@ class IntegerLayer:
         """`x` within a border, with its channels side by side."""
         bench, x = self.bench, self.bench.view(self.node.x)
         if any(map(any, border)):
-            padding = ((0, 0), *border, (0, 0))
-            shape = tuple(size + sum(pair) for size, pair in zip(x.shape, padding, strict=True))
-            x, source = bench.temporary(shape, x.dtype), x
-            copy(bench, source, fill_border(bench, x, padding, self.zero_point or 0))
+            x = densely_padded(bench, x, border, self.zero_point or 0)
         elif x.strides[-1] != 1:
             x = dense(bench, x)
         reach = (larger((size - 1) * stride, 0) for size, stride in zip(x.shape, x.strides, strict=True))

@@ -143,6 +143,14 @@ def padded(bench: Workbench, x: View, spatial_padding: Padding) -> View:
     return target
 
 
+def densely_padded(bench: Workbench, x: View, spatial_padding: Padding, value: float | View) -> View:
+    """A dense copy of `x` with a border."""
+    padding = ((0, 0), *spatial_padding, (0, 0))
+    target = bench.temporary(tuple(size + sum(pair) for size, pair in zip(x.shape, padding, strict=True)), x.dtype)
+    copy(bench, x, fill_border(bench, target, padding, value))
+    return target
+
+
 def dense(bench: Workbench, x: View, dtype: np.dtype | None = None) -> View:
     target = bench.temporary(x.shape, x.dtype if dtype is None else dtype)
     copy(bench, x, target)

@@ -4,23 +4,26 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal, epilogue_struct
+import numpy as np
+
+from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal, epilogue_struct, only_clamps
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.indirection import emit_windowed
 from minirt.backends.cpu.kernels.conv import conv_strides, direct_conv
 from minirt.backends.cpu.kernels.plain import convolve
-from minirt.backends.cpu.loops import dense
+from minirt.backends.cpu.loops import dense, densely_padded
 from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.packing import into_panels, pack
 from minirt.core.dtypes import FLOAT64, FLOATS
 from minirt.core.immutable import replace
 from minirt.core.rounding import ceil_div
-from minirt.core.strides import Strides
+from minirt.core.strides import Strides, is_dense
 from minirt.dispatch.registry import built_in, dense_only
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.conv import Conv, DepthwiseConv
+from minirt.opdefs.window import Window
 
 
 def with_multiplier(bench: Workbench, x: View, channels: int) -> View:
@@ -29,6 +32,32 @@ def with_multiplier(bench: Workbench, x: View, channels: int) -> View:
         return x
     repeated = dense(bench, x.reshape((*x.shape, 1)).broadcast_to((*x.shape, channels // x.shape[-1])))
     return repeated.reshape((*x.shape[:-1], channels))
+
+
+def side_by_side(node: Node[DepthwiseConv], bench: Workbench, zero: float | View) -> tuple[int, View, View, Window]:
+    """How many pixels share a vector, and x, y and the window for that.
+
+    At stride 1, neighbouring outputs read neighbouring inputs. So in a row with real padding, a few narrow pixels can
+    pass for one wide one, whose filters are theirs over again.
+    """
+    window, y, channels = node.op.window_of(node.input(1).shape), bench.view(node.y), node.y.shape[-1]
+    x = with_multiplier(bench, bench.view(node.x), channels)
+    is_plain = window.stride[-1] == 1 and not only_clamps(node) and is_dense(y.shape, y.strides)
+    has_constant_weights = all(value.constant is not None for value in node.inputs[1:3] if value)
+    pixels = lanes() // channels if is_plain and has_constant_weights else 1
+    while pixels > 1 and y.shape[-2] % pixels:
+        pixels -= 1
+    if pixels <= 1:
+        return 1, x, y, window
+    x = densely_padded(bench, x, window.reach(x.shape[1:-1]), zero)
+    window = replace(window, stride=(*window.stride[:-1], pixels), padding=((0, 0),) * len(window.size))
+    return pixels, x, y.reshape((*y.shape[:-2], y.shape[-2] // pixels, pixels * channels)), window
+
+
+def repeated(per_channel: Value, pixels: int) -> Value:
+    return (
+        per_channel if pixels == 1 or per_channel.constant is None else Value.of(np.tile(per_channel.constant, pixels))
+    )
 
 
 def into_vectors(target: Any, rows: Any) -> Iterable[tuple[Any, Any]]:
@@ -57,23 +86,12 @@ DEPTHWISE = built_in("DepthwiseConv").dtype(*UP_TO_FLOAT32).fuses().unless(epilo
 @DEPTHWISE.label("simd").priority(1).strides(any_pixel_stride).register
 @in_float32
 def depthwise(node: Node[DepthwiseConv], bench: Workbench) -> None:
-    w, y = node.input(1), bench.view(node.y)
-    window, channels = node.op.window_of(w.shape), w.shape[-1]
-    weights = pack_filter(bench, w, node.optional_input(2))
-    x = with_multiplier(bench, bench.view(node.x), channels)
-    epilogue = epilogue_struct(node.epilogue, bench)
-    emit_windowed(
-        bench,
-        family("depthwise").depthwise,
-        x,
-        y,
-        window,
-        0,
-        weights=weights.ref,
-        group_inputs=0,
-        has_small_groups=False,
-        epilogue=epilogue,
-    )
+    pixels, x, y, window = side_by_side(node, bench, 0)
+    w, bias = (value and repeated(value, pixels) for value in (node.input(1), node.optional_input(2)))
+    assert w
+    params = {"group_inputs": 0, "has_small_groups": False, "epilogue": epilogue_struct(node.epilogue, bench)}
+    kernel = family("depthwise").depthwise
+    emit_windowed(bench, kernel, x, y, window, 0, weights=pack_filter(bench, w, bias).ref, **params)
 
 
 def fuses_below_float64(node: Node) -> str | None:

@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal, only_clamps
 from minirt.backends.cpu.gemm import gemm_shapes
 from minirt.backends.cpu.indirection import emit_windowed
@@ -12,7 +14,7 @@ from minirt.backends.cpu.integer_epilogue import IntegerEpilogue
 from minirt.backends.cpu.integer_gemm import SUM_BYTES, IntegerLayer, product_cycles
 from minirt.backends.cpu.kernels.conv import conv_strides, window_gemm
 from minirt.backends.cpu.kernels.conv_transpose import phase_border, phase_gemms
-from minirt.backends.cpu.kernels.depthwise import pack_filter, with_multiplier
+from minirt.backends.cpu.kernels.depthwise import pack_filter, repeated, side_by_side
 from minirt.backends.cpu.kernels.matmul import matmul_gemm, matmul_strides
 from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.quantized import (
@@ -27,7 +29,7 @@ from minirt.backends.cpu.rounding import TOLERANCE, rounded_cycles, rounded_laye
 from minirt.core.allocation import ALIGNMENT
 from minirt.core.dtypes import FLOAT32
 from minirt.core.immutable import replace
-from minirt.core.rounding import even_block, round_up
+from minirt.core.rounding import round_up
 from minirt.core.strides import Strides
 from minirt.dispatch.registry import built_in
 from minirt.dispatch.workbench import Workbench
@@ -94,25 +96,27 @@ def constant_filter(node: Node) -> str | None:
 
 @integer_layer("DepthwiseConv").unless(constant_filter).unless(filter_refusal).strides(any_pixel_stride).register
 def depthwise(node: Node[DepthwiseConv], bench: Workbench) -> None:
-    op, w, y = node.op, node.input(1).constant, bench.view(node.y)
+    op, w, zero_point = node.op, node.input(1).constant, zero_point_of(node, bench)
     assert w is not None
-    window, channels = op.window_of(w.shape), w.shape[-1]
-    if 255 * 255 * window.taps >= EXACT_IN_FLOAT32 and largest_sum(node) >= EXACT_IN_FLOAT32:
+    if 255 * 255 * math.prod(w.shape[:-1]) >= EXACT_IN_FLOAT32 and largest_sum(node) >= EXACT_IN_FLOAT32:
         conv(IntegerLayer.of, replace(node, op=Conv(op.stride, op.dilation, op.padding, node.x.shape[-1])), bench)
         return
-    taps = centred_weights(w, quantization_of(node, 1).zero_point).astype(FLOAT32)
-    sum_pixels = SUM_BYTES // (4 * 56 * channels) * 56 or even_block(y.shape[-2], 8)  # whole tiles of 7 or 8
+    pixels, x, y, window = side_by_side(node, bench, zero_point)
+    channels, epilogue = y.shape[-1], IntegerEpilogue.of(node)
+    taps = np.tile(centred_weights(w, quantization_of(node, 1).zero_point).astype(FLOAT32), pixels)
+    scales, biases = (factor and repeated(factor, pixels) for factor in (epilogue.scales, epilogue.biases))
+    sum_pixels = SUM_BYTES // (4 * 56 * channels) * 56 or (8 if y.shape[-2] % 7 else 7)  # whole tiles of 7 or 8
     emit_windowed(
         bench,
         family("depthwise").integer_depthwise,
-        with_multiplier(bench, bench.view(node.x), channels),
+        x,
         y,
         window,
-        zero_point_of(node, bench),
+        zero_point,
         keeps_padding_lines=True,
         scratch=round_up(4 * sum_pixels * channels, ALIGNMENT) + ALIGNMENT,
         weights=pack_filter(bench, Value.of(taps), Value.of(taps.reshape(-1, channels).sum(0))).ref,
         is_signed=node.x.dtype.kind == "i",
         sum_pixels=sum_pixels,
-        epilogue=IntegerEpilogue.of(node).struct(bench, y),
+        epilogue=replace(epilogue, scales=scales, biases=biases).struct(bench, y),
     )

@@ -36,9 +36,25 @@ static inline simde__m512i rounded(simde__m512 v) {
   return (simde__m512i)whole;
 }
 
+static inline simde__m128i masked_byte_load(uint16_t mask, const void *p) {
+  sixteen_uint8 v = {0};
+  for (int lane = 0; lane < 16; lane++)
+    if (mask >> lane & 1) v[lane] = ((const uint8_t *)p)[lane];
+  return (simde__m128i)v;
+}
+
+static inline void masked_byte_store(void *p, uint16_t mask, simde__m512i v) {
+  for (int lane = 0; lane < 16; lane++)
+    if (mask >> lane & 1) ((uint8_t *)p)[lane] = (uint8_t)((sixteen_int32)v)[lane];
+}
+
 typedef uint8_t thirty_two_uint8 __attribute__((vector_size(32)));
 typedef uint16_t thirty_two_uint16 __attribute__((vector_size(64)));
 
+#undef _mm_maskz_loadu_epi8
+#undef _mm512_mask_cvtepi32_storeu_epi8
+#define _mm_maskz_loadu_epi8 masked_byte_load
+#define _mm512_mask_cvtepi32_storeu_epi8 masked_byte_store
 #undef _mm512_cvtps_epi32
 #undef _mm512_cvtepu8_epi16
 #define _mm512_cvtps_epi32 rounded
