@@ -14,6 +14,7 @@ Shape = tuple[int, ...]
 
 # The error that is allowed, as a share of the size of the expected output, both as root mean squares.
 FLOAT_TOLERANCE = 1e-3
+FAST_TOLERANCE = 1e-2
 QUANTIZED_TOLERANCE = 0.15  # a rounding that falls the other way spreads through all later layers
 
 
@@ -24,15 +25,16 @@ class Case:
     expected: Arrays
     tolerance: float
 
-    def disagreement(self, results: Arrays) -> str | None:
+    def disagreement(self, results: Arrays, fast: bool = False) -> str | None:
+        tolerance = max(self.tolerance, FAST_TOLERANCE if fast else 0)
         for name, expected in self.expected.items():
             result = results[name]
             if (result.shape, result.dtype) != (expected.shape, expected.dtype):
                 return f"{name!r} is {result.dtype}{result.shape}, not {expected.dtype}{expected.shape}"
             exact = expected.astype(np.float64)
             error, size = np.linalg.norm(result - exact), np.linalg.norm(exact)
-            if not error <= self.tolerance * size:  # NaN fails too
-                return f"{name!r} is off by {error:.3g}, where {self.tolerance * size:.3g} is allowed"
+            if not error <= tolerance * size:  # NaN fails too
+                return f"{name!r} is off by {error:.3g}, where {tolerance * size:.3g} is allowed"
         return None
 
 

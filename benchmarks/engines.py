@@ -1,6 +1,7 @@
 """One way to open a model in each runtime: NumPy in, NumPy out, float32 arithmetic, a given number of threads.
 
-Each imports its runtime only when called, so a process holds no engine but its own.
+With `fast`, minirt gets precision="fast" and OpenVINO keeps its own default. Each imports its runtime only when called,
+so a process holds no engine but its own.
 """
 
 import importlib.util
@@ -15,13 +16,13 @@ Arrays = dict[str, np.ndarray]
 Run = Callable[[Arrays], Any]
 
 
-def open_minirt(path: Path, threads: int, feeds: Arrays) -> Run:
+def open_minirt(path: Path, threads: int, feeds: Arrays, fast: bool = False) -> Run:
     import minirt
 
-    return minirt.load(path, threads=threads).run
+    return minirt.load(path, threads=threads, precision="fast" if fast else "float32").run
 
 
-def open_onnxruntime(path: Path, threads: int, feeds: Arrays) -> Run:
+def open_onnxruntime(path: Path, threads: int, feeds: Arrays, fast: bool = False) -> Run:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -31,19 +32,20 @@ def open_onnxruntime(path: Path, threads: int, feeds: Arrays) -> Run:
     return lambda feeds: session.run(None, feeds)
 
 
-def open_openvino(path: Path, threads: int, feeds: Arrays) -> Run:
+def open_openvino(path: Path, threads: int, feeds: Arrays, fast: bool = False) -> Run:
     import openvino
 
     core = openvino.Core()
     model = core.read_model(path)
     model.reshape({position: list(x.shape) for position, x in enumerate(feeds.values())})  # fixed shapes run faster
     # Left to itself, it computes in bfloat16 on CPUs that have it.
-    settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+    settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    settings |= {} if fast else {"INFERENCE_PRECISION_HINT": "f32"}
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda feeds: request.infer(list(feeds.values()), share_inputs=True)
 
 
-def open_litert(path: Path, threads: int, feeds: Arrays) -> Run:
+def open_litert(path: Path, threads: int, feeds: Arrays, fast: bool = False) -> Run:
     from ai_edge_litert.interpreter import Interpreter
 
     interpreter = Interpreter(str(path), num_threads=threads)
@@ -64,7 +66,7 @@ def open_litert(path: Path, threads: int, feeds: Arrays) -> Run:
 
 @dataclass(frozen=True)
 class Engine:
-    open: Callable[[Path, int, Arrays], Run]
+    open: Callable[..., Run]
     module: str
     suffixes: tuple[str, ...]
 

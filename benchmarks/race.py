@@ -19,7 +19,7 @@ from benchmarks.engines import ENGINES, PEERS
 from benchmarks.rounds import ROUNDS, Contestant, EngineError, interleave, paired_ratio
 
 
-def race(model: str, peers: list[str], threads: int, rounds: int) -> dict[str, Any]:
+def race(model: str, peers: list[str], threads: int, rounds: int, fast: bool) -> dict[str, Any]:
     """`model` is a generated model's name, or a path with an optional @SHAPE."""
     # Each child imports this file anew, and must not get the peers that these bring in.
     from benchmarks.cases import make_case
@@ -34,8 +34,8 @@ def race(model: str, peers: list[str], threads: int, rounds: int) -> dict[str, A
         contestants, failures = {}, {}
         for engine in (name for name in ("minirt", *peers) if path.suffix in ENGINES[name].suffixes):
             try:
-                contestant = stack.enter_context(Contestant(engine, path, threads, case.feeds))
-                if engine == "minirt" and (fault := case.disagreement(contestant.results)):
+                contestant = stack.enter_context(Contestant(engine, path, threads, case.feeds, fast))
+                if engine == "minirt" and (fault := case.disagreement(contestant.results, fast)):
                     raise EngineError(fault)
                 contestants[engine] = contestant
             except EngineError as error:
@@ -86,6 +86,7 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=ROUNDS)
     parser.add_argument("--peer", action="append", choices=PEERS, help="race only this peer; may be repeated")
+    parser.add_argument("--fast", action="store_true", help="let minirt and OpenVINO give up some precision")
     parser.add_argument("--json", type=Path, help="also write the results to this file")
     arguments = parser.parse_args()
     peers = arguments.peer or PEERS
@@ -98,7 +99,7 @@ def main() -> int:
     engines, results = ["minirt", *peers], []
     print(f"{'ms per run':40}{''.join(f'{name:>13}' for name in engines)}{'ratio':>8}", flush=True)
     for model in arguments.models:
-        results.append(race(model, peers, arguments.threads, arguments.rounds))
+        results.append(race(model, peers, arguments.threads, arguments.rounds, arguments.fast))
         print_row(results[-1], engines)
 
     ratios = [result["ratio"] for result in results if result["ratio"]]
@@ -109,7 +110,7 @@ def main() -> int:
     print(f"{counted}: geometric mean {mean:.2f}, worst {worst:.2f}")
     if arguments.json:
         setting = {"processor": processor_name(), "threads": arguments.threads, "versions": versions(peers)}
-        report = setting | {"geometric_mean": mean, "worst": worst, "models": results}
+        report = setting | {"fast": arguments.fast, "geometric_mean": mean, "worst": worst, "models": results}
         arguments.json.write_text(json.dumps(report, indent=2) + "\n")
     return int(len(ratios) < len(results))
 

@@ -27,12 +27,12 @@ class EngineError(Exception):
     """An engine refused a model, crashed on it, or got it wrong."""
 
 
-def serve(pipe: Connection, engine: str, path: Path, threads: int, feeds: Arrays) -> None:
+def serve(pipe: Connection, engine: str, path: Path, threads: int, feeds: Arrays, fast: bool) -> None:
     """The child's side: answer with minirt's results or with what went wrong, then time a turn on each request."""
     # Two inputs alternate, so that a result left over from the run before is a wrong one.
     mirrored = {name: np.flip(x).copy() for name, x in feeds.items()}
     try:
-        run = ENGINES[engine].open(path, threads, feeds)
+        run = ENGINES[engine].open(path, threads, feeds, fast)
         results = [run(inputs) for inputs in (mirrored, feeds) * 2][-1]
     except Exception as error:
         pipe.send(EngineError(" ".join(f"{type(error).__name__}: {error}".split())))
@@ -53,10 +53,12 @@ def serve(pipe: Connection, engine: str, path: Path, threads: int, feeds: Arrays
 class Contestant:
     """An engine with a model loaded and warm, stopped until its turn."""
 
-    def __init__(self, engine: str, path: Path, threads: int, feeds: Arrays) -> None:
+    def __init__(self, engine: str, path: Path, threads: int, feeds: Arrays, fast: bool = False) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, childs_end = context.Pipe()
-        self._process = context.Process(target=serve, args=(childs_end, engine, path, threads, feeds), daemon=True)
+        self._process = context.Process(
+            target=serve, args=(childs_end, engine, path, threads, feeds, fast), daemon=True
+        )
         self._process.start()
         childs_end.close()
         self.results: Arrays = self._answer()

@@ -38,6 +38,8 @@ MODELS = {
     "espcn.onnx": Recipe(pixelwise.espcn, (1, 1, 128, 128)),
     "fsrcnn.onnx": Recipe(pixelwise.fsrcnn, (1, 1, 128, 128)),
     "mobilenet_v2_int8.onnx": Recipe(mobile.mobilenet_v2, encode=to_int8),
+    "mobilenet_v3_small_int8.onnx": Recipe(mobile.mobilenet_v3_small, encode=to_int8),
+    "unet_int8.onnx": Recipe(pixelwise.unet, (1, 3, 128, 128), to_int8),
     "resnet18_int8.onnx": Recipe(classic.resnet18, encode=to_int8),
     "mobilenet_v2.tflite": Recipe(mobile.mobilenet_v2, encode=to_tflite),
     "resnet18.tflite": Recipe(classic.resnet18, encode=to_tflite),

@@ -15,6 +15,7 @@ from minirt.cli.loading import load_model
 from minirt.cli.printing import print_report
 from minirt.compiler.settings import Settings
 from minirt.core.errors import KernelError
+from minirt.dispatch.backend import FULL
 from minirt.dispatch.plan import Plan
 from minirt.dispatch.registry import REFERENCE
 from minirt.graph.ir import Node
@@ -36,13 +37,30 @@ ROUNDINGS = 2  # of a 16-bit result
 def main(arguments: Namespace) -> None:
     model = load_model(arguments)
     feeds = checked_feeds(model.inputs, example_feeds(model, arguments.input, arguments.shape))
-    report, verdict = compare(model._runner, feeds)
+    moved = []
+    if arguments.precision != FULL:
+        full = load_model(Namespace(**vars(arguments) | {"precision": FULL})).run(feeds)
+        moved = [movement(name, y, full[name]) for name, y in model.run(feeds).items()]
+    report, verdict = compare(model._runner, feeds, moved)
     print_report(report, arguments.json)
     if verdict:
         raise KernelError(verdict)
 
 
-def compare(runner: Runner, feeds: Arrays) -> tuple[Report, str | None]:
+def movement(name: str, got: np.ndarray, full: np.ndarray) -> dict[str, Any]:
+    """How far an output is from that in float32. The error is None if even its shape or its NaNs are not the same."""
+    is_alike = got.shape == full.shape and np.array_equal(np.isfinite(got), np.isfinite(full))
+    return {"name": name, "error": largest_error(got, full) if is_alike else None}
+
+
+def movement_line(moved: dict[str, Any]) -> str:
+    how = (
+        "changes its shape, or which numbers are finite" if moved["error"] is None else f"moves by {moved['error']:.2g}"
+    )
+    return f"Against {FULL}, output {moved['name']!r} {how}."
+
+
+def compare(runner: Runner, feeds: Arrays, moved: Sequence[dict[str, Any]] = ()) -> tuple[Report, str | None]:
     """The report, and what is wrong if anything is."""
     settings, facts, rows = runner.settings, [], []
     for section, inputs in runner.walk(feeds):
@@ -57,9 +75,11 @@ def compare(runner: Runner, feeds: Arrays) -> tuple[Report, str | None]:
     summary = [
         f"{len(facts)} nodes compared, {setting(settings, feeds)}",
         verdict or "Each agrees with its reference.",
+        *map(movement_line, moved),
     ]
     notes = ["error is the largest difference: relative to the largest output for floats, and in steps for integers."]
-    return Report(summary, {"first_different": wrong and wrong["name"], "nodes": facts}, rows, notes), verdict
+    whole = {"first_different": wrong and wrong["name"], "nodes": facts, "outputs": list(moved)}
+    return Report(summary, whole, rows, notes), verdict
 
 
 def complaint(node: dict[str, Any]) -> str:

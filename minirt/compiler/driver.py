@@ -18,6 +18,7 @@ from minirt.compiler.placement import Placement, place_values
 from minirt.compiler.settings import Settings
 from minirt.core.allocation import ALIGNMENT
 from minirt.core.free_sizes import Trace, bound, value_of
+from minirt.core.immutable import replace
 from minirt.dispatch.plan import Plan, PlannedNode, distinct_bytes
 from minirt.dispatch.registry import Kernel, cheapest, has_fast_kernel, required_candidates
 from minirt.dispatch.steps import NativeStep, View
@@ -75,7 +76,7 @@ def lower(
     placement, trace = (trace or Trace()).stage(place, graph, settings, chosen)
     packer = Packer(settings.weights, settings.limits)
     nodes = [
-        PlannedNode(node, views, *trace.bind(node, prepare, node, placement, packer))
+        PlannedNode(node, views, *trace.bind(node, prepare, node, placement, packer), placement.refusals[node])
         for node, views in placement.views.items()
     ]
     inputs, outputs, sizes = trace.bind(placement, lambda: (placement.inputs, placement.outputs, placement.sizes))
@@ -84,9 +85,10 @@ def lower(
 
 def place(graph: Graph, settings: Settings, chosen: Mapping[Node, Kernel] | None) -> Placement:
     """Find the kernels that could take each node, and where its values can lie for all of those."""
-    kind = settings.backend.kind
-    return place_values(
-        graph, {node: [chosen[node]] if chosen else required_candidates(node, kind) for node in graph.nodes}
+    refusals = {node: dict[str, str]() for node in graph.nodes}
+    willing = {node: required_candidates(node, settings.backend.kind, refusals[node]) for node in graph.nodes}
+    return replace(
+        place_values(graph, {node: [chosen[node]] for node in graph.nodes} if chosen else willing), refusals=refusals
     )
 
 

@@ -29,6 +29,7 @@ class Placement(Record, eq=False):
     candidates: Mapping[Node, Sequence[Kernel]]
     lent: dict[Node, list[int]]
     unused_slots: Iterator[int]
+    refusals: Mapping[Node, Mapping[str, str]] = {}  # as PlannedNode has them
 
     def spare_slots(self, node: Node) -> Iterator[int]:
         """For a node's own buffers. It gets the same ones however often it is prepared."""

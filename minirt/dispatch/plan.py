@@ -23,6 +23,7 @@ class PlannedNode(Record):
     buffers: Mapping[int, int]  # the sizes of its own temporaries and constants, by slot
     constants: Mapping[int, np.ndarray]  # its packed weights and tables
     uses: Sequence[int] = ()  # the buffers in the arena that it touches
+    refusals: Mapping[str, str] = {}  # of its rivals, by label. Some looked at weights that a kept plan has dropped
 
     @property
     def runs_in_python(self) -> bool:

@@ -109,14 +109,20 @@ def _rank(kernel: Kernel) -> tuple[int, str]:
     return -kernel.priority, kernel.label
 
 
-def candidates(node: Node, device: str) -> list[Kernel]:
-    """The pinned kernel, else those of the highest priority among the built-in ones that take the node."""
+def candidates(node: Node, device: str, refusals: dict[str, str] | None = None) -> list[Kernel]:
+    """The pinned kernel, else those of the highest priority among the built-in ones that take the node.
+
+    `refusals` gets the reasons of those that were asked and would not.
+    """
     found: list[Kernel] = []
     for kernel in kernels_of(node.op.name, device).values():
         if found and kernel.priority < found[0].priority:
             break
-        if kernel.is_offered(node) and kernel.refusal(node) is None:
-            found.append(kernel)
+        if kernel.is_offered(node):
+            if (reason := kernel.refusal(node)) is None:
+                found.append(kernel)
+            elif refusals is not None:
+                refusals[kernel.label] = reason
     return found
 
 
@@ -125,8 +131,8 @@ def has_fast_kernel(node: Node, device: str) -> bool:
     return any(kernel.built_in and kernel.label != REFERENCE and not kernel.refusal(node) for kernel in kernels)
 
 
-def required_candidates(node: Node, device: str) -> list[Kernel]:
-    if found := candidates(node, device):
+def required_candidates(node: Node, device: str, refusals: dict[str, str] | None = None) -> list[Kernel]:
+    if found := candidates(node, device, refusals):
         return found
     wanted = f"kernel labelled {node.pin!r}" if node.pin else "kernel"
     inputs = ", ".join(str(value) for value in node.inputs if value)

@@ -18,7 +18,7 @@ TURNS_NOTE = "turns is how many parts the batch is run in, so that each part's m
 def why_not(other: Kernel, planned: PlannedNode, settings: Settings) -> str:
     """It follows the order of selection: consent, pin, measurement, priority, cost."""
     node, winner = planned.node, planned.kernel
-    if refusal := other.refusal(node):
+    if refusal := other.refusal(node) or planned.refusals.get(other.label):
         return refusal
     if node.pin:
         return f"{node.pin} was asked for"

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import minirt
 from benchmarks.models import MODELS, write_model
 from minirt.backends.cpu import indirection
 from minirt.compiler import batches, pipelines
@@ -94,3 +95,17 @@ def test_a_fault_that_only_the_pipeline_has_is_found(cli, monkeypatch):
     )
     outcome = cli("compare", "model.onnx", "--threads", "1", "--json")
     assert (outcome.status, json.loads(outcome.out)["first_different"]) == (1, "narrow")
+
+
+def test_a_lower_precision_says_how_far_each_output_moves(cli):
+    arguments = ("compare", "model.onnx", "--kernel", "Conv=direct")
+    assert json.loads(cli(*arguments, "--json").out)["outputs"] == []
+    net = Net()
+    y = net.op("MatMul", net.input(64, 256), net.weights(256, 256))
+    Path("model.onnx").write_bytes(net.serialize(y))
+    np.save("x.npy", net.feeds["input0"])
+    arguments = ("compare", "model.onnx", "-i", "x.npy", "--precision", "fast")
+    (moved,) = json.loads(cli(*arguments, "--json").out)["outputs"]
+    fast, full = (minirt.load("model.onnx", precision=each).run(net.feeds)[y] for each in ("fast", "float32"))
+    assert moved == {"name": y, "error": pytest.approx(np.abs(fast - full).max() / np.abs(full).max())}
+    assert f"output {y!r} moves by" in cli(*arguments).out

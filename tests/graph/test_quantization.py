@@ -49,9 +49,9 @@ def test_without_an_integer_kernel_the_weights_are_dequantized_once(sketch):
     assert outline(graph) == ["Dequantize", "Conv", "Quantize"]
 
 
-def test_a_float_result_that_is_also_an_output_is_computed_in_float(sketch):
+def test_a_float_result_that_is_also_an_output_is_quantized_apart(sketch):
     y = layer(sketch, activation(sketch))
-    assert outline(sketch.after(to_integers, sketch.quantize(y, ODD_SCALE), y)) == ["Dequantize", "Conv", "Quantize"]
+    assert outline(sketch.after(to_integers, sketch.quantize(y, ODD_SCALE), y)) == ["int:Conv", "Quantize"]
 
 
 @pytest.mark.parametrize(

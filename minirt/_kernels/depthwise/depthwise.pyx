@@ -14,7 +14,7 @@ The same loops serve other cases, and differ only in how they load an input:
   point z is never subtracted: sum((x - z) w) = sum(x w) - z sum(w), and the second term starts the sum. For that to
   hold, the padding is z and is multiplied like any pixel. The sums go through scratch to integer_epilogue.pxd.
 
-weights: [vector][the bias, or for bytes sum(w); then for each line of the window and each input channel its taps][LANES]
+weights: [vector][the bias, or for bytes sum(w); then the taps of each line of the window and each input channel][LANES]
 scratch: [sums][that of indirection.pxd]
 """
 
@@ -25,8 +25,8 @@ from minirt._kernels.elementwise.epilogue cimport Epilogue, run_stages
 from minirt._kernels.elementwise.integer_epilogue cimport IntegerEpilogue, Sums, finish
 from minirt._kernels.executor.step cimport Frame, Ref, address, bind
 from minirt._kernels.simd cimport (
-    LANES, PICK_LANES, ilane_numbers, isplat, opaque, prefetch, vf, vfma, vfrom_integers, vi, vload, vload_up_to, vmax, vmin, vpick, vsplat,
-    vstore_up_to,
+    LANES, PICK_LANES, ilane_numbers, isplat, opaque, prefetch, vf, vfma, vfrom_integers, vi, vload, vload_up_to,
+    vmax, vmin, vpick, vsplat, vstore_up_to,
 )
 from minirt._kernels.simd.requantize cimport load_bytes
 
@@ -68,12 +68,16 @@ cdef struct Stretch:
     Py_ssize_t y_stride
 
 
-cdef inline vf load_pixel(const int kind, const char* pixel, Py_ssize_t source, vi picks, Py_ssize_t lanes) noexcept nogil:
+cdef inline vf load_pixel(
+    const int kind, const char* pixel, Py_ssize_t source, vi picks, Py_ssize_t lanes
+) noexcept nogil:
     if kind == SMALL_GROUPS:
         return vpick(vload(<const float*>pixel + source), picks)
     if kind >= INT8:
         return vfrom_integers(load_bytes(kind == INT8, pixel + source, lanes))
-    return vsplat((<const float*>pixel)[source]) if kind == GROUPED else vload_up_to(<const float*>pixel + source, lanes)
+    if kind == GROUPED:
+        return vsplat((<const float*>pixel)[source])
+    return vload_up_to(<const float*>pixel + source, lanes)
 
 
 cdef inline void add_line(
@@ -162,6 +166,8 @@ cdef inline void microkernel(
         while line != end_line:
             for turn in range(sources):
                 source = channel // LANES * sources + turn if kind == GROUPED else channel
+                if kind == SMALL_GROUPS:   # loading the inputs again costs less than keeping them on the stack
+                    source = opaque(source)
                 picks = (ilane_numbers() & isplat(-sources)) + isplat(turn)
                 if width == ANY:
                     add_any_line(kind, pixels, s, sums, line, source, picks, lanes, line_weights)
@@ -241,7 +247,9 @@ cdef void convolve_int8(const IntegerDepthwise* p, const Frame* frame, const Row
     convolve(INT8, p, frame, row, s)
 
 
-cdef void convolve_uint8(const IntegerDepthwise* p, const Frame* frame, const Row* row, const Stretch* s) noexcept nogil:
+cdef void convolve_uint8(
+    const IntegerDepthwise* p, const Frame* frame, const Row* row, const Stretch* s
+) noexcept nogil:
     convolve(UINT8, p, frame, row, s)
 
 
@@ -249,7 +257,10 @@ cdef void float_row(const void* params, const Frame* frame, const Row* row) noex
     cdef const Depthwise* p = <const Depthwise*>params
     cdef float* y = <float*>row.y + row.first_channel
     cdef Stretch whole = Stretch(0, p.indirection.y_extent[2], <char*>y, p.indirection.y_pixel_stride)
-    (convolve_small if p.has_small_groups else convolve_groups if p.group_inputs else convolve_floats)(p, frame, row, &whole)
+    if p.group_inputs:
+        (convolve_small if p.has_small_groups else convolve_groups)(p, frame, row, &whole)
+    else:
+        convolve_floats(p, frame, row, &whole)
     run_stages(
         &p.epilogue, frame, y, whole.y_stride // sizeof(float),
         row.first_pixel, whole.end, row.first_channel, row.end_channel - row.first_channel,

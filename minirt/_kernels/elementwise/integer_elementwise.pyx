@@ -79,7 +79,8 @@ cdef inline void combine(const int kind, const Block* block) noexcept nogil:
             istore(element(&k.y, row, column), requantize_four(False, units, &p.output_range))
             column += 4 * LANES
         while dense and column + LANES <= k.columns:
-            write(True, &k.y, row, column, LANES, requantize(combined(kind, True, &k, &p, row, column), &p.output_range))
+            y = requantize(combined(kind, True, &k, &p, row, column), &p.output_range)
+            write(True, &k.y, row, column, LANES, y)
             column += LANES
         while column < k.columns:
             y = requantize(combined(kind, False, &k, &p, row, column), &p.output_range)

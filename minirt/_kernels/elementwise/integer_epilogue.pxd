@@ -57,7 +57,8 @@ cdef inline char* result_row(const Sums* s, Py_ssize_t row) noexcept nogil:
 
 
 cdef inline void to_vectors_of_bytes(
-    const bint in_floats, const IntegerEpilogue* e, const Sums* s, const float* factors, Py_ssize_t column, Py_ssize_t rows
+    const bint in_floats, const IntegerEpilogue* e, const Sums* s, const float* factors,
+    Py_ssize_t column, Py_ssize_t rows,
 ) noexcept nogil:
     """Four vectors of each row. Their scales and biases stay in registers, or loads would set the pace."""
     cdef vf[4] scales, biases, units

@@ -12,7 +12,8 @@ A is first packed into scratch (packing.pxd), in one of three ways:
   No sum can exceed the product of the two lengths (Cauchy-Schwarz), so none overflows and nothing needs calibrating.
   The first row of a panel holds the filters' scales, and the microkernel turns its sums back into floats.
 
-The sums of bytes go to scratch too, where integer_epilogue.pxd finds them.
+Sums that become whole vectors of bytes are requantized in registers. Any others go to scratch too, where
+integer_epilogue.pxd finds them.
 
 scratch: [that of macrokernel.pxi][the rows' scales][room to gather rows][packed A][sums]
 """
@@ -95,7 +96,8 @@ cdef inline void microkernel(
                 y[i][j] = vfrom_integers(sums[i][j]) * vload(header + j * LANES)
                 y[i][j] = vfma(y[i][j], vsplat(block.epilogue.scales[row + i]), bias)
         store_tile(
-            mr, vectors, y, &block.epilogue.floats, block.c, block.c_stride, block.targets, row, column, region.end_column
+            mr, vectors, y, &block.epilogue.floats, block.c, block.c_stride, block.targets,
+            row, column, region.end_column,
         )
         return
     cdef Py_ssize_t c_stride = opaque(block.c_stride)
@@ -130,7 +132,9 @@ cdef void round_rows(const Windows* w, float* room, float* steps, char* packed, 
     pack_floats(w[0], room, steps, packed, stride)
 
 
-cdef void pack(const IntegerGemm* p, const Frame* frame, const GemmBlock* block, uint8_t flip, uint8_t z) noexcept nogil:
+cdef void pack(
+    const IntegerGemm* p, const Frame* frame, const GemmBlock* block, uint8_t flip, uint8_t z
+) noexcept nogil:
     cdef Py_ssize_t zero = 0
     cdef Windows windows = Windows(
         block.a, address(frame, p.gemm.a) + p.a_bytes, block.origins, &zero,
@@ -138,8 +142,9 @@ cdef void pack(const IntegerGemm* p, const Frame* frame, const GemmBlock* block,
     )
     if block.origins:
         windows.offsets = block.offsets
-    elif p.packing != ROUNDED and block.a_stride == p.run and p.run % 4 == 0 and block.a + block.m * p.run < windows.end - 64:
-        windows.rows, windows.run = 1, block.m * p.run   # with no gaps between the rows, all are one run
+    elif p.packing != ROUNDED and block.a_stride == p.run and p.run % 4 == 0:
+        if block.a + block.m * p.run + sizeof(vi) <= windows.end:   # with no gaps between the rows, all are one run
+            windows.rows, windows.run = 1, block.m * p.run
     cdef char* packed = frame.scratch + p.places[2]
     if p.packing == ROUNDED:
         round_rows(
@@ -230,7 +235,8 @@ cdef void rounded_dense_gemm(const Matrices* p) noexcept nogil:
     cdef float* steps = <float*>p.scratch
     cdef GemmBlock block = dense_block(p, k, <const char*>(steps + ceil_div(p.m, 16) * 16), 4 * k)
     round_rows(&rows, NULL, steps, <char*>block.a, block.a_stride)
-    block.epilogue = TileEpilogue(ROUNDED, 0, steps, NULL, OutputRange(0, 0, 0), FloatTile(NULL, 0, -INFINITY, INFINITY))
+    block.epilogue.packing, block.epilogue.scales = ROUNDED, steps
+    block.epilogue.floats = FloatTile(NULL, 0, -INFINITY, INFINITY)
     across_columns(&block, p.n, p.nc)
 
 

@@ -103,12 +103,13 @@ cdef inline void tile_loops(
     cdef Region r = region[0]
     cdef const char* a[MAX_MR]
     cdef const float* b
-    cdef Py_ssize_t row, column, i, _
+    cdef Py_ssize_t row, column, origin, i, _
     for _ in range(1 if indirect else p.batch.count):
         row = r.first_row
         while row < r.end_row:
             for i in range(mr):
-                a[i] = <const char*>opaque(<Py_ssize_t>p.a + (p.origins[row + i] if indirect else (row + i) * p.a_stride))
+                origin = p.origins[row + i] if indirect else (row + i) * p.a_stride
+                a[i] = <const char*>opaque(<Py_ssize_t>p.a + origin)
             b = p.b + r.first_column * (p.k + 1)
             column = r.first_column
             while column < r.end_column:

@@ -47,12 +47,14 @@ cdef inline vi converted(const bint widens, const char* x, uint8_t flip, uint8_t
 
 
 cdef inline void pack_runs(
-    const bint widens, Py_ssize_t vectors, const Windows* w, const char* x, uint8_t flip, uint8_t zero_point, char* target
+    const bint widens, Py_ssize_t vectors, const Windows* w, const char* x,
+    uint8_t flip, uint8_t zero_point, char* target,
 ) noexcept nogil:
-    cdef Py_ssize_t size = 2 if widens else 1, run, j
+    cdef Py_ssize_t size = 2 if widens else 1, run, j, at
     for run in range(w.runs):
         for j in range(vectors):
-            istore(target + j * sizeof(vi), converted(widens, x + w.offsets[run] + j * sizeof(vi) // size, flip, zero_point))
+            at = j * sizeof(vi)
+            istore(target + at, converted(widens, x + w.offsets[run] + at // size, flip, zero_point))
         target += w.run * size
 
 

@@ -93,7 +93,9 @@ cdef inline void copy_line(
         y[index * y_stride] = x[index * x_stride]
 
 
-cdef inline void interleave(const int planes, Word* y, const Word* x, Py_ssize_t stride, Py_ssize_t count) noexcept nogil:
+cdef inline void interleave(
+    const int planes, Word* y, const Word* x, Py_ssize_t stride, Py_ssize_t count
+) noexcept nogil:
     cdef Py_ssize_t index, plane
     for index in range(count):
         for plane in range(planes):

@@ -8,7 +8,9 @@ PRIMITIVE vf vselect(vi mask, vf a, vf b) { return vbslq_f32((uint32x4_t)mask, a
 PRIMITIVE vf vmax(vf a, vf b) { return vselect(a > b, a, b); }
 PRIMITIVE vf vmin(vf a, vf b) { return vselect(a < b, a, b); }
 
-PRIMITIVE vf vpick(vf v, vi picks) { return (vf)vqtbl1q_u8((uint8x16_t)v, (uint8x16_t)(picks * 0x04040404 + 0x03020100)); }
+PRIMITIVE vf vpick(vf v, vi picks) {
+  return (vf)vqtbl1q_u8((uint8x16_t)v, (uint8x16_t)(picks * 0x04040404 + 0x03020100));
+}
 
 PRIMITIVE vf vload_part(const float *p, ptrdiff_t count) {
   return (vf){p[0], count > 1 ? p[1] : 0, count > 2 ? p[2] : 0, count > 3 ? p[3] : 0};

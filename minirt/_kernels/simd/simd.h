@@ -55,7 +55,9 @@ PRIMITIVE vi vless(vf a, vf b) { return a < b; }
 PRIMITIVE vi vis_nan(vf v) { return v != v; }
 PRIMITIVE void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }
 
-PRIMITIVE vi ilane_numbers(void) { return iload((const int32_t[16]){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}); }
+PRIMITIVE vi ilane_numbers(void) {
+  return iload((const int32_t[16]){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15});
+}
 
 /* The same number, but not one that the compiler can foresee. Otherwise it works out dozens of addresses before a loop,
  * and keeps them on the stack, where stepping by a stride would cost less. */
@@ -143,7 +145,7 @@ PRIMITIVE vi iload_uint8_part(const void *p, ptrdiff_t count) {
   uint64_t bytes = 0;
   uint8_t lanes[8];
   for (ptrdiff_t lane = 0; lane < count; lane++) bytes |= (uint64_t)((const uint8_t *)p)[lane] << 8 * lane;
-  for (int lane = 0; lane < 8; lane++) lanes[lane] = (uint8_t)(bytes >> 8 * lane); /* one store, which a load can follow */
+  for (int lane = 0; lane < 8; lane++) lanes[lane] = (uint8_t)(bytes >> 8 * lane); /* compiles to one store */
   return iload_uint8(lanes);
 }
 

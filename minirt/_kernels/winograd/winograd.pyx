@@ -29,8 +29,8 @@ from minirt._kernels.elementwise.integer_epilogue cimport IntegerEpilogue, Sums,
 from minirt._kernels.executor.step cimport Frame, Ref, address, bind, ceil_div
 from minirt._kernels.gemm.dense cimport Batch, DenseGemm, Matrices
 from minirt._kernels.simd cimport (
-    LANES, iload, isplat, istore, opaque, sload_uint8, ssplat, vclamp, vf, vfma, vi, vload, vload_up_to, vs, vsplat, vstore,
-    vstore_up_to, vu,
+    LANES, iload, isplat, istore, opaque, sload_uint8, ssplat, vclamp, vf, vfma, vi, vload, vload_up_to, vs,
+    vsplat, vstore, vstore_up_to, vu,
 )
 from minirt._kernels.winograd.transforms cimport backward, forward
 
@@ -70,6 +70,7 @@ cdef struct Winograd:
     Py_ssize_t column_bytes   # of the weights at one point
     Py_ssize_t nr
     Py_ssize_t own_scratch    # what comes before the inputs
+    bint is_balanced          # F(4) at the points that suit rounded products
     bint in_integers
     Py_ssize_t sum_tiles      # so many tiles of sums are finished together
     uint8_t flip              # makes a byte unsigned
@@ -81,6 +82,10 @@ cdef struct TileOrigin:
     Py_ssize_t plane
     Py_ssize_t row
     Py_ssize_t column
+
+
+cdef inline float balanced() noexcept nogil:
+    return 45.0 / 64
 
 
 cdef inline TileOrigin origin_of(const int m, const Winograd* p, Py_ssize_t index) noexcept nogil:
@@ -99,8 +104,8 @@ cdef inline void advance(
 
 
 cdef inline void transform_input(
-    const int m, const Winograd* p, Input* typed, const char** pixels, Py_ssize_t channel, Py_ssize_t lanes,
-    uint8_t zero_point, char* target,
+    const int m, const float a, const Winograd* p, Input* typed, const char** pixels,
+    Py_ssize_t channel, Py_ssize_t lanes, uint8_t zero_point, char* target,
 ) noexcept nogil:
     cdef Input[6][6] half
     cdef Input[6] line, out
@@ -112,11 +117,11 @@ cdef inline void transform_input(
                 line[i] = vload_up_to(<const float*>pixels[i * 6 + j] + channel, lanes)
             else:
                 line[i] = sload_uint8(pixels[i * 6 + j] + channel) ^ ssplat(flip)
-        forward(m, line, out)
+        forward(m, a, line, out)
         for i in range(m + 2):
             half[i][j] = out[i]
     for i in range(m + 2):
-        forward(m, half[i], out)
+        forward(m, a, half[i], out)
         if Input is vs and i == 1:   # a constant shows at this one point only
             out[1] -= ssplat(zero_point * (36 if m == 4 else 4))
         for j in range(m + 2):
@@ -150,7 +155,7 @@ cdef inline void find_pixels(
 
 
 cdef inline void transform_inputs(
-    const int m, const Winograd* p, const Frame* frame, TileOrigin origin, char* target
+    const int m, const float a, const Winograd* p, const Frame* frame, TileOrigin origin, char* target
 ) noexcept nogil:
     cdef const char* pixels[36]
     cdef Py_ssize_t tap, channel, channels = p.in_channels
@@ -158,20 +163,20 @@ cdef inline void transform_inputs(
     for tap in range(p.planes):
         find_pixels(m, p, frame, origin, origin.plane + tap - p.before[0], pixels)
         channel = 0
-        while p.in_integers and channel < channels:
+        while a == 1 and p.in_integers and channel < channels:
             channel = min(channel, channels - 2 * LANES)   # the last vector starts early
-            transform_input(m, p, <vs*>NULL, pixels, channel, 0, zero_point, target + 2 * channel)
+            transform_input(m, a, p, <vs*>NULL, pixels, channel, 0, zero_point, target + 2 * channel)
             channel += 2 * LANES
         while channel + LANES <= channels:
-            transform_input(m, p, <vf*>NULL, pixels, channel, LANES, 0, target + 4 * channel)
+            transform_input(m, a, p, <vf*>NULL, pixels, channel, LANES, 0, target + 4 * channel)
             channel += LANES
         if channel < channels:
-            transform_input(m, p, <vf*>NULL, pixels, channel, channels % LANES, 0, target + 4 * channel)
+            transform_input(m, a, p, <vf*>NULL, pixels, channel, channels % LANES, 0, target + 4 * channel)
         target += channels * (2 if p.in_integers else 4)
 
 
 cdef inline void transform_floats(
-    const int m, const Winograd* p, const char* source, vf bias,
+    const int m, const float a, const Winograd* p, const char* source, vf bias,
     const char* residual, char* y, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t lanes,
 ) noexcept nogil:
     cdef vf[4][6] half
@@ -183,22 +188,25 @@ cdef inline void transform_floats(
         for j in range(m + 2):
             line[j] = vload(<const float*>source)
             source += point_stride
-        backward(m, line, out)
+        backward(m, a, line, out)
         for j in range(m):
             half[j][i] = out[j]
     for j in range(columns):
-        half[j][1] += bias   # every output has this point once
-        backward(m, half[j], out)
+        if a == 1:   # every output then has this point once
+            half[j][1] += bias
+        backward(m, a, half[j], out)
         for i in range(m):
             if i < rows:
                 pixel = i * width + j
+                if a != 1:
+                    out[i] += bias
                 if residual:
                     out[i] += vload_up_to(<const float*>(residual + pixel * residual_stride), lanes)
                 vstore_up_to(<float*>(y + pixel * y_stride), vclamp(out[i], low, high), lanes)
 
 
 cdef inline void float_results(
-    const int m, const Winograd* p, const Frame* frame, const char* source,
+    const int m, const float a, const Winograd* p, const Frame* frame, const char* source,
     Py_ssize_t pixel, Py_ssize_t rows, Py_ssize_t columns,
 ) noexcept nogil:
     cdef const float* bias = <const float*>address(frame, p.epilogue.factors) + p.epilogue.biases
@@ -211,13 +219,13 @@ cdef inline void float_results(
         at = 4 * channel
         if channel > whole:
             transform_floats(
-                m, p, source + at, vload(bias + channel), residual + at if residual else NULL, y + at,
+                m, a, p, source + at, vload(bias + channel), residual + at if residual else NULL, y + at,
                 rows, columns, p.out_channels - channel,
             )
         elif residual:
-            transform_floats(m, p, source + at, vload(bias + channel), residual + at, y + at, m, m, LANES)
+            transform_floats(m, a, p, source + at, vload(bias + channel), residual + at, y + at, m, m, LANES)
         else:
-            transform_floats(m, p, source + at, vload(bias + channel), NULL, y + at, m, m, LANES)
+            transform_floats(m, a, p, source + at, vload(bias + channel), NULL, y + at, m, m, LANES)
         channel += LANES
     for row in range(rows if p.epilogue.epilogue.count else 0):
         run_stages(
@@ -237,11 +245,11 @@ cdef inline void transform_integers(
         for j in range(m + 2):
             line[j] = <vu>iload(source)
             source += point_stride
-        backward(m, line, out)
+        backward(m, 1, line, out)
         for j in range(m):
             half[j][i] = out[j]
     for j in range(m):
-        backward(m, half[j], out)
+        backward(m, 1, half[j], out)
         for i in range(m):
             if m == 4:
                 istore(sums + i * row_stride + j * stride, <vi>(out[i] * <vu>isplat(INVERSE_OF_NINE)) >> 6)
@@ -268,17 +276,18 @@ cdef inline void integer_results(
 
 
 cdef inline void transform_results(
-    const int m, const Winograd* p, const Frame* frame, Py_ssize_t first, Py_ssize_t end, const char* source
+    const int m, const float a, const Winograd* p, const Frame* frame,
+    Py_ssize_t first, Py_ssize_t end, const char* source,
 ) noexcept nogil:
     cdef Py_ssize_t height = p.y_extent[1], width = p.y_extent[2], pixel, rows, columns, tiles
     cdef TileOrigin origin = origin_of(m, p, first)
     while first < end:
         pixel = ((origin.image * p.y_extent[0] + origin.plane) * height + origin.row) * width + origin.column
         rows, columns = min(m, height - origin.row), min(m * min(p.sum_tiles, end - first), width - origin.column)
-        if p.in_integers:
+        if a == 1 and p.in_integers:
             integer_results(m, p, frame, source, pixel, rows, columns)
         else:
-            float_results(m, p, frame, source, pixel, rows, columns)
+            float_results(m, a, p, frame, source, pixel, rows, columns)
         tiles = ceil_div(columns, m)
         first += tiles
         source += tiles * p.result_tile_stride
@@ -291,10 +300,12 @@ cdef void input_phase(
     cdef TileOrigin origin = origin_of(p.m, p, first)
     cdef Py_ssize_t index
     for index in range(count):
-        if p.m == 4:
-            transform_inputs(4, p, frame, origin, inputs + index * p.input_tile_stride)
+        if p.is_balanced:
+            transform_inputs(4, balanced(), p, frame, origin, inputs + index * p.input_tile_stride)
+        elif p.m == 4:
+            transform_inputs(4, 1, p, frame, origin, inputs + index * p.input_tile_stride)
         else:
-            transform_inputs(2, p, frame, origin, inputs + index * p.input_tile_stride)
+            transform_inputs(2, 1, p, frame, origin, inputs + index * p.input_tile_stride)
         advance(p.m, p, &origin, 1, first + index + 1)
 
 
@@ -323,10 +334,12 @@ cdef void product_phase(
 cdef void result_phase(
     const Winograd* p, const Frame* frame, Py_ssize_t first, Py_ssize_t count, const char* results
 ) noexcept nogil:
-    if p.m == 4:
-        transform_results(4, p, frame, first, first + count, results)
+    if p.is_balanced:
+        transform_results(4, balanced(), p, frame, first, first + count, results)
+    elif p.m == 4:
+        transform_results(4, 1, p, frame, first, first + count, results)
     else:
-        transform_results(2, p, frame, first, first + count, results)
+        transform_results(2, 1, p, frame, first, first + count, results)
 
 
 cdef int run_blocks(const void* params, const Frame* frame, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
@@ -362,6 +375,9 @@ cdef int run_results(const void* params, const Frame* frame, Py_ssize_t begin, P
     cdef const Winograd* p = <const Winograd*>params
     result_phase(p, frame, begin, end - begin, address(frame, p.results) + begin * p.result_tile_stride)
     return 0
+
+
+BALANCED_POINT = balanced()
 
 
 def blocks(Winograd params):

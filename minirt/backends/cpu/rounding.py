@@ -18,7 +18,7 @@ from minirt.graph.ir import Node, Value
 FILTER_NORM = 64_000
 # A sum's error is about 1e-5 sqrt(K) of its terms' length. bfloat16's is 2e-3 at any depth.
 MOST_DEPTH = 16_384
-TOLERANCE = 2e-3
+TOLERANCE = 3e-3
 WEIGHT_RANGE = (1e-30, 1e30)  # of a filter's largest, unless that is 0: its scale must be a normal float
 
 

@@ -98,8 +98,8 @@ class QuantizationPass:
             return known, None
         node, zero = self.around.producers.get(value), None
         if node and isinstance(removable_op(node), Transpose | Reshape) and node.x not in self.integers:
-            x, zero_point = self.whole_numbers(node.x)
-            return x and replace(x, value=self.builder.emit(node.op, x.value)), zero_point
+            source, zero_point = self.whole_numbers(node.x)
+            return source and replace(source, value=self.builder.emit(node.op, source.value)), zero_point
         if node and isinstance(removable_op(node), Sub) and node.input(1).size == 1 and node.x.shape == value.shape:
             value, zero = node.x, node.input(1)
         if not (x := self.before_cast(value)):

@@ -44,7 +44,8 @@ def stage(draw: Draw, x: Value, y: Value) -> Stage:
     ones = (1,) * (y.ndim - 1)
     shape = draw.pick((y.shape, y.shape, y.shape[-1:], (*ones, *y.shape[-1:]), (), draw.broadcastable(y.shape)))
     numbers = near_one(draw, shape, y.dtype)
-    operand = draw.value(draw.sprinkle(numbers, (math.nan,), draw.pick((0, 0, 0, 0.05))), constant=0.5)
+    share = draw.pick((0, 0, 0, 0.05)) * (kind is not ops.PRelu)  # a slope of NaN would make it jump at zero
+    operand = draw.value(draw.sprinkle(numbers, (math.nan,), share), constant=0.5)
     return Stage(kind(), operand, operand_first=kind is not ops.Div and draw.chance(0.4))
 
 

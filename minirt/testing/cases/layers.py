@@ -54,6 +54,11 @@ def conv_operands(draw: Draw, window: Window, extent: Shape) -> tuple[int, Value
 def conv(draw: Draw, kind: Any) -> Case:
     window, extent = window_and_extent(draw, large=draw.chance(0.2))
     groups, x, w = conv_operands(draw, window, extent)
+    if len(extent) > 1 and draw.chance(0.12):  # a network's usual 3x3 layer, as Winograd wants it
+        size, ones = (*window.size[:-2], 3, 3), (1,) * len(extent)
+        window, groups, ins = Window(size, ones, ones, window.padding), 1, draw.pick((16, 17, 32, 33, 47, 48, 65))
+        x = draw.value(draw.numbers((x.shape[0], *(min(max(n, 3), 30) for n in extent), ins)))
+        w = weights(draw, (*size, ins, draw.pick(EDGES)), window.taps * ins)
     op = kind(window.stride, window.dilation, window.padding, groups)
     return draw.case(op, [x, w, bias(draw, w.shape[-1])], SUMMED)
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import minirt
 from minirt.formats.onnx import parse
 from tests.onnx_models import MICROSOFT, Net
 
@@ -122,3 +123,45 @@ def test_rounding_sees_the_float32_that_dequantize_gives(op, scale):
     net, grid = Net(), (np.float32(scale), np.uint8(0))
     reals = net.op("DequantizeLinear", net.feed(np.arange(256, dtype=np.uint8)), *grid)
     net.check(net.op("QuantizeLinear", net.op(op, reals), *grid))
+
+
+def dynamic_layer(net, x, op, w, **attributes):
+    """As onnxruntime's quantize_dynamic writes it."""
+    x, scale, zero_point = net.op("DynamicQuantizeLinear", x, outputs=3)
+    sums = net.op("Cast", net.op(op, x, w, zero_point, np.uint8(121), **attributes), to=1)
+    return net.op("Relu", net.op("Mul", sums, net.op("Mul", scale, np.float32(0.01))))
+
+
+@pytest.mark.parametrize(
+    ("op", "x_shape", "w_shape", "attributes"),
+    [
+        ("ConvInteger", (1, 3, 9, 9), (8, 3, 3, 3), {"pads": [1] * 4, "strides": [2, 2]}),
+        ("ConvInteger", (2, 32, 12, 12), (32, 32, 3, 3), {"pads": [1] * 4}),
+        ("ConvInteger", (1, 16, 1, 1), (8, 16, 1, 1), {}),
+        ("ConvInteger", (1, 16, 9, 9), (16, 1, 3, 3), {"pads": [1] * 4, "group": 16}),
+        ("MatMulInteger", (2, 5, 33), (33, 7), {}),
+    ],
+)
+def test_a_dynamic_layer_is_one_integer_node(op, x_shape, w_shape, attributes):
+    net = Net()
+    y = dynamic_layer(net, net.input(*x_shape), op, net.random(*w_shape, dtype=np.uint8), **attributes)
+    net.check(y)
+    nodes = minirt.load(net.serialize(y)).explain().to_dict()["nodes"]
+    (layer,) = (node for node in nodes if node["op"] in ("Conv", "DepthwiseConv", "MatMul"))
+    assert layer["kernel"].startswith("integer") and layer["fused"] == ["Mul", "Relu"]
+    assert not any(node["kernel"] == "reference" for node in nodes)
+
+
+def test_explicit_zeros_are_not_a_zero_point_that_comes_at_run_time():
+    net = Net()
+    x = net.op("Pad", net.input(1, 4, 5, 5, dtype=np.uint8), np.array([0, 0, 1, 1, 0, 0, 1, 1]))
+    net.check(net.op("ConvInteger", x, net.random(8, 4, 3, 3, dtype=np.uint8), net.feed(np.uint8(77))))
+
+
+def test_a_layer_whose_result_stays_float_multiplies_integers():
+    net = Net()
+    x = net.op("DequantizeLinear", net.input(1, 8, 6, 6, dtype=np.uint8), np.float32(0.1), np.uint8(3))
+    w = net.op("DequantizeLinear", net.random(8, 8, 1, 1, dtype=np.int8), np.float32(0.01))
+    y = net.op("Sigmoid", net.op("Mul", net.op("Conv", x, w, net.weights(8)), net.weights(8, 1, 1)))
+    net.check(y)
+    assert "integer" in [node["kernel"] for node in minirt.load(net.serialize(y)).explain().to_dict()["nodes"]]

@@ -89,7 +89,11 @@ def depthwise(node: Node[DepthwiseConv], bench: Workbench) -> None:
     pixels, x, y, window = side_by_side(node, bench, 0)
     w, bias = (value and repeated(value, pixels) for value in (node.input(1), node.optional_input(2)))
     assert w
-    params = {"group_inputs": 0, "has_small_groups": False, "epilogue": epilogue_struct(node.epilogue, bench)}
+    params: dict[str, Any] = {
+        "group_inputs": 0,
+        "has_small_groups": False,
+        "epilogue": epilogue_struct(node.epilogue, bench),
+    }
     kernel = family("depthwise").depthwise
     emit_windowed(bench, kernel, x, y, window, 0, weights=pack_filter(bench, w, bias).ref, **params)
 

@@ -34,7 +34,7 @@ from minirt.core.strides import Strides
 from minirt.dispatch.registry import built_in
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
-from minirt.opdefs.conv import Conv, DepthwiseConv
+from minirt.opdefs.conv import Conv
 
 MakeLayer = Callable[[Node, Workbench], IntegerLayer]
 
@@ -95,7 +95,7 @@ def constant_filter(node: Node) -> str | None:
 
 
 @integer_layer("DepthwiseConv").unless(constant_filter).unless(filter_refusal).strides(any_pixel_stride).register
-def depthwise(node: Node[DepthwiseConv], bench: Workbench) -> None:
+def depthwise(node: Node[Any], bench: Workbench) -> None:
     op, w, zero_point = node.op, node.input(1).constant, zero_point_of(node, bench)
     assert w is not None
     if 255 * 255 * math.prod(w.shape[:-1]) >= EXACT_IN_FLOAT32 and largest_sum(node) >= EXACT_IN_FLOAT32:

@@ -28,7 +28,7 @@ from minirt.backends.cpu.quantized import (
     zero_point_of,
 )
 from minirt.backends.cpu.rounding import TOLERANCE, rounded, rounded_gemm_cycles, rounding_refusal
-from minirt.backends.winograd import FILTER_TRANSFORMS, TOLERANCES
+from minirt.backends.winograd import TOLERANCES, filter_rows
 from minirt.core.allocation import ALIGNMENT
 from minirt.core.dtypes import FLOAT32, INT16, UINT8
 from minirt.core.free_sizes import larger, memoized, smaller
@@ -51,8 +51,8 @@ CACHED_WEIGHT_BYTES = CACHES.l3 // 4  # so few stay in the L3 cache from run to 
 
 WHOLE_ROWS = {2: (2, 2, 2, 2), 4: (24, 24, 24, 24, 24, 12)}  # make G whole. The 12 is for int16's sake
 SUM_LIMITS = {2: 2**29, 4: 2**25}
-# F(4) magnifies a rounding error eleven times and F(2) under twice. Up to these depths that is half of bfloat16's.
-MOST_ROUNDED_DEPTH = {2: 4096, 4: 128}
+# F(4) magnifies a rounding error five times and F(2) under twice. Up to these depths that is half of bfloat16's.
+MOST_ROUNDED_DEPTH = {2: 1024, 4: 256}
 
 
 def winograd_refusal(node: Node[Conv]) -> str | None:
@@ -117,7 +117,7 @@ def layer_cycles(kind: str, m: int, tiles: int, planes: int, inputs: int, output
 @functools.cache
 def filter_transform(kind: str, m: int) -> np.ndarray:
     """G w G' as one matrix, from the nine taps to the points."""
-    g = FILTER_TRANSFORMS[m]
+    g = filter_rows(m, family("winograd").BALANCED_POINT if kind == ROUNDED else 1)
     g = np.rint(g * np.array(WHOLE_ROWS[m])[:, None]) if kind == INTEGERS else g
     return np.kron(g, g).astype(FLOAT32)
 
@@ -219,6 +219,7 @@ def prepare_winograd(kind: str, m: int, node: Node[Conv], bench: Workbench) -> N
         "column_bytes": 4 * weights.shape[2],
         "nr": nr,
         "own_scratch": own_scratch,
+        "is_balanced": kind == ROUNDED and m == 4,
         "in_integers": exact,
         "sum_tiles": sum_tiles,
         "flip": 128 if x.dtype.kind == "i" else 0,
@@ -242,10 +243,7 @@ for size, label in ((4, "winograd"), (2, "winograd_2x2")):
     declarations = {
         FLOATS: WINOGRAD.dtype(*UP_TO_FLOAT32).tolerance(TOLERANCES[size]),
         INTEGERS: integer_layer("Conv").unless(winograd_refusal).unless(functools.partial(integer_refusal, size)),
-        ROUNDED: WINOGRAD.dtype("float32")
-        .rounds()
-        .unless(functools.partial(depth_refusal, size))
-        .tolerance(size * TOLERANCE),
+        ROUNDED: WINOGRAD.dtype("float32").rounds().unless(functools.partial(depth_refusal, size)).tolerance(TOLERANCE),
     }
     for products, declared in declarations.items():
         declared = declared.label(products + label).cost(functools.partial(winograd_cycles, products, size))
