@@ -76,7 +76,7 @@ def lower(
     placement, trace = (trace or Trace()).stage(place, graph, settings, chosen)
     packer = Packer(settings.weights, settings.limits)
     nodes = [
-        PlannedNode(node, views, *trace.bind(node, prepare, node, placement, packer), placement.refusals[node])
+        PlannedNode(node, views, placement.refusals[node], *trace.bind(node, prepare, node, placement, packer))
         for node, views in placement.views.items()
     ]
     inputs, outputs, sizes = trace.bind(placement, lambda: (placement.inputs, placement.outputs, placement.sizes))

@@ -18,12 +18,12 @@ WORTH_DROPPING = 4096  # bytes
 class PlannedNode(Record):
     node: Node
     views: Sequence[View | None]  # of what it reads, None for a constant, and then of its outputs
+    refusals: Mapping[str, str]  # of its rivals, by label. Some looked at weights that a kept plan has dropped
     kernel: Kernel
     steps: Sequence[Step]
     buffers: Mapping[int, int]  # the sizes of its own temporaries and constants, by slot
     constants: Mapping[int, np.ndarray]  # its packed weights and tables
     uses: Sequence[int] = ()  # the buffers in the arena that it touches
-    refusals: Mapping[str, str] = {}  # of its rivals, by label. Some looked at weights that a kept plan has dropped
 
     @property
     def runs_in_python(self) -> bool:
@@ -69,7 +69,7 @@ def hollowed(planned: PlannedNode) -> PlannedNode:
 
 def bare_plan(node: Node, bench: Workbench, inputs: Mapping[str, View], outputs: Mapping[str, View]) -> Plan:
     """For steps that were put together by hand, and need no arena."""
-    planned = PlannedNode(node, (), Kernel(node.op.name), bench.steps, bench.buffers, bench.constants)
+    planned = PlannedNode(node, (), {}, Kernel(node.op.name), bench.steps, bench.buffers, bench.constants)
     return Plan([planned], inputs, outputs, bench.buffers, bench.constants, {}, 0)
 
 
