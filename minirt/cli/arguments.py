@@ -26,6 +26,7 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "--device": {"default": "cpu", "help": "where to run the model (default: cpu)"},
     "--threads": {"metavar": "N", "type": int, "help": "CPU threads (default: the cores that this process may use)"},
     "--precision": {"default": "float32", "help": "float32 (the default), fast, or on a GPU float16"},
+    "--signature": {"metavar": "NAME", "help": "the entry point of a TFLite file that has several"},
     "--autotune": {"action": "store_true", "help": "choose kernels by timing them, and remember the winners"},
     "--limit": {
         "metavar": "NAME=N",
@@ -55,7 +56,7 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "--csv": {"metavar": "FILE.csv", "help": "write the results here instead of printing them"},
 }
 
-LOADING = ["--device", "--threads", "--precision", "--autotune", "--limit", "--plugin", "--kernel"]
+LOADING = ["--signature", "--device", "--threads", "--precision", "--autotune", "--limit", "--plugin", "--kernel"]
 REPORTING = ["model", "-i --input", "--shape", "--json", *LOADING]
 
 COMMANDS = {

@@ -41,7 +41,7 @@ def main(arguments: Namespace) -> None:
     if arguments.precision != FULL:
         full = load_model(Namespace(**vars(arguments) | {"precision": FULL})).run(feeds)
         moved = [movement(name, y, full[name]) for name, y in model.run(feeds).items()]
-    report, verdict = compare(model._runner, feeds, moved)
+    report, verdict = compare(model._runner, model._example(feeds), moved)
     print_report(report, arguments.json)
     if verdict:
         raise KernelError(verdict)
@@ -63,9 +63,9 @@ def movement_line(moved: dict[str, Any]) -> str:
 def compare(runner: Runner, feeds: Arrays, moved: Sequence[dict[str, Any]] = ()) -> tuple[Report, str | None]:
     """The report, and what is wrong if anything is."""
     settings, facts, rows = runner.settings, [], []
-    for section, inputs in runner.walk(feeds):
+    for owner, section, inputs in runner.walk(feeds):
         if not section.immediate:
-            plan, device = runner.plan(section, inputs, with_weights=True), settings.backend.device
+            plan, device = owner.plan(section, inputs, with_weights=True), settings.backend.device
             for node, found in zip(reported_nodes(plan, device), compared_nodes(plan, inputs, settings), strict=True):
                 if found:
                     facts.append(node_facts(node) | found)

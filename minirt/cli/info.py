@@ -18,10 +18,12 @@ def main(arguments: Namespace) -> None:
     if arguments.json:
         report = model.explain(example_feeds(model, arguments.input, arguments.shape))
         specs = {"inputs": list(map(port_facts, model.inputs)), "outputs": list(map(port_facts, model.outputs))}
-        print_json(specs | report.to_dict())
+        print_json(specs | {"signatures": list(model._program.signatures)} | report.to_dict())
         return
     ports = [("input", spec) for spec in model.inputs] + [("output", spec) for spec in model.outputs]
     print(table_text([port_cells(role, spec) for role, spec in ports]), end="\n\n")
+    if model._program.signatures:
+        print(f"signatures: {', '.join(map(printable, model._program.signatures))}", end="\n\n")
     try:
         print(model.explain(example_feeds(model, arguments.input, arguments.shape)))
     except KernelError:  # a wrong --kernel, whatever the sizes

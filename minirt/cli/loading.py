@@ -23,6 +23,7 @@ def load_model(arguments: Namespace) -> minirt.Model:
         threads=arguments.threads,
         kernels=kernel_choice(arguments.kernel),
         precision=arguments.precision,
+        signature=arguments.signature,
         autotune=arguments.autotune,
         limits=dict(map(limit, arguments.limit)),
     )

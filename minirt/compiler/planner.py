@@ -1,6 +1,5 @@
 """Makes the plans of one section of a program. It decides which sizes are free, and keeps their traces."""
 
-import contextlib
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -16,6 +15,7 @@ from minirt.core.errors import InputError, MinirtError
 from minirt.core.free_sizes import Trace
 from minirt.dispatch.plan import Plan
 from minirt.graph.builder import Builder
+from minirt.graph.control import NeedsRun
 from minirt.graph.ir import Graph, Value
 from minirt.graph.program import Program
 
@@ -49,9 +49,12 @@ class Planner:
         if self._busy_in != os.getpid():  # a signal handler may run the model in the middle of a replay
             try:
                 self._busy_in = os.getpid()
-                with contextlib.suppress(*LONG_WAY_ERRORS):
-                    if plan := self._bound_plan(values):
-                        return plan, True
+                if plan := self._bound_plan(values):
+                    return plan, True
+            except NeedsRun:
+                raise
+            except LONG_WAY_ERRORS:
+                pass
             finally:
                 self._busy_in = None
         return make_plan(lambda: self._expanded_with_hint(values), self.settings), False

@@ -58,6 +58,11 @@ def highest(dtype: np.dtype) -> float:
     return math.inf if is_float(dtype) else 1 if dtype.kind == "b" else np.iinfo(dtype).max
 
 
+def unpack_four_bits(pairs: np.ndarray) -> np.ndarray:
+    """Each int8 or uint8 on the last axis holds two, the first in its low half."""
+    return np.stack([(pairs << 4) >> 4, pairs >> 4], axis=-1).reshape(*pairs.shape[:-1], 2 * pairs.shape[-1])
+
+
 class TensorType(Record):
     """What is known about a tensor before it holds any data."""
 

@@ -17,6 +17,10 @@ class ModelError(MinirtError, ValueError):
     """A model is damaged or contradicts itself."""
 
 
+class NotKnownError(ModelError):
+    """Planning needs the contents of a tensor that only a run computes."""
+
+
 class UnsupportedError(MinirtError, NotImplementedError):
     """A valid model or argument needs something that minirt does not have."""
 

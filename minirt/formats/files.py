@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 from minirt.core.errors import (
     DTypeError,
     FileError,
+    InputError,
     MinirtError,
     MissingFileError,
     ModelError,
@@ -24,16 +25,18 @@ CHUNK_BYTES = 1 << 20
 WORTH_MAPPING = 4 << 20  # bytes. Each mapping holds a file descriptor
 
 
-def read_program(source: Any, limits: Limits) -> tuple[Program, dict[str, Any]]:
+def read_program(source: Any, limits: Limits, signature: str | None = None) -> tuple[Program, dict[str, Any]]:
     """The program, and all that was read for it, from which `parse` can make it again."""
+    if not isinstance(signature, str | None):
+        raise DTypeError(f"signature must be a name, got {signature!r}")
     if isinstance(source, bytes | bytearray | memoryview):
-        return parsed_with_source(bytes(source), None, limits)
+        return parsed_with_source(bytes(source), None, limits, signature)
     if not isinstance(source, str | os.PathLike):
         raise DTypeError(f"a model is loaded from a path or from bytes, got {type(source).__name__}")
     path = os.fsdecode(source)
     data = read_file(path, limits)
     try:
-        return parsed_with_source(data, path, limits)
+        return parsed_with_source(data, path, limits, signature)
     except MinirtError as error:
         raise with_context(error, path) from error.__cause__
 
@@ -78,30 +81,39 @@ def read_file(path: str, limits: Limits) -> Any:
         raise FileError(f"cannot read the model file {path}: {getattr(error, 'strerror', error)}") from None
 
 
-def parsed_with_source(data: bytes, path: str | None, limits: Limits) -> tuple[Program, dict[str, Any]]:
+def parsed_with_source(
+    data: bytes, path: str | None, limits: Limits, signature: str | None
+) -> tuple[Program, dict[str, Any]]:
     external: dict[Any, bytes] = {}
-    return parse(data, path, external, limits), {"file": data, "external": external}
+    chosen = {} if signature is None else {"signature": signature}
+    return parse(data, path, external, limits, signature), {"file": data, "external": external, **chosen}
 
 
-def parse(data: bytes, path: str | None, external: dict[Any, bytes], limits: Limits) -> Program:
+def parse(
+    data: bytes, path: str | None, external: dict[Any, bytes], limits: Limits, signature: str | None = None
+) -> Program:
     if not data:
         raise ModelError("the model is empty (0 bytes)")
     limits.check("model_bytes", len(data), "the model has")
     try:
-        return imported(data, path, external, limits)
+        return imported(data, path, external, limits, signature)
     except MinirtError as error:
         if stranger := identify(data):
             raise ModelError(f"this is not an ONNX or TFLite model: it is {stranger}") from None
         raise type(error)(printable(str(error))) from error.__cause__  # it may quote the file
 
 
-def imported(data: bytes, path: str | None, external: dict[Any, bytes], limits: Limits) -> Program:
+def imported(
+    data: bytes, path: str | None, external: dict[Any, bytes], limits: Limits, signature: str | None
+) -> Program:
     """Each importer is imported only when a file needs it."""
     named_tflite = path is not None and path.lower().endswith(".tflite")
     if data[4:8] == TFLITE_MAGIC or named_tflite:
         from minirt.formats import tflite
 
-        return tflite.parse(data, limits)
+        return tflite.parse(data, limits, signature)
+    if signature is not None:
+        raise InputError(f"there is no signature {signature!r}: only TFLite files have signatures")
     from minirt.formats import onnx
 
     return onnx.parse(data, None if path is None else os.path.dirname(path) or ".", external, limits)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from minirt.core.dtypes import INT32, INT64, Shape, TensorType
-from minirt.core.errors import InputError, ModelError
+from minirt.core.errors import InputError, NotKnownError
 from minirt.core.free_sizes import Size, Table, cells_of, fixed, integer, objects, per_shape, table_of, value_of
 from minirt.core.limits import MOST_AXES, UNLIMITED, Budget, Limits, extent_of
 from minirt.core.strides import picked
@@ -56,6 +56,7 @@ class Builder:
         self.limits, self._memory = limits, Budget(limits, "memory_bytes")
         self.nodes: list[Node] = []
         self.name = ""  # given to the nodes that are emitted next
+        self.inlined = 0  # the instructions that bodies have added
         self._fold_weights = fold_weights
         self._unfolded: dict[Value, Node] = {}
         self._contents: dict[Value, np.ndarray] = {}  # of the unfolded values that were asked for
@@ -83,7 +84,7 @@ class Builder:
         if value.constant is not None:
             return value.constant
         if value not in self._unfolded:
-            raise ModelError(f"needs the contents of a {value} tensor that is only computed at run time")
+            raise NotKnownError(f"needs the contents of a {value} tensor that is only computed at run time")
         pending = [value]  # not recursion, which a long chain would exhaust
         while value not in self._contents:
             node = self._unfolded[pending[-1]]

@@ -5,13 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from minirt.core.dtypes import is_float
+from minirt.core.free_sizes import per_shape
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
-from minirt.opdefs.base import require, require_shape
-from minirt.opdefs.elementwise import Add, Clip, Floor, Mul, Rsqrt, Sigmoid, Square, Sub, Tanh
-from minirt.opdefs.movement import Concat
+from minirt.opdefs.base import normal_axis, require, require_shape
+from minirt.opdefs.elementwise import Add, Clip, Equal, Floor, Mul, Rsqrt, Sigmoid, Square, Sub, Tanh, Where
+from minirt.opdefs.movement import Concat, Pad
 from minirt.opdefs.reduce import ReduceMean
 from minirt.opdefs.resize import Resize
+from minirt.opdefs.sequences import CumSum
 
 
 def require_blocks(x: Value, block: int) -> None:
@@ -139,3 +142,42 @@ def resize_nearest(
     for axis, cells in picks.items():
         x = builder.gather(x, builder.constant(cells), axis)
     return x
+
+
+def running_sum(builder: Builder, x: Value, axis: int, exclusive: bool, backwards: bool) -> Value:
+    axis = normal_axis(axis, x.ndim)
+    way = {axis: slice(None, None, -1 if backwards else 1)}
+    x = builder.slice(x, way)
+    if exclusive and x.size:
+        padding = tuple((int(other == axis), 0) for other in range(x.ndim))
+        x = builder.emit(Pad(padding), builder.slice(x, {axis: slice(-1)}))
+    return builder.slice(builder.emit(CumSum(axis), x), way)
+
+
+def one_hot(builder: Builder, indices: Value, depth: int, off: Value, on: Value, axis: int) -> Value:
+    """An index outside 0 to `depth - 1` gives only `off`."""
+    axis = normal_axis(axis, indices.ndim + 1)
+    require(depth >= 0, f"depth must not be negative, got {depth}")
+    builder.require_table([depth])
+    places = builder.constant(np.arange(depth).reshape(depth, *(1,) * (indices.ndim - axis)), indices.dtype)
+    spaced = builder.reshape(indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
+    return builder.emit(
+        Where(), builder.emit(Equal(), spaced, places), builder.reshape(on, ()), builder.reshape(off, ())
+    )
+
+
+def counting(builder: Builder, start: np.ndarray, limit: np.ndarray, delta: np.ndarray) -> Value:
+    """Floats are worked out in float64."""
+    require(start.size == limit.size == delta.size == 1, "start, limit and delta must be scalars")
+    require(start.dtype == limit.dtype == delta.dtype, "start, limit and delta must have one type")
+    first, end, step = start.item(), limit.item(), delta.item()
+    fits = step != 0 and all(abs(number) < math.inf for number in (first, end, step))
+    require(fits, f"cannot count from {first} to {end} in steps of {step}")
+    count = max(0, per_shape(math.ceil)((end - first) / step) if is_float(start.dtype) else -((first - end) // step))
+    builder.require_table([count])
+    return builder.constant(counted(first, count, step), start.dtype)
+
+
+@per_shape
+def counted(first: float, count: int, step: float) -> np.ndarray:
+    return first + np.arange(count) * step

@@ -5,6 +5,7 @@ attributes are plain numbers, so that shape chains, automatic padding and a form
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -44,9 +45,18 @@ class Instruction(Record):
     reads_only_shapes: bool = False
     # The results' shapes depend on the inputs' contents, so the instruction is expanded anew on every run.
     data_dependent: bool = False
+    control: Any = None  # a Control of control.py, which then runs in the place of that expansion
 
     def __str__(self) -> str:
         return f"{self.kind} node {self.name!r}"
+
+
+class Variable(Record):
+    """State that lasts from run to run. A run reads the tensor `name`, and leaves `updated` for the next."""
+
+    name: str
+    updated: str
+    initial: np.ndarray
 
 
 class Program(Record):
@@ -56,6 +66,9 @@ class Program(Record):
     outputs: tuple[TensorSpec, ...]
     constants: Mapping[str, np.ndarray]
     instructions: tuple[Instruction, ...]
+    variables: tuple[Variable, ...] = ()
+    signatures: tuple[str, ...] = ()  # all that the file has
+    tensor_names: Mapping[str, str] = {}  # of the outputs whose own names stand for something else
 
     def check(self, limits: Limits) -> None:
         """What can be told before the shapes are known."""

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ from minirt.formats.files import read_program
 from minirt.graph.program import Program, TensorSpec
 from minirt.model.feeds import checked_feeds, example_feed, shape_text
 from minirt.model.pickling import Source, program_of, source_and_options, state_of
+from minirt.model.state import State
 from minirt.runtime.cache import RecentlyUsed
 from minirt.runtime.collector import collector_paused
 from minirt.runtime.runner import Runner
@@ -66,7 +68,9 @@ class Model:
             "limits": dict(vars(limits)),
         }
         self._input_names = tuple(spec.name for spec in program.inputs)
-        self._runner = self._new_runner([spec.name for spec in program.outputs])
+        self._output_names = tuple(spec.name for spec in program.outputs)
+        self._state = State(program)
+        self._runner = self._new_runner(self._output_names)
         self._other_runners = RecentlyUsed[Runner](OUTPUT_CHOICES_KEPT)
         self._latest_types: dict[str, TensorType] = {}
         # The latest plan's own entry point, which checks its inputs in compiled code and returns None on a mismatch.
@@ -119,10 +123,15 @@ class Model:
             self._settings.limits.check("rank", len(array.shape), f"the input {name!r} has")
         if outputs is None:
             self._remember({name: TensorType(x.shape, x.dtype) for name, x in arrays.items()})
+        run = self._with_state(self._runner_for(outputs).run, self._output_names if outputs is None else outputs)
         if not any(isinstance(feed, Tensor) or device_array(feed) for feed in feeds.values()):
-            return self._runner_for(outputs).run(arrays)
-        results = self._runner_for(outputs).run({name: moved(array, device) for name, array in arrays.items()})
+            return run(arrays)
+        results = run({name: moved(array, device) for name, array in arrays.items()})
         return {name: Tensor._wrap(moved(array, device)) for name, array in results.items()}
+
+    def reset(self) -> None:
+        """Clear the state that a streaming model keeps from run to run. Any other model has none."""
+        self._state.reset()
 
     def explain(self, feeds: Mapping[str, Any] | None = None) -> "Report":
         """Each node's kernel, what was fused into it, its FLOPs and memory, and why each other kernel lost.
@@ -167,9 +176,12 @@ class Model:
         return None if results is None else {name: Tensor._wrap(array) for name, array in results.items()}
 
     def _remember(self, types: dict[str, TensorType]) -> None:
-        if self._runner.is_one_plan:
-            self._shortcut = self._runner.executable(self._runner.sections[0], types).run
+        if shortcut := self._runner.shortcut(types | self._state.types()):
+            self._shortcut = self._with_state(shortcut, self._output_names)
         self._latest_types = types
+
+    def _with_state(self, run: Callable[..., Any], outputs: Sequence[str]) -> Callable[..., Any]:
+        return functools.partial(self._state.run, run, outputs) if self._state.is_needed else run
 
     def _runner_for(self, outputs: Sequence[str] | None) -> Runner:
         if outputs is None:
@@ -181,13 +193,14 @@ class Model:
 
     def _new_runner(self, outputs: Sequence[str]) -> Runner:
         after_planning = functools.partial(release_pages, self._source.get("file"))
-        return Runner(self._program, outputs, self._settings, after_planning)
+        return Runner(self._state.program, self._state.tensors(outputs), self._settings, after_planning)
 
     def _example(self, feeds: Mapping[str, Any] | None) -> dict[str, Array]:
         if feeds is not None:
-            return checked_feeds(self.inputs, feeds, self._settings.backend.device)
+            return {**checked_feeds(self.inputs, feeds, self._settings.backend.device), **self._state.values}
         limits = self._settings.limits
-        return {spec.name: example_feed(spec, limits, self._latest_types.get(spec.name)) for spec in self.inputs}
+        noise = {spec.name: example_feed(spec, limits, self._latest_types.get(spec.name)) for spec in self.inputs}
+        return {**noise, **self._state.values}
 
 
 def load(
@@ -199,6 +212,7 @@ def load(
     autotune: bool = False,
     precision: str = FULL,
     limits: Mapping[str, int] | None = None,
+    signature: str | None = None,
 ) -> Model:
     """Load an ONNX or TFLite model from a path or from bytes.
 
@@ -208,8 +222,14 @@ def load(
     `precision="fast"` lets each layer take the quickest arithmetic that is closer to float32 than bfloat16 is.
     On a GPU, `precision="float16"` keeps the weights and activations of a float32 model in half precision.
     `limits` changes what a model may ask for: any of "model_bytes", "rank", "nodes", "memory_bytes" and
-    "plan_cache_bytes".
+    "plan_cache_bytes". `signature` picks an entry point of a TFLite file, with that signature's names for its tensors.
     """
     bounds = Limits.of(limits)
     with collector_paused():
-        return Model(*read_program(source, bounds), device, threads, kernels, autotune, precision, bounds)
+        program, stored = read_program(source, bounds, signature)
+        if signature is None and len(program.signatures) > 1:
+            names = ", ".join(map(repr, program.signatures))
+            warnings.warn(
+                f"the model has the signatures {names}; without signature=, its first subgraph runs", stacklevel=2
+            )
+        return Model(program, stored, device, threads, kernels, autotune, precision, bounds)

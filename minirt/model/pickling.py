@@ -3,7 +3,7 @@
 A plan holds addresses and suits one CPU, and a class of ours may be renamed, so neither is stored. The format is
 promised for good: a change needs a new number, and the old ones must go on opening.
 
-    file:    {"file": bytes, "external": {(location, offset, size): bytes}}
+    file:    {"file": bytes, "external": {(location, offset, size): bytes}, and if one was chosen "signature": str}
     traced:  {"inputs": ports, "outputs": ports, "constants": {name: array}, "nodes": nodes}
     port:    (name, shape, dtype's name)
     node:    (name, op's name, attributes, pinned label, input names, output names)
@@ -20,6 +20,7 @@ from minirt.core.limits import Limits
 from minirt.core.version import VERSION
 from minirt.formats.files import parse
 from minirt.graph.builder import Builder
+from minirt.graph.control import same_values
 from minirt.graph.ir import Value
 from minirt.graph.program import Instruction, Program, TensorSpec
 from minirt.opdefs.base import OPS, Op
@@ -44,7 +45,7 @@ def source_and_options(state: dict[str, Any]) -> tuple[Source, dict[str, Any]]:
 
 def program_of(source: Source, limits: Limits) -> Program:
     if "file" in source:
-        return parse(source["file"], None, source["external"], limits)
+        return parse(source["file"], None, source["external"], limits, source.get("signature"))
     inputs, outputs = (
         tuple(TensorSpec(name, shape, as_dtype(dtype)) for name, shape, dtype in source[role])
         for role in ("inputs", "outputs")
@@ -57,7 +58,7 @@ def instruction(
     name: str, op: str, attributes: dict[str, Any], pin: str | None, inputs: Names, outputs: Names
 ) -> Instruction:
     if op == RENAMING:
-        return Instruction(name, op, inputs, outputs, renamed)
+        return Instruction(name, op, inputs, outputs, same_values)
     return Instruction(name, op, inputs, outputs, functools.partial(replay, OPS[op](**attributes), pin))
 
 
@@ -66,7 +67,3 @@ def replay(op: Op, pin: str | None, builder: Builder, inputs: Sequence[Value | N
     outputs = builder.emit_all(op, *inputs)
     builder.nodes[first:] = [replace(node, pin=pin) for node in builder.nodes[first:]]
     return outputs
-
-
-def renamed(builder: Builder, inputs: Sequence[Value | None]) -> Sequence[Value]:
-    return [value for value in inputs if value]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from minirt.core.dtypes import is_float
+from minirt.core.dtypes import FLOATS, INT32, TensorType, is_float
 from minirt.core.errors import DTypeError
 from minirt.opdefs.base import Op, require
 
@@ -46,7 +46,7 @@ class NonMaxSuppression(Op):
     # An overlap that equals the threshold in the model's precision must not exceed it in a wider one.
     data_dependent, widens = True, False
 
-    def check(self, boxes: np.ndarray, scores: np.ndarray) -> None:
+    def check(self, boxes: np.ndarray | TensorType, scores: np.ndarray | TensorType) -> None:
         if not (is_float(boxes.dtype) and is_float(scores.dtype)):
             raise DTypeError(f"boxes and scores must be floats, got {boxes.dtype.name} and {scores.dtype.name}")
         require(
@@ -71,3 +71,51 @@ class NonMaxSuppression(Op):
             kept = suppress_greedily(corners[image, candidates], ranking, self.iou_threshold, self.max_per_class)
             rows += [(image, label, box) for box in candidates[kept]]
         return np.array(rows, np.int64).reshape(-1, 3)
+
+
+class SuppressBoxes(Op):
+    """NonMaxSuppression with results of a fixed size, so that it can be planned.
+
+    They are the kept boxes as int32 [batch, classes, max_per_class], their scores, both padded with zeros, and how many
+    there are. With a `sigma`, each kept box also scales the others' scores by `exp(-overlap^2 / (2 sigma))`.
+    """
+
+    max_per_class: int
+    iou_threshold: float = 0.0
+    score_threshold: float = -math.inf
+    centered: bool = False
+    sigma: float = 0.0
+
+    dtypes, widens = FLOATS, False
+
+    def infer(self, boxes: TensorType, scores: TensorType) -> tuple[TensorType, ...]:
+        NonMaxSuppression(0).check(boxes, scores)
+        require(self.max_per_class >= 0 and self.sigma >= 0, "the most boxes and sigma must not be negative")
+        shape = (*scores.shape[:2], self.max_per_class)
+        return TensorType(shape, INT32), TensorType(shape, scores.dtype), TensorType(shape[:2], INT32)
+
+    def suppress_softly(self, boxes: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """It changes the scores."""
+        waiting, kept = np.arange(len(scores)), list[int]()
+        while waiting.size and len(kept) < self.max_per_class:
+            kept.append(waiting[scores[waiting].argmax()])
+            waiting = waiting[waiting != kept[-1]]
+            overlap = overlaps(boxes[kept[-1]], boxes[waiting])
+            scores[waiting] *= np.exp(-np.square(overlap) / (2 * self.sigma))
+            waiting = waiting[~(overlap > self.iou_threshold) & (scores[waiting] > self.score_threshold)]
+        return np.array(kept, np.int64)
+
+    def reference(self, boxes: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, ...]:
+        corners = NonMaxSuppression(0, centered=self.centered).corners(boxes)
+        indices, kept_scores = np.zeros((2, *scores.shape[:2], self.max_per_class))
+        counts = np.zeros(scores.shape[:2])
+        for line in np.ndindex(scores.shape[:2]):
+            (candidates,) = np.nonzero(scores[line] > self.score_threshold)
+            own, ranking = corners[line[0], candidates], scores[line][candidates].astype(np.float64)
+            if self.sigma:
+                kept = self.suppress_softly(own, ranking)
+            else:
+                kept = suppress_greedily(own, ranking, self.iou_threshold, self.max_per_class)
+            indices[line][: kept.size], kept_scores[line][: kept.size] = candidates[kept], ranking[kept]
+            counts[line] = kept.size
+        return indices, kept_scores, counts

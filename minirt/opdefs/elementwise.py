@@ -10,6 +10,7 @@ from minirt.core.dtypes import (
     BOOL,
     BOOLEANS,
     FLOATS,
+    INTEGERS,
     NUMBERS,
     TensorType,
     as_dtype,
@@ -116,6 +117,60 @@ class Cos(Unary):
     """The cosine."""
 
     function = np.cos
+
+
+class Tan(Unary):
+    """The tangent."""
+
+    function = np.tan
+
+
+class Asin(Unary):
+    """The inverse sine."""
+
+    function = np.arcsin
+
+
+class Acos(Unary):
+    """The inverse cosine."""
+
+    function = np.arccos
+
+
+class Atan(Unary):
+    """The inverse tangent."""
+
+    function = np.arctan
+
+
+class Sinh(Unary):
+    """The hyperbolic sine."""
+
+    function = np.sinh
+
+
+class Cosh(Unary):
+    """The hyperbolic cosine."""
+
+    function = np.cosh
+
+
+class Asinh(Unary):
+    """The inverse hyperbolic sine."""
+
+    function = np.arcsinh
+
+
+class Acosh(Unary):
+    """The inverse hyperbolic cosine."""
+
+    function = np.arccosh
+
+
+class Atanh(Unary):
+    """The inverse hyperbolic tangent."""
+
+    function = np.arctanh
 
 
 class Exp(Unary):
@@ -397,6 +452,36 @@ class GreaterEqual(Comparison):
     """`a >= b`."""
 
     function = np.greater_equal
+
+
+class BitwiseAnd(Binary):
+    """`a & b`."""
+
+    dtypes, function = INTEGERS, np.bitwise_and
+
+
+class BitwiseOr(Binary):
+    """`a | b`."""
+
+    dtypes, function = INTEGERS, np.bitwise_or
+
+
+class BitwiseXor(Binary):
+    """`a ^ b`."""
+
+    dtypes, function = INTEGERS, np.bitwise_xor
+
+
+class ShiftLeft(Binary):
+    """`a << b`. A shift by the whole width or more gives 0."""
+
+    dtypes, function = INTEGERS, np.left_shift
+
+
+class ShiftRight(Binary):
+    """`a >> b`, which keeps the sign."""
+
+    dtypes, function = INTEGERS, np.right_shift
 
 
 class Where(Elementwise):

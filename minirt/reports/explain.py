@@ -52,12 +52,12 @@ def decisions(plan: Plan, settings: Settings, earlier_pipelines: int) -> Iterato
 def explain(runner: Runner, feeds: Arrays) -> Report:
     settings, plans = runner.settings, list[Plan]()
     nodes: list[tuple[ReportedNode, dict[str, Any]]] = []
-    for section, inputs in runner.walk(feeds):
+    for owner, section, inputs in runner.walk(feeds):
         if section.immediate:
-            node = immediate_node(section, inputs, runner.run_section(section, inputs))
+            node = immediate_node(section, inputs, owner.run_section(section, inputs))
             nodes.append((node, {"weight_bytes": 0, "pipeline": None, "turns": 1, "rejected": {}}))
         else:
-            plan = runner.plan(section, inputs)
+            plan = owner.plan(section, inputs)
             decided = decisions(plan, settings, sum(len(earlier.pipelines) for earlier in plans))
             nodes += zip(reported_nodes(plan, settings.backend.device), decided, strict=True)
             plans.append(plan)

@@ -10,8 +10,17 @@ import numpy as np
 from minirt.compiler.sections import Section
 from minirt.compiler.settings import Settings
 from minirt.compiler.timing import repeated, run_timed
+from minirt.dispatch.registry import REFERENCE
 from minirt.reports import Report, byte_size
-from minirt.reports.nodes import ReportedNode, immediate_node, node_cells, node_facts, reported_nodes, setting
+from minirt.reports.nodes import (
+    ReportedNode,
+    immediate_node,
+    node_cells,
+    node_facts,
+    reported_nodes,
+    setting,
+    shortened,
+)
 from minirt.reports.roofline import bandwidth, peak_rate
 from minirt.runtime.runner import Arrays, Runner
 
@@ -23,6 +32,7 @@ NOTES = (
     "GFLOP/s counts the arithmetic that is executed, and nominal that of the op's definition where it differs.",
     "moved is the size of a node's inputs, packed weights and outputs.",
 )
+LOOPS = ("Loop", "Scan", "WHILE")  # whose bodies have kernels of their own
 ROOFLINE_NOTE = (
     "roofline is the least time that the peak rate or the bandwidth for that size allows, over the time taken."
 )
@@ -69,7 +79,7 @@ def timed_section(runner: Runner, section: Section, inputs: Arrays) -> tuple[Ite
 
 
 def profile(runner: Runner, feeds: Arrays) -> Report:
-    sections, settings = [timed_section(runner, *pair) for pair in runner.walk(feeds)], runner.settings
+    sections, settings = [timed_section(*each) for each in runner.walk(feeds)], runner.settings
     runs = repeated(lambda: [laps for _, timer in sections for laps in timer()], SECONDS)
     nodes = [node for own, _ in sections for node in own]
     medians = [np.median(laps, axis=0) for laps in zip(*runs, strict=True)]
@@ -87,4 +97,10 @@ def profile(runner: Runner, feeds: Arrays) -> Report:
         share = sum((fact["roofline_share"] or 0) * fact["seconds"] for fact in facts) / total
         summary.append(f"{share:.0%} of this machine's roofline, whose float32 peak measures {peak / 1e9:.0f} GFLOP/s")
         notes.append(ROOFLINE_NOTE)
+    slow = [fact for fact in facts if fact["kernel"] == REFERENCE and fact["seconds"] > total / 10]
+    summary += [
+        f"{fact['op']} {shortened(fact['name'])!r} runs as NumPy, and takes {fact['seconds'] / total:.0%} of the time"
+        for fact in slow
+        if fact["op"] not in LOOPS
+    ]
     return Report(summary, {"seconds": total, "peak_flops_per_second": peak, "nodes": facts}, rows, notes)

@@ -7,6 +7,7 @@ import struct
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from tests.formats.tflite.test_control_flow import accumulator, branching, sequence_lstm
 from tests.fuzz.mutations import changed_array, changed_bytes, changed_list, integer, number_like
 from tests.tflite_models import SAME, VALID, Tensor, constant, describe, fed, noise, operator, pack
 
@@ -65,11 +66,21 @@ def models(dtype):
         yield operator("MaxUnpooling2D", *pooled, custom_options=POOL_OPTIONS)
         yield operator("Convolution2DTransposeBias", x, weights(4, 2, 2, 4), bias, custom_options=POOL_OPTIONS[:12])
         yield operator("Resampler", x, fed(noise(1, 3, 3, 2)), custom_options=b"")
+        places = constant([[0, 1], [0, 5]])
+        yield operator("SCATTER_ND", places, operator("GATHER_ND", x, places), [1, 6, 6, 4], output=Tensor())
+        yield operator(
+            "DYNAMIC_UPDATE_SLICE", operator("CUMSUM", x, 1, reverse=True), weights(1, 2, 2, 4), [0, 1, 1, 0]
+        )
+        yield operator("ONE_HOT", operator("RANGE", 0, 5, 2), 4, *np.float32([1, 0]), output=Tensor(), axis=-1)
+        yield operator("COMPLEX_ABS", operator("RFFT2D", x, [8, 4], output=Tensor("complex64")), output=Tensor())
+        boxes, kept = (fed(noise(9, 4)), fed(noise(9)), 3), [Tensor("int32"), Tensor(), Tensor("int32")]
+        yield operator("NON_MAX_SUPPRESSION_V5", *boxes, *np.float32([0.5, 0, 0]), output=kept)[0]
 
 
 @functools.cache
 def seeds():
-    return [describe(y) for dtype in ("float32", "int8", "uint8") for y in models(dtype)]
+    plain = [describe(y) for dtype in ("float32", "int8", "uint8") for y in models(dtype)]
+    return plain + [accumulator(), branching(), sequence_lstm(False, False, True, 3)[0]] * 4
 
 
 def change_field(rng, table):
@@ -85,7 +96,7 @@ def is_numeric(value):
 
 
 def change_options(rng, model):
-    chosen = rng.choice(model.subgraphs[0].operators)
+    chosen = rng.choice(rng.choice(model.subgraphs).operators)
     if chosen.customOptions is not None:
         chosen.customOptions = changed_array(rng, np.uint8(chosen.customOptions).view(np.int32)).view(np.uint8)
     change_field(rng, chosen.builtinOptions)
@@ -103,7 +114,8 @@ def change_input(rng, model):
 
 
 def change_table(rng, model):
-    graph, tensor = model.subgraphs[0], rng.choice(model.subgraphs[0].tensors)
+    graph = rng.choice(model.subgraphs)
+    tensor = rng.choice(graph.tensors)
     change_field(rng, rng.choice([graph, rng.choice(graph.operators), tensor, tensor, *[tensor.quantization] * 3]))
 
 

@@ -86,9 +86,9 @@ def test_a_thread_that_is_interrupted_leaves_nobody_waiting(monkeypatch):
 
 
 def test_a_failure_leaves_nobody_waiting():
-    model = minirt.load(detector())
+    model = minirt.load(detector(), limits={"memory_bytes": 100_000})
     with ThreadPoolExecutor(4) as pool:
-        runs = [pool.submit(model, np.ones((1, 3, 1, 1), "f")) for _ in range(4)]
+        runs = [pool.submit(model, image(200)) for _ in range(4)]
         assert all(isinstance(run.exception(PATIENCE), minirt.MinirtError) for run in runs)
 
 

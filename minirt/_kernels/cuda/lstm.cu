@@ -65,6 +65,9 @@ DEVICE void lstm_step(const LstmParams& p) {
 
     int own = Team::line();
     Value state = hidden[own];
+    if (p.lengths[sequence] == 0) {
+        state = static_cast<Value*>(p.cell)[own] = 0;
+    }
     if (live) {
         const Value* from_inputs = static_cast<const Value*>(p.from_inputs) + sequence * 4 * units + unit;
         Value bound = value_of<Value>(p.clip);

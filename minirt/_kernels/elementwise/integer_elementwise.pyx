@@ -3,6 +3,7 @@
 They need more numbers than a block's alpha and beta, so operand `c` points at a struct or a table.
 """
 
+from libc.math cimport rintf
 from libc.stdint cimport int16_t, int32_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
@@ -190,6 +191,27 @@ cdef void dequantize(const Block* block) noexcept nogil:
                 column += 1
 
 
+cdef void quantize_int16(const Block* block) noexcept nogil:
+    """As `quantize`. Few tensors have this type, and small ones, such as an LSTM's cell."""
+    cdef Block k = block[0]
+    cdef Py_ssize_t row, column
+    cdef float y
+    for row in range(k.rows):
+        for column in range(k.columns):
+            y = rintf(float_at(&k.a, row, column) / float_at(&k.b, row, column)) + float_at(&k.c, row, column)
+            (<int16_t*>element(&k.y, row, column))[0] = <int16_t>(min(y, k.beta) if y > k.alpha else k.alpha)
+
+
+cdef void dequantize_int16(const Block* block) noexcept nogil:
+    cdef Block k = block[0]
+    cdef Py_ssize_t row, column
+    cdef float units
+    for row in range(k.rows):
+        for column in range(k.columns):
+            units = (<const int16_t*>element(&k.a, row, column))[0] - float_at(&k.c, row, column)
+            (<float*>element(&k.y, row, column))[0] = units * float_at(&k.b, row, column)
+
+
 FUNCTIONS = {
     "add": <size_t>add,
     "multiply": <size_t>multiply,
@@ -197,6 +219,8 @@ FUNCTIONS = {
     "centre": <size_t>centre,
     "quantize": <size_t>quantize,
     "dequantize": <size_t>dequantize,
+    "quantize_int16": <size_t>quantize_int16,
+    "dequantize_int16": <size_t>dequantize_int16,
 }
 
 

@@ -10,7 +10,7 @@ cdef struct Batch:
 # Strides are in bytes, and an element is 32 bits.
 cdef struct Matrices:
     Py_ssize_t m
-    Py_ssize_t n      # whole vectors
+    Py_ssize_t n      # whole vectors, for integers
     Py_ssize_t k
     Py_ssize_t nr
     Py_ssize_t nc

@@ -103,7 +103,13 @@ cdef int run_gemm(const void* params, const Frame* frame, Py_ssize_t begin, Py_s
 cdef void dense_gemm(const Matrices* p) noexcept nogil:
     cdef GemmBlock block = dense_block(p, p.k, <const char*>p.a, p.a_stride)
     block.epilogue = FloatTile(NULL, 0, -INFINITY, INFINITY)
-    across_columns(&block, p.n, p.nc)
+    cdef Py_ssize_t n = p.n
+    while p.m == p.batch.count == 1 and p.nr == 2 * LANES and n >= STREAMS * p.nr:
+        gemv(&block)
+        block.b += STREAMS * p.nr * (p.k + 1)
+        block.c += STREAMS * p.nr * sizeof(float)
+        n -= STREAMS * p.nr
+    across_columns(&block, n, p.nc)
 
 
 VECTOR_LANES = LANES

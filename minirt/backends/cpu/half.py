@@ -24,11 +24,14 @@ def in_float32(prepare: Prepare) -> Prepare:
         if not wide:
             prepare(node, bench)
             return
-        y = bench.value_in(bench.temporary(node.y.shape, FLOAT32)) if node.y.dtype.name in HALVES else node.y
+        outputs = tuple(
+            bench.value_in(bench.temporary(y.shape, FLOAT32)) if y.dtype.name in HALVES else y for y in node.outputs
+        )
         inputs = tuple(value and wide.get(value, value) for value in node.inputs)
         stages = tuple(replace(s, operand=s.operand and wide.get(s.operand, s.operand)) for s in node.epilogue)
-        prepare(replace(node, inputs=inputs, outputs=(y,), epilogue=stages), bench)
-        copy(bench, bench.view(y), bench.view(node.y))
+        prepare(replace(node, inputs=inputs, outputs=outputs, epilogue=stages), bench)
+        for wide_y, y in zip(outputs, node.outputs, strict=True):
+            copy(bench, bench.view(wide_y), bench.view(y))
 
     return prepare_widened
 

@@ -164,3 +164,10 @@ def converted(bench: Workbench, x: View, dtype: np.dtype) -> View:
 def in_pixels(bench: Workbench, x: View) -> View:
     """`x` with evenly spaced pixels and adjacent channels."""
     return dense(bench, x) if pixel_stride(x.shape, x.strides) is None else x
+
+
+def with_long_rows(bench: Workbench, operands: Sequence[View], shape: Shape, least: int) -> list[View]:
+    """A broadcast keeps axes from merging, and short rows are slow. So it is written out, along the last axes only."""
+    axes = next((count for count in range(1, len(shape)) if math.prod(shape[-count:]) >= least), len(shape))
+    widened = [x.broadcast_to(x.shape[:-axes] + shape[-axes:]) if axes else x for x in operands]
+    return [x if wide.size == x.size else dense(bench, wide) for x, wide in zip(operands, widened, strict=True)]

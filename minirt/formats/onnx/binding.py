@@ -22,12 +22,13 @@ import numpy as np
 
 from minirt.core.dtypes import is_float
 from minirt.core.errors import MinirtError, ModelError, OutOfMemoryError, UnsupportedError
-from minirt.core.immutable import Record
+from minirt.core.immutable import Record, replace
 from minirt.core.limits import require_short_list
 from minirt.formats.onnx.attributes import TYPE_NAMES, Floats, Ints, read_attribute
 from minirt.formats.onnx.origin import Origin
 from minirt.formats.onnx.schema import Message
 from minirt.graph.builder import Builder
+from minirt.graph.control import Evaluation, controlled
 from minirt.graph.ir import Value
 from minirt.graph.program import Instruction
 
@@ -43,7 +44,8 @@ class Converter(Record):
     since: int = 1
     domain: str = ""
     reads_only_shapes: bool = False
-    data_dependent: bool = False
+    # Where a result's shape depends on data: a function from the converter's results as arrays, and how many those are.
+    then: tuple[Callable[..., Sequence[np.ndarray]], int] | None = None
     # For a function with `*inputs` that asks the builder for contents itself: whether it does so at a position.
     reads_data_at: Callable[[int], bool] = lambda position: False
 
@@ -86,7 +88,7 @@ def signature_of(function: Callable[..., Any]) -> Signature:
     return Signature(tuple(inputs), variadic, keywords, frozenset(by_contents), attributes)
 
 
-def bind(converter: Converter, node: Message, name: str, origin: Origin) -> Instruction:
+def bind(converter: Converter, node: Message, name: str, origin: Origin) -> list[Instruction]:
     """Check all that can be checked without shapes. The instruction keeps no reference to the decoded file."""
     signature = signature_of(converter.function)
     input_names, output_names = list(node.input), tuple(node.output)
@@ -114,16 +116,17 @@ def bind(converter: Converter, node: Message, name: str, origin: Origin) -> Inst
         for position, input_name in enumerate(input_names)
         if input_name and (position in signature.by_contents or converter.reads_data_at(position))
     )
-    return Instruction(
-        name,
-        node.op_type,
-        tuple(input_names),
-        output_names,
-        expand,
-        needs_data,
-        converter.reads_only_shapes,
-        converter.data_dependent,
+    instruction = Instruction(
+        name, node.op_type, tuple(input_names), output_names, expand, needs_data, converter.reads_only_shapes
     )
+    if converter.then is None:
+        return [instruction]
+    function, count = converter.then
+    planned = tuple(f"{output_names[0]}/{node.op_type}/{index}" for index in range(count))
+    return [
+        replace(instruction, outputs=planned),
+        controlled(name, node.op_type, planned, output_names, Evaluation(function)),
+    ]
 
 
 def read_attributes(signature: Signature, node: Message, origin: Origin) -> dict[str, Any]:

@@ -2,23 +2,28 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from minirt.core.errors import MinirtError, ModelError, OutOfMemoryError, UnsupportedError, with_context
+from minirt.core.immutable import Record, replace
 from minirt.core.limits import DEFAULT_LIMITS, Limits
 from minirt.formats.onnx.attributes import read_constant
 from minirt.formats.onnx.binding import bind
+from minirt.formats.onnx.control import CONTROL_FLOW, Body, ControlNode
 from minirt.formats.onnx.converters import find_converter
 from minirt.formats.onnx.custom import bind_custom
 from minirt.formats.onnx.origin import Origin, Pieces
 from minirt.formats.onnx.schema import Message, decode_model
-from minirt.formats.onnx.tensors import element_type, read_sparse_tensor, read_tensor
+from minirt.formats.onnx.tensors import FOUR_BIT, element_type, read_sparse_tensor, read_tensor
+from minirt.graph.control import MOST_NESTING, renaming, spliced, untyped
 from minirt.graph.program import Instruction, Program, TensorSpec
 from minirt.opdefs.custom import find_custom_op
 
 Constants = list[tuple[str, np.ndarray]]
+NCHWC = "com.microsoft.nchwc."
 
 
 def parse(
@@ -38,20 +43,23 @@ def read_model(model: Message, origin: Origin) -> Program:
     opsets = {domain_of(entry): entry.version for entry in model.opset_import}
     if min(opsets.values(), default=0) < 1:
         raise ModelError("the file is truncated or damaged: it names no valid opset")
-    graph = model.graph
-    if not graph.output:
+    if not model.graph.output:
         raise ModelError("the graph has no outputs")
-    origin.budget.limits.check("nodes", len(graph.node), "the model has")
+    reader = Reader(model.functions, origin)
+    program = reader.graph(model.graph, Scope(opsets))
+    if reader.unsupported:
+        raise UnsupportedError(unsupported_message(reader.unsupported))
+    return program
 
-    instructions, constants = read_nodes(graph.node, opsets, origin)
-    initializers = [(tensor.name, read_tensor(tensor, origin)) for tensor in graph.initializer]
-    initializers += [(sparse.values.name, read_sparse_tensor(sparse, origin)) for sparse in graph.sparse_initializer]
-    constants += initializers
-    initialized = {name for name, _ in initializers}  # old files list their weights as inputs too
-    inputs = tuple(read_spec(info, "input") for info in graph.input if info.name not in initialized)
-    outputs = tuple(read_spec(info, "output") for info in graph.output)
-    check_names(inputs, outputs, constants, instructions)
-    return Program(inputs, outputs, dict(constants), in_running_order(instructions))
+
+def unsupported_message(unsupported: set[str]) -> str:
+    if any(name.startswith(NCHWC) for name in unsupported):
+        return (
+            "onnxruntime saved this file in its nchwc layout, which suits only the CPU that it was optimised on: "
+            "load the original model"
+        )
+    listing = "; ".join(sorted(unsupported))
+    return f"the model has ops that minirt does not support: {listing}. minirt.define_op can add an op in NumPy"
 
 
 def domain_of(message: Message) -> str:
@@ -74,33 +82,139 @@ def read_spec(info: Message, role: str) -> TensorSpec:
     return TensorSpec(info.name, shape if "shape" in vars(kind) else None, dtype)
 
 
-def read_nodes(nodes: Sequence[Message], opsets: dict[str, int], origin: Origin) -> tuple[list[Instruction], Constants]:
+class Scope(Record):
+    """Where a node stands."""
+
+    opsets: dict[str, int]
+    depth: int = 0
+    calls: tuple[Message, ...] = ()  # the functions that it is in
+    attributes: Mapping[str, Message] = {}  # those of the innermost
+    absent: frozenset[str] = frozenset()  # and the inputs that its caller left out
+
+    def inner(self, **changes: Any) -> "Scope":
+        if self.depth == MOST_NESTING:
+            raise ModelError(f"bodies and functions may be nested at most {MOST_NESTING} deep")
+        return replace(self, depth=self.depth + 1, **changes)
+
+    def resolved(self, node: Message) -> Message:
+        """A function's node, with what the call has given."""
+        if not self.calls:
+            return node
+        attributes = []
+        for attribute in node.attribute:
+            if source := self.attributes.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute:
+                attributes.append(changed(source, name=attribute.name))
+        return changed(node, attribute=attributes, input=["" if name in self.absent else name for name in node.input])
+
+
+def changed(message: Message, **fields: Any) -> Message:
+    twin = type(message)()
+    vars(twin).update(vars(message), **fields)
+    return twin
+
+
+class Reader:
     """What is unsupported is gathered, so that one error tells the user all of it."""
-    instructions, constants, unsupported = [], [], set()
-    for node in nodes:
-        domain, name = domain_of(node), node.name or next(filter(None, node.output), "")
-        full_type = f"{domain}.{node.op_type}" if domain else node.op_type
-        try:
-            if not node.op_type or not node.output:
-                raise ModelError("needs an op type and an output")
-            if full_type == "Constant":
-                value = read_constant(node, origin)
-                constants.append((node.output[0], value))
-            elif domain not in opsets and find_converter(domain, node.op_type, 1):
-                raise ModelError(f"the file is truncated or damaged: it names no opset for {domain or 'ai.onnx'}")
-            elif converter := find_converter(domain, node.op_type, opsets.get(domain, 1)):
-                instructions.append(bind(converter, node, name, origin))
-            elif kind := find_custom_op(full_type, node.op_type):
-                instructions.append(bind_custom(kind, node, name, origin))
-            else:
-                unsupported.add(full_type)
-        except UnsupportedError as error:
-            unsupported.add(f"{full_type} with {error}")
-        except MinirtError as error:
-            raise with_context(error, f"{node.op_type} node {name!r}") from None
-    if unsupported:
-        raise UnsupportedError(f"the model has ops that minirt does not support: {'; '.join(sorted(unsupported))}")
-    return instructions, constants
+
+    def __init__(self, functions: Sequence[Message], origin: Origin) -> None:
+        self.functions = {(domain_of(each), each.name, each.overload): each for each in functions}
+        self.origin, self.node_count, self.unsupported = origin, 0, set[str]()
+        self.four_bit: set[str] = set()  # the constants that were widened to bytes
+
+    def graph(self, graph: Message, scope: Scope) -> Program:
+        """A body's inputs are its own, and then what it reads from the graphs around it."""
+        self.four_bit.update(tensor.name for tensor in graph.initializer if tensor.data_type in FOUR_BIT)
+        instructions, constants = self.nodes(graph.node, scope)
+        if self.unsupported:
+            return Program((), (), {}, ())
+        initializers = [(tensor.name, read_tensor(tensor, self.origin, four_bit=True)) for tensor in graph.initializer]
+        initializers += [(each.values.name, read_sparse_tensor(each, self.origin)) for each in graph.sparse_initializer]
+        initialized = {name for name, _ in initializers}  # old files list their weights as inputs too
+        role = "body's input" if scope.depth else "input"
+        inputs = tuple(read_spec(info, role) for info in graph.input if info.name not in initialized)
+        outputs = tuple(read_spec(info, "output") for info in graph.output)
+        if self.four_bit.intersection(spec.name for spec in outputs):
+            raise UnsupportedError("an output of 4 bits is not supported")
+        constants += initializers
+        if scope.depth:
+            own = [spec.name for spec in inputs]
+            defined = {"", *own, *dict(constants), *(name for each in instructions for name in each.outputs)}
+            read = [*(name for each in instructions for name in each.inputs), *(spec.name for spec in outputs)]
+            inputs = untyped([*own, *dict.fromkeys(name for name in read if name not in defined)])
+        return checked_program(inputs, outputs, constants, instructions)
+
+    def nodes(self, nodes: Sequence[Message], scope: Scope) -> tuple[list[Instruction], Constants]:
+        self.node_count += len(nodes)
+        self.origin.budget.limits.check("nodes", self.node_count, "the model has")
+        instructions, constants = list[Instruction](), Constants()
+        for node in map(scope.resolved, nodes):
+            domain, name = domain_of(node), node.name or next(filter(None, node.output), "")
+            full_type = f"{domain}.{node.op_type}" if domain else node.op_type
+            try:
+                if not node.op_type or not node.output:
+                    raise ModelError("needs an op type and an output")
+                if self.four_bit and node.op_type != "DequantizeLinear" and self.four_bit.intersection(node.input):
+                    raise UnsupportedError("a 4-bit input")
+                if full_type == "Constant":
+                    constants.append((node.output[0], read_constant(node, self.origin)))
+                elif domain not in scope.opsets and find_converter(domain, node.op_type, 1):
+                    raise ModelError(f"the file is truncated or damaged: it names no opset for {domain or 'ai.onnx'}")
+                elif converter := find_converter(domain, node.op_type, scope.opsets.get(domain, 1)):
+                    instructions += bind(converter, node, name, self.origin)
+                elif kind := find_custom_op(full_type, node.op_type):
+                    instructions.append(bind_custom(kind, node, name, self.origin))
+                elif full_type in CONTROL_FLOW:
+                    instructions += self.control_flow(node, name, scope)
+                elif function := self.functions.get((domain, node.op_type, node.overload)):
+                    call = self.call(function, node, scope)
+                    instructions += [*call.instructions, *renaming(name, (y.name for y in call.outputs), node.output)]
+                    constants += call.constants.items()
+                else:
+                    self.unsupported.add(full_type)
+            except UnsupportedError as error:
+                self.unsupported.add(f"{full_type} with {error}")
+            except MinirtError as error:
+                raise with_context(error, f"{node.op_type} node {name!r}") from None
+        return instructions, constants
+
+    def control_flow(self, node: Message, name: str, scope: Scope) -> list[Instruction]:
+        graphs = {each.name: each.g for each in node.attribute if "g" in vars(each)}
+        bodies = {key: Body(self.graph(graph, scope.inner()), len(graph.input)) for key, graph in graphs.items()}
+        if self.unsupported:
+            return []
+        lists = {each.name: tuple(each.ints) or (each.i,) for each in node.attribute if each.name not in graphs}
+        return CONTROL_FLOW[node.op_type](
+            ControlNode(name, node.input, node.output, bodies, lists, scope.opsets.get("", 1))
+        )
+
+    def call(self, function: Message, node: Message, scope: Scope) -> Program:
+        if any(function is caller for caller in scope.calls):
+            raise ModelError("the function calls itself")
+        if len(node.input) > len(function.input) or len(node.output) > len(function.output):
+            raise ModelError(f"the function has {len(function.input)} inputs and {len(function.output)} outputs")
+        given = [*node.input, *[""] * len(function.input)]
+        inner = scope.inner(
+            opsets=scope.opsets | {domain_of(entry): entry.version for entry in function.opset_import},
+            calls=(*scope.calls, function),
+            attributes={each.name: each for each in (*function.attribute_proto, *node.attribute)},
+            absent=frozenset(own for own, name in zip(function.input, given, strict=False) if not name),
+        )
+        self.node_count += 1
+        instructions, constants = self.nodes(function.node, inner)
+        if self.unsupported:
+            return Program((), (), {}, ())
+        body = checked_program(untyped(function.input), untyped(function.output), constants, instructions)
+        return spliced(body, f"{next(filter(None, node.output), node.name)}/{function.name}/", given)
+
+
+def checked_program(
+    inputs: tuple[TensorSpec, ...],
+    outputs: tuple[TensorSpec, ...],
+    constants: Constants,
+    instructions: list[Instruction],
+) -> Program:
+    check_names(inputs, outputs, constants, instructions)
+    return Program(inputs, outputs, dict(constants), in_running_order(instructions))
 
 
 def check_names(

@@ -14,7 +14,17 @@ Message = Any
 
 # message: {field: (number, type)}, where a type that ends in [] is repeated.
 MESSAGES = {
-    "Model": {"graph": (7, "Graph"), "opset_import": (8, "Opset[]")},
+    "Model": {"graph": (7, "Graph"), "opset_import": (8, "Opset[]"), "functions": (25, "Function[]")},
+    "Function": {
+        "name": (1, "string"),
+        "input": (4, "string[]"),
+        "output": (5, "string[]"),
+        "node": (7, "Node[]"),
+        "opset_import": (9, "Opset[]"),
+        "domain": (10, "string"),
+        "attribute_proto": (11, "Attribute[]"),
+        "overload": (13, "string"),
+    },
     "Opset": {"domain": (1, "string"), "version": (2, "int64")},
     "Graph": {
         "node": (1, "Node[]"),
@@ -30,6 +40,7 @@ MESSAGES = {
         "op_type": (4, "string"),
         "attribute": (5, "Attribute[]"),
         "domain": (7, "string"),
+        "overload": (8, "string"),
     },
     "Attribute": {
         "name": (1, "string"),
@@ -37,10 +48,12 @@ MESSAGES = {
         "i": (3, "int64"),
         "s": (4, "bytes"),
         "t": (5, "Tensor"),
+        "g": (6, "Graph"),
         "floats": (7, "float[]"),
         "ints": (8, "int64[]"),
         "strings": (9, "bytes[]"),
         "type": (20, "int32"),
+        "ref_attr_name": (21, "string"),
         "sparse_tensor": (22, "SparseTensor"),
     },
     "Tensor": {

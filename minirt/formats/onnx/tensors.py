@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from minirt.core.dtypes import Shape, as_dtype
+from minirt.core.dtypes import Shape, as_dtype, unpack_four_bits
 from minirt.core.errors import MinirtError, ModelError, UnsupportedError, with_context
 from minirt.core.limits import MOST_AXES, extent_of
 from minirt.formats.onnx.origin import Origin
@@ -32,6 +32,7 @@ OTHER_TYPES = {
     **dict.fromkeys((17, 18, 19, 20, 24), "8-bit float"),
     **dict.fromkeys((21, 22, 23), "4-bit"),
 }
+FOUR_BIT = {21: 2, 22: 3}  # the byte type that each is read as
 EXTERNAL = 1
 
 
@@ -58,7 +59,19 @@ def read_shape(tensor: Message) -> Shape:
     return shape
 
 
-def read_tensor(tensor: Message, origin: Origin) -> np.ndarray:
+def read_four_bit(tensor: Message, origin: Origin) -> np.ndarray:
+    """As bytes. Two lie in each byte of the file, the first in its low half."""
+    shape = read_shape(tensor)
+    pairs = type(tensor)()
+    vars(pairs).update(vars(tensor), dims=[(math.prod(shape) + 1) // 2], data_type=FOUR_BIT[tensor.data_type])
+    packed = read_tensor(pairs, origin)
+    origin.budget.spend(2 * packed.size, f"with 4-bit tensor {tensor.name!r}, the model")
+    return read_only(unpack_four_bits(packed)[: math.prod(shape)].reshape(shape))
+
+
+def read_tensor(tensor: Message, origin: Origin, four_bit: bool = False) -> np.ndarray:
+    if four_bit and tensor.data_type in FOUR_BIT:
+        return read_four_bit(tensor, origin)
     try:
         dtype, shape = element_type(tensor.data_type), read_shape(tensor)
         if tensor.data_location == EXTERNAL:

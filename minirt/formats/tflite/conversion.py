@@ -12,20 +12,23 @@ from collections.abc import Sequence
 import numpy as np
 import tflite
 
-from minirt.core.dtypes import Quantization, is_float
+from minirt.core.dtypes import INT64, Quantization, is_float
 from minirt.core.errors import DTypeError, InputError, ModelError, OutOfMemoryError, UnsupportedError
+from minirt.core.immutable import replace
 from minirt.formats.tflite.converter import Call, Converter, Domain
 from minirt.formats.tflite.options import default_options, enum_names
-from minirt.formats.tflite.schema import Operator, Options, Tensor
+from minirt.formats.tflite.schema import COMPLEX, Operator, Options, Tensor
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import Op
 from minirt.opdefs.elementwise import Cast, Clip, Relu
+from minirt.opdefs.movement import Concat
 from minirt.opdefs.quantize import Dequantize, Quantize
 
 ACTIVATION_NAMES = enum_names(tflite.ActivationFunctionType)
 # TANH and SIGN_BIT are left out: LiteRT's kernels skip them without a word, so what a file means by them is unclear.
 ACTIVATIONS: dict[str, Op | None] = {"NONE": None, "RELU": Relu(), "RELU_N1_TO_1": Clip(-1, 1), "RELU6": Clip(0, 6)}
+RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 
 
 def activation_quantization(tensor: Tensor | None) -> Quantization | None:
@@ -76,6 +79,8 @@ class Conversion:
             raise ModelError(f"takes {least}{f' to {most}' if most > least else ''} inputs, got {len(inputs)}")
         if None in inputs[:least]:
             raise ModelError(f"input {inputs.index(None)} is missing, and is not optional")
+        if len(inputs) <= max(self.converter.updates, default=-1):
+            raise ModelError(f"input {max(self.converter.updates)} is missing, and is not optional")
         if not outputs or self.converter.outputs not in (None, len(outputs)):
             raise ModelError(f"gives {self.converter.outputs or 'some'} outputs, but the file names {len(outputs)}")
 
@@ -96,13 +101,36 @@ class Conversion:
             zero = next((int(np.ravel(scale.zero_point)[0]) for scale in self.quantizations()), 0)
         else:
             inputs = [value and self.real_input(builder, value, position) for position, value in enumerate(inputs)]
-        converted = self.converter.convert(Call(builder, self.operator, self.options, inputs, zero))
-        results = [converted] if isinstance(converted, Value) else list(converted)
-        if len(results) != len(self.operator.outputs):
+        call = Call(builder, self.operator, self.options, inputs, zero)
+        moves_complex = self.converter.domain is Domain.EITHER and self.operator.outputs[0].kind == COMPLEX
+        results = self.by_parts(call) if moves_complex else self.converted(call)
+        tensors = [*self.operator.outputs, *filter(None, (self.operator.inputs[at] for at in self.converter.updates))]
+        if len(results) != len(tensors):
             raise ModelError(f"gives {len(results)} outputs, but the file names {len(self.operator.outputs)}")
         if self.activation:
             results[0] = builder.emit(self.activation, results[0])
-        return [stored_output(builder, y, tensor) for y, tensor in zip(results, self.operator.outputs, strict=True)]
+        return [stored_output(builder, y, tensor) for y, tensor in zip(results, tensors, strict=True)]
+
+    def converted(self, call: Call) -> list[Value]:
+        converted = self.converter.convert(call)
+        return [converted] if isinstance(converted, Value) else list(converted)
+
+    def by_parts(self, call: Call) -> list[Value]:
+        """Complex numbers move as their real parts do, and then as their imaginary ones."""
+        builder, pairs = call.builder, list(zip(call.inputs, self.operator.inputs, strict=True))
+
+        def moved(part: int) -> list[Value]:
+            index = builder.constant(part, INT64)
+            inputs = [
+                builder.gather(x, index, 0) if x and tensor and tensor.kind == COMPLEX else x for x, tensor in pairs
+            ]
+            return self.converted(replace(call, inputs=inputs))
+
+        reals = moved(0)
+        if self.operator.kind in RESHAPES:
+            return [builder.reshape(call.x, (2, *reals[0].shape))]
+        results = zip(reals, moved(1), strict=True)
+        return [builder.emit(Concat(0), *(builder.with_rank(y, y.ndim + 1) for y in parts)) for parts in results]
 
     def quantizations(self) -> set[Quantization]:
         return set(filter(None, map(activation_quantization, (*self.operator.inputs, *self.operator.outputs))))

@@ -10,6 +10,7 @@ from minirt.core.immutable import Record
 from minirt.core.limits import require_short_list
 from minirt.formats.tflite.schema import Operator, Options, Tensor
 from minirt.graph.builder import Builder
+from minirt.graph.control import Evaluation
 from minirt.graph.ir import Value
 from minirt.opdefs.base import Op, require
 
@@ -97,9 +98,12 @@ class Converter(Record):
     weighted: Weighted | None = None
     needs_data: tuple[int, ...] = ()
     reads_only_shapes: bool = False
+    updates: tuple[int, ...] = ()  # the inputs that are variable tensors. Their next values follow the results
+    takes_complex: bool = False
+    then: Evaluation | None = None  # takes the place of `convert` where a shape depends on data
     fuses_activation: bool = True  # whether `fused_activation_function`, if it has one, applies to the first result
     refusal: Callable[[Operator, Options], str | None] | None = None  # says what is unsupported, as "with ..."
 
 
 # For the operators that only move data.
-mover = functools.partial(Converter, domain=Domain.EITHER)
+mover = functools.partial(Converter, domain=Domain.EITHER, takes_complex=True)

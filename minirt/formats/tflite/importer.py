@@ -1,35 +1,43 @@
-"""Turns the operators of a file into the instructions of a Program."""
+"""Turns a file into a Program: its entry point, its ports and its state."""
 
-import numpy as np
+from collections.abc import Iterable
 
-from minirt.core.errors import ModelError, UnsupportedError, with_context
+from minirt.core.errors import ModelError, UnsupportedError
 from minirt.core.immutable import replace
 from minirt.core.limits import DEFAULT_LIMITS, Limits
-from minirt.formats.tflite.conversion import Conversion
-from minirt.formats.tflite.custom import custom_converter
-from minirt.formats.tflite.operators import BUILTIN, CUSTOM
-from minirt.formats.tflite.reader import read_model
-from minirt.formats.tflite.schema import ModelFile, Operator, Tensor
-from minirt.graph.program import Instruction, Program, TensorSpec
-from minirt.opdefs.custom import find_custom_op
+from minirt.formats.tflite.reader import Reader
+from minirt.formats.tflite.schema import Signature, Tensor
+from minirt.formats.tflite.scope import Importer, Scope
+from minirt.graph.control import renaming
+from minirt.graph.program import Program, TensorSpec, Variable
 
 
-def parse(data: bytes, limits: Limits = DEFAULT_LIMITS) -> Program:
+def parse(data: bytes, limits: Limits = DEFAULT_LIMITS, signature: str | None = None) -> Program:
     """The program of a .tflite file. Its weights are read-only views of `data`."""
-    model = read_model(data, limits)
-    instructions, unsupported = [], list(model.unsupported)
-    for operator in model.operators:
-        try:
-            instructions.append(instruction(operator))
-        except UnsupportedError as error:
-            unsupported.append(str(error))
-        except ModelError as error:
-            raise with_context(error, f"{operator.kind} node {operator.name!r}") from None
-    if unsupported:
-        raise UnsupportedError(f"the model needs what minirt does not support: {'; '.join(sorted(set(unsupported)))}")
-    constants = find_constants(model)
-    inputs, outputs = tuple(map(input_spec, model.inputs)), tuple(map(spec, model.outputs))
-    return Program(inputs, outputs, constants, tuple(instructions))
+    importer = Importer(Reader(data, limits), limits)
+    entry = None if signature is None else importer.file.signature(signature)
+    main = Scope(importer, entry.subgraph if entry else 0)
+    if unsupported := sorted({*importer.file.unsupported, *importer.unsupported}):
+        hint = ". minirt.define_op can add a custom operator in NumPy" * any(
+            "custom op" in each for each in unsupported
+        )
+        raise UnsupportedError(f"the model needs what minirt does not support: {'; '.join(unsupported)}{hint}")
+    if not main.graph.outputs:
+        raise ModelError("the model has no outputs")
+    if odd := [tensor for tensor in (*main.graph.inputs, *main.graph.outputs) if tensor.kind]:
+        raise UnsupportedError(f"the model's {odd[0].name!r} is {odd[0].kind}, which no input or output may be")
+    updated = [f"{key} (updated)" for key in main.current]
+    program = Program(
+        tuple(map(input_spec, main.graph.inputs)),
+        tuple(map(spec, main.graph.outputs)),
+        main.constants,
+        (*main.instructions, *renaming("", main.current.values(), updated)),
+        tuple(
+            Variable(key, name, importer.initial_value(key)) for key, name in zip(main.current, updated, strict=True)
+        ),
+        tuple(importer.file.signatures),
+    )
+    return with_signature_names(program, entry) if entry else program
 
 
 def spec(tensor: Tensor) -> TensorSpec:
@@ -41,50 +49,28 @@ def input_spec(tensor: Tensor) -> TensorSpec:
     return replace(spec(tensor), shape=tensor.signature or ())
 
 
-def instruction(operator: Operator) -> Instruction:
-    converter = (CUSTOM if operator.is_custom else BUILTIN).get(operator.kind)
-    if converter is None and operator.is_custom and (kind := find_custom_op(operator.kind)):
-        converter = custom_converter(kind, operator)
-    if converter is None:
-        raise UnsupportedError(f"custom operator {operator.kind!r}" if operator.is_custom else operator.kind)
-    inputs = tuple(tensor.name if tensor else "" for tensor in operator.inputs)
-    return Instruction(
-        operator.name,
-        operator.kind,
-        inputs,
-        tuple(tensor.name for tensor in operator.outputs),
-        Conversion(converter, operator),
-        needs_data=tuple(position for position, name in enumerate(inputs) if name and position in converter.needs_data),
-        reads_only_shapes=converter.reads_only_shapes,
+def with_signature_names(program: Program, entry: Signature) -> Program:
+    """An input takes its new name outright. An output may share an input's name, so it only stands for a tensor."""
+    inputs = {tensor.name: name for name, tensor in entry.inputs.items()}
+    if inputs.keys() != {each.name for each in program.inputs} or len(inputs) < len(entry.inputs) or not entry.outputs:
+        raise ModelError("the signature does not match the inputs and outputs of its subgraph")
+    taken = {*program.constants, *(name for each in program.instructions for name in each.outputs)}
+    new = {name: f"{name} (inner)" for name in entry.inputs if name in taken} | inputs
+
+    def renamed(names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(new.get(name, name) for name in names)
+
+    # Each output gets a tensor of its own, since two may stand for the same one.
+    tensor_names = {name: f"{name} (output)" for name in entry.outputs}
+    instructions = [
+        replace(each, inputs=renamed(each.inputs), outputs=renamed(each.outputs)) for each in program.instructions
+    ]
+    instructions += renaming("", renamed(tensor.name for tensor in entry.outputs.values()), tensor_names.values())
+    return replace(
+        program,
+        inputs=tuple(replace(input_spec(tensor), name=name) for name, tensor in entry.inputs.items()),
+        outputs=tuple(replace(spec(tensor), name=name) for name, tensor in entry.outputs.items()),
+        constants=dict(zip(renamed(program.constants), program.constants.values(), strict=True)),
+        instructions=tuple(instructions),
+        tensor_names=tensor_names,
     )
-
-
-def find_constants(model: ModelFile) -> dict[str, np.ndarray]:
-    """Follow the operators in order, and check that each tensor has exactly one source."""
-    defined: set[Tensor] = set()
-    constants = {}
-
-    def write(tensor: Tensor) -> None:
-        if tensor in defined:
-            raise ModelError(f"the tensor {tensor.name!r} is defined twice")
-        defined.add(tensor)
-
-    def read(tensor: Tensor) -> None:
-        if tensor not in defined:
-            if tensor.data is None:
-                raise ModelError(f"the tensor {tensor.name!r} has no data, and is read before any operator writes it")
-            constants[tensor.name] = tensor.data
-            defined.add(tensor)
-
-    for tensor in model.inputs:
-        write(tensor)
-    for operator in model.operators:
-        for tensor in filter(None, operator.inputs):
-            read(tensor)
-        for tensor in operator.outputs:
-            write(tensor)
-    if not model.outputs:
-        raise ModelError("the model has no outputs")
-    for tensor in model.outputs:
-        read(tensor)
-    return constants

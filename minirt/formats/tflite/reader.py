@@ -1,10 +1,11 @@
-"""Decodes a .tflite flatbuffer into plain objects, all at once, so that damage shows here and nowhere later.
+"""Decodes a .tflite flatbuffer into plain objects, a whole subgraph at once, so that damage shows only here.
 
 Everything is found by offsets from the start of the file, so the zip of metadata that some files end with is never
 looked at.
 """
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 import flatbuffers
 import numpy as np
@@ -15,22 +16,22 @@ from minirt.core.errors import InputError, MinirtError, ModelError, OutOfMemoryE
 from minirt.core.limits import Budget, Limits
 from minirt.formats import TFLITE_MAGIC
 from minirt.formats.tflite.options import DECODING_ERRORS, enum_names, has_newer_fields, read_options, vector
-from minirt.formats.tflite.schema import NUMBER_BYTES, ModelFile, Operator, Options, Tensor
+from minirt.formats.tflite.schema import NUMBER_BYTES, Operator, Options, Signature, Subgraph, Tensor
 from minirt.formats.tflite.tensors import read_tensor
 
 SCHEMA_VERSION = 3
 # Vtable slots of the fields whose generated accessors will not do: Tensor.name, and two of OperatorCode.
 NAME_SLOT, CUSTOM_CODE_SLOT, WIDE_CODE_SLOT = 10, 6, 10
+SIGNATURE_KEY_SLOT, PORT_NAME_SLOT = 8, 4
 TABLE_BYTES = 256  # about what Python needs to hold a table
 OPERATOR_NAMES = enum_names(tflite.BuiltinOperator)
 OPTION_TABLES = enum_names(tflite.BuiltinOptions)
 
 
-def read_model(data: bytes, limits: Limits) -> ModelFile:
-    if data[4:8] != TFLITE_MAGIC:
-        raise ModelError(f"not a TFLite file: bytes 4 to 8 should be {TFLITE_MAGIC!r}, got {data[4:8]!r}")
+@contextlib.contextmanager
+def decoding(data: bytes) -> Iterator[None]:
     try:
-        return Reader(data, limits).read()
+        yield
     except MinirtError:
         raise
     except DECODING_ERRORS as error:
@@ -71,29 +72,45 @@ class Reader:
     """Any number of tables may point at one string or vector, so all that is copied counts towards the model's size."""
 
     def __init__(self, data: bytes, limits: Limits) -> None:
+        if data[4:8] != TFLITE_MAGIC:
+            raise ModelError(f"not a TFLite file: bytes 4 to 8 should be {TFLITE_MAGIC!r}, got {data[4:8]!r}")
         self.data, self.budget = data, Budget(limits, "model_bytes")
         self.budget.spend(len(data), "the model")
-        self.model = tflite.Model.GetRootAs(data)
-        if self.model.Version() != SCHEMA_VERSION:
-            raise UnsupportedError(f"the file has schema version {self.model.Version()}, not {SCHEMA_VERSION}")
-        if self.model.SubgraphsLength() == 0:
-            raise ModelError("the file has no subgraph")
-        self.graph = self.model.Subgraphs(0)
-        limits.check("nodes", self.graph.OperatorsLength(), "the model has")
-        self.charge(TABLE_BYTES * (self.graph.TensorsLength() + self.model.OperatorCodesLength()))
-        self.tables = [self.graph.Tensors(index) for index in range(self.graph.TensorsLength())]
-        self.inputs = self.tensor_indices(self.graph.InputsAsNumpy())
-        self.outputs = self.tensor_indices(self.graph.OutputsAsNumpy())
-        names = [self.string(table._tab, NAME_SLOT) for table in self.tables]
-        self.names = unique_names(names, self.inputs + self.outputs)
-        self.kinds = [self.kind(index) for index in range(self.model.OperatorCodesLength())]
-        self.tensors: dict[int, Tensor] = {}
-        self.unsupported: list[str] = []
+        self.unsupported: list[str] = []  # the tensors and options that could not be decoded
+        self.subgraphs: dict[int, SubgraphReader] = {}
+        with decoding(data):
+            self.model = tflite.Model.GetRootAs(data)
+            if self.model.Version() != SCHEMA_VERSION:
+                raise UnsupportedError(f"the file has schema version {self.model.Version()}, not {SCHEMA_VERSION}")
+            if self.model.SubgraphsLength() == 0:
+                raise ModelError("the file has no subgraph")
+            self.charge(TABLE_BYTES * (self.model.OperatorCodesLength() + self.model.SignatureDefsLength()))
+            self.kinds = [self.kind(index) for index in range(self.model.OperatorCodesLength())]
+            tables = map(self.model.SignatureDefs, range(self.model.SignatureDefsLength()))
+            self.signatures = {self.string(table._tab, SIGNATURE_KEY_SLOT): table for table in tables}
 
-    def read(self) -> ModelFile:
-        operators = tuple(self.operator(self.graph.Operators(index)) for index in range(self.graph.OperatorsLength()))
-        inputs, outputs = tuple(map(self.tensor, self.inputs)), tuple(map(self.tensor, self.outputs))
-        return ModelFile(inputs, outputs, operators, tuple(self.unsupported))
+    def subgraph(self, index: int) -> "SubgraphReader":
+        """Subgraphs are decoded when first used."""
+        if index not in self.subgraphs:
+            with decoding(self.data):
+                table = self.model.Subgraphs(checked_index(index, self.model.SubgraphsLength(), "subgraph"))
+                self.subgraphs[index] = SubgraphReader(self, table)
+        return self.subgraphs[index]
+
+    def signature(self, key: str) -> Signature:
+        if key not in self.signatures:
+            known = ", ".join(map(repr, self.signatures)) or "none"
+            raise InputError(f"there is no signature {key!r}; the file's signatures are {known}")
+        with decoding(self.data):
+            table = self.signatures[key]
+            graph = self.subgraph(table.SubgraphIndex())
+            self.charge(TABLE_BYTES * (table.InputsLength() + table.OutputsLength()))
+            sides = map(table.Inputs, range(table.InputsLength())), map(table.Outputs, range(table.OutputsLength()))
+            inputs, outputs = (
+                {self.string(port._tab, PORT_NAME_SLOT): graph.tensor(port.TensorIndex()) for port in side}
+                for side in sides
+            )
+            return Signature(table.SubgraphIndex(), inputs, outputs)
 
     def charge(self, nbytes: int) -> None:
         self.budget.spend(nbytes, "unpacked, the model")
@@ -107,9 +124,6 @@ class Reader:
         self.charge(NUMBER_BYTES * vector(stored).size)
         return vector(stored).tolist()
 
-    def tensor_indices(self, stored: np.ndarray) -> list[int]:
-        return [checked_index(index, len(self.tables), "tensor") for index in self.integers(stored)]
-
     def kind(self, index: int) -> tuple[str, bool]:
         """The name of an operator code, and whether it is a custom one."""
         code = self.model.OperatorCodes(index)
@@ -120,38 +134,6 @@ class Reader:
         if number == tflite.BuiltinOperator.CUSTOM:
             return self.string(code._tab, CUSTOM_CODE_SLOT), True
         return OPERATOR_NAMES.get(number, f"builtin operator {number}"), False
-
-    def operator(self, operator: tflite.Operator) -> Operator:
-        kind, is_custom = self.kinds[checked_index(operator.OpcodeIndex(), len(self.kinds), "operator code")]
-        inputs = tuple(None if i == -1 else self.tensor(i) for i in self.integers(operator.InputsAsNumpy()))
-        outputs = tuple(map(self.tensor, self.integers(operator.OutputsAsNumpy())))
-        table_name, options = None, Options()
-        table, table_type = operator.BuiltinOptions(), operator.BuiltinOptionsType()
-        if table is not None and table_type != tflite.BuiltinOptions.NONE:
-            table_name = OPTION_TABLES.get(table_type)
-            if table_name is None or has_newer_fields(table_name, table):
-                self.unsupported.append(f"{kind} with options newer than schema {tflite.__version__}")
-            else:
-                options = read_options(table_name, table)
-        custom = b""
-        if is_custom:
-            outside = operator.LargeCustomOptionsOffset(), operator.LargeCustomOptionsSize()
-            custom = bytes(self.stored_bytes(operator.CustomOptionsAsNumpy(), *outside))
-            self.charge(len(custom))
-        return Operator(kind, is_custom, inputs, outputs, table_name if vars(options) else None, options, custom)
-
-    def tensor(self, index: int) -> Tensor:
-        """Tensors are decoded when first used, so one that nothing uses can be of any type."""
-        if index not in self.tensors:
-            table, name = self.tables[checked_index(index, len(self.tables), "tensor")], self.names[index]
-            try:
-                self.tensors[index] = read_tensor(table, name, self.buffer(table.Buffer()), self.charge)
-            except UnsupportedError as error:  # carry on, so that one error can list all that is missing
-                self.unsupported.append(str(error))
-                self.tensors[index] = Tensor(name, (), None, FLOAT32, None, None)
-            except (ModelError, InputError) as error:
-                raise ModelError(f"tensor {name!r}: {error}") from None
-        return self.tensors[index]
 
     def buffer(self, index: int) -> memoryview:
         if index == 0 and self.model.BuffersLength() == 0:
@@ -166,3 +148,53 @@ class Reader:
         if offset + size > len(self.data):
             raise ModelError(f"the file is truncated: data ends at byte {offset + size} of {len(self.data)}")
         return memoryview(self.data)[offset : offset + size]
+
+
+class SubgraphReader:
+    def __init__(self, file: Reader, graph: tflite.SubGraph) -> None:
+        self.file, self.tensors = file, dict[int, Tensor]()
+        file.budget.limits.check("nodes", graph.OperatorsLength(), "the model has")
+        file.charge(TABLE_BYTES * (graph.TensorsLength() + graph.OperatorsLength()))
+        self.tables = [graph.Tensors(index) for index in range(graph.TensorsLength())]
+        inputs, outputs = self.tensor_indices(graph.InputsAsNumpy()), self.tensor_indices(graph.OutputsAsNumpy())
+        self.names = unique_names([file.string(table._tab, NAME_SLOT) for table in self.tables], inputs + outputs)
+        operators = tuple(self.operator(graph.Operators(index)) for index in range(graph.OperatorsLength()))
+        self.decoded = Subgraph(tuple(map(self.tensor, inputs)), tuple(map(self.tensor, outputs)), operators)
+
+    def tensor_indices(self, stored: np.ndarray) -> list[int]:
+        return [checked_index(index, len(self.tables), "tensor") for index in self.file.integers(stored)]
+
+    def operator(self, operator: tflite.Operator) -> Operator:
+        kind, is_custom = self.file.kinds[checked_index(operator.OpcodeIndex(), len(self.file.kinds), "operator code")]
+        inputs = tuple(None if i == -1 else self.tensor(i) for i in self.file.integers(operator.InputsAsNumpy()))
+        outputs = tuple(map(self.tensor, self.file.integers(operator.OutputsAsNumpy())))
+        table_name, options = None, Options()
+        table, table_type = operator.BuiltinOptions(), operator.BuiltinOptionsType()
+        if table is not None and table_type != tflite.BuiltinOptions.NONE:
+            table_name = OPTION_TABLES.get(table_type)
+            if table_name is None or has_newer_fields(table_name, table):
+                self.file.unsupported.append(f"{kind} with options newer than schema {tflite.__version__}")
+            else:
+                options = read_options(table_name, table)
+        if kind == "STABLEHLO_COMPOSITE" and (table := operator.BuiltinOptions2()) is not None:
+            table_name = "StableHLOCompositeOptions"
+            options = read_options(table_name, table)
+        custom = b""
+        if is_custom:
+            outside = operator.LargeCustomOptionsOffset(), operator.LargeCustomOptionsSize()
+            custom = bytes(self.file.stored_bytes(operator.CustomOptionsAsNumpy(), *outside))
+            self.file.charge(len(custom))
+        return Operator(kind, is_custom, inputs, outputs, table_name if vars(options) else None, options, custom)
+
+    def tensor(self, index: int) -> Tensor:
+        """Tensors are decoded when first used, so one that nothing uses can be of any type."""
+        if index not in self.tensors:
+            table, name = self.tables[checked_index(index, len(self.tables), "tensor")], self.names[index]
+            try:
+                self.tensors[index] = read_tensor(table, name, self.file.buffer(table.Buffer()), self.file.charge)
+            except UnsupportedError as error:  # carry on, so that one error can list all that is missing
+                self.file.unsupported.append(str(error))
+                self.tensors[index] = Tensor(name, (), None, FLOAT32, None, None)
+            except (ModelError, InputError) as error:
+                raise ModelError(f"tensor {name!r}: {error}") from None
+        return self.tensors[index]

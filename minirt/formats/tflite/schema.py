@@ -26,6 +26,9 @@ def possible_shape(sizes: Sequence[int]) -> Shape:
     return shape
 
 
+VARIABLE, RESOURCE, COMPLEX = "variable", "resource", "complex64"
+
+
 class Tensor(Record, eq=False):
     name: str  # unique within the model
     shape: Shape  # a free size stands here as 1
@@ -33,6 +36,7 @@ class Tensor(Record, eq=False):
     dtype: np.dtype
     quantization: Quantization | None
     data: np.ndarray | None
+    kind: str = ""  # VARIABLE, RESOURCE or COMPLEX. A complex one is float32, with one more axis in front for its parts
 
 
 class Operator(Record):
@@ -49,10 +53,15 @@ class Operator(Record):
         return self.outputs[0].name if self.outputs else ""
 
 
-class ModelFile(Record):
-    """The main subgraph. `unsupported` describes the tensors and options that could not be decoded."""
-
+class Subgraph(Record):
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     operators: tuple[Operator, ...]
-    unsupported: tuple[str, ...]
+
+
+class Signature(Record):
+    """An entry point: a subgraph, and its own names for that one's tensors."""
+
+    subgraph: int
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]

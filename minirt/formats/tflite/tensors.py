@@ -6,11 +6,11 @@ from collections.abc import Callable
 import numpy as np
 import tflite
 
-from minirt.core.dtypes import ALL_TYPES, Quantization, Shape, as_dtype
+from minirt.core.dtypes import ALL_TYPES, Quantization, Shape, as_dtype, unpack_four_bits
 from minirt.core.errors import ModelError, UnsupportedError
 from minirt.core.limits import MOST_RANK
 from minirt.formats.tflite.options import enum_names, has_newer_fields, vector
-from minirt.formats.tflite.schema import NUMBER_BYTES, Tensor, possible_shape
+from minirt.formats.tflite.schema import COMPLEX, NUMBER_BYTES, RESOURCE, VARIABLE, Tensor, possible_shape
 from minirt.formats.tflite.sparse import Level, densify
 
 TYPE_NAMES = {number: name.lower() for number, name in enum_names(tflite.TensorType).items()}
@@ -21,9 +21,10 @@ def read_tensor(tensor: tflite.Tensor, name: str, contents: memoryview, charge: 
     """`contents` is the tensor's buffer, empty unless it is a constant. `charge` is told of the bytes of each copy."""
     if has_newer_fields("Tensor", tensor._tab):
         raise UnsupportedError(f"tensors with fields newer than schema {tflite.__version__}, such as external buffers")
-    if tensor.IsVariable():
-        raise UnsupportedError("variable tensors, which keep state between runs")
     type_name = TYPE_NAMES.get(tensor.Type(), f"type {tensor.Type()}")
+    kind = VARIABLE if tensor.IsVariable() else ""
+    if type_name in (RESOURCE, COMPLEX) and not len(contents):
+        kind, type_name = type_name, "float32"
     is_packed = type_name == "int4" and len(contents) > 0
     if type_name not in ALL_TYPES and not is_packed:
         raise UnsupportedError(f"{type_name} tensors")
@@ -32,7 +33,7 @@ def read_tensor(tensor: tflite.Tensor, name: str, contents: memoryview, charge: 
     shape = possible_shape(vector(tensor.ShapeAsNumpy())[: MOST_RANK + 1].tolist())
     data = None
     sparsity = tensor.Sparsity()
-    if len(contents) or sparsity or 0 in shape:
+    if (len(contents) or sparsity or 0 in shape) and kind in ("", VARIABLE):
         values = unpack_int4(contents, math.prod(shape)) if is_packed else read_values(contents, dtype)
         charge(math.prod(shape) * dtype.itemsize if sparsity else 0)
         charge(0 if np.may_share_memory(values, contents) else values.nbytes)
@@ -41,7 +42,7 @@ def read_tensor(tensor: tflite.Tensor, name: str, contents: memoryview, charge: 
     quantization = read_quantization(tensor.Quantization(), shape) if dtype.kind in "iu" else None
     if quantization and isinstance(quantization.scale, tuple):
         charge(2 * NUMBER_BYTES * len(quantization.scale))
-    return Tensor(name, shape, read_signature(tensor, shape), dtype, quantization, data)
+    return Tensor(name, shape, read_signature(tensor, shape), dtype, quantization, data, kind)
 
 
 def read_signature(tensor: tflite.Tensor, shape: Shape) -> tuple[int | None, ...] | None:
@@ -65,8 +66,7 @@ def read_values(contents: memoryview, dtype: np.dtype) -> np.ndarray:
 
 def unpack_int4(contents: memoryview, count: int) -> np.ndarray:
     """Two signed values to a byte, the first in the low half."""
-    pairs = np.frombuffer(contents, np.int8)
-    values = np.stack([(pairs << 4) >> 4, pairs >> 4], axis=1).ravel()
+    values = unpack_four_bits(np.frombuffer(contents, np.int8))
     return values[: values.size - count % 2]
 
 

@@ -5,13 +5,13 @@ from typing import Any
 
 from minirt.opdefs.base import OPS
 from minirt.testing.case import Case, Draw
-from minirt.testing.cases import custom, elementwise, layers, movement, pools, rare, reductions
+from minirt.testing.cases import custom, elementwise, layers, movement, pools, rare, reductions, sequences
 
 Generator = Callable[[Draw, Any], Case]  # its second argument is the op's class
 
 GENERATORS: dict[type, Generator] = {
     kind: generator
-    for family in (custom, elementwise, layers, movement, pools, rare, reductions)
+    for family in (custom, elementwise, layers, movement, pools, rare, reductions, sequences)
     for kind, generator in family.GENERATORS.items()
 }
 

@@ -1,4 +1,4 @@
-"""Cases for the ops that few networks use: indexing by tensors, sampling, LSTM and box decoding."""
+"""Cases for the ops that few networks use: indexing by tensors, sampling, and boxes."""
 
 import math
 from typing import Any
@@ -7,11 +7,11 @@ import numpy as np
 
 from minirt.core.dtypes import Shape
 from minirt.graph.ir import Value
+from minirt.opdefs.boxes import SuppressBoxes
 from minirt.opdefs.detection import DetectionPostProcess
-from minirt.opdefs.elementwise import HardSigmoid, Relu, Sigmoid, Tanh
 from minirt.opdefs.grid_sample import OUTSIDES, TAPS, GridSample
 from minirt.opdefs.indexing import COMBINATIONS, GatherElements, GatherND, ScatterElements, ScatterND
-from minirt.opdefs.recurrent import DIRECTIONS, LSTM
+from minirt.opdefs.regions import RoiAlign
 from minirt.opdefs.resampler import Resampler
 from minirt.opdefs.search import with_size
 from minirt.testing.case import EDGES, EXACT, SUMMED, Case, Draw
@@ -25,11 +25,15 @@ def tensor(draw: Draw, *shape: int, spread: float = 1, constant: float = 0) -> V
     return draw.value(draw.numbers(shape, spread=spread), constant)
 
 
+def index_tensor(draw: Draw, indices: np.ndarray) -> Value:
+    return draw.value(indices.astype(draw.pick((np.int32, np.int64))), constant=0.3)
+
+
 def by_elements(draw: Draw, kind: Any) -> Case:
     shape = small_shape(draw, 1, 4)
     axis = draw.between(0, len(shape) - 1)
     picked = with_size(tuple(draw.between(1, size) for size in shape), axis, draw.between(0, 7))
-    inputs = [tensor(draw, *shape), draw.value(draw.rng.integers(-shape[axis], shape[axis], picked), constant=0.3)]
+    inputs = [tensor(draw, *shape), index_tensor(draw, draw.rng.integers(-shape[axis], shape[axis], picked))]
     if kind is GatherElements:
         return draw.case(kind(axis), inputs, EXACT)
     return draw.case(kind(draw.pick(list(COMBINATIONS)), axis), [*inputs, tensor(draw, *picked)], SUMMED)
@@ -40,7 +44,7 @@ def by_slices(draw: Draw, kind: Any) -> Case:
     batch_axes = draw.between(0, len(shape) - 1) if kind is GatherND else 0
     depth, outer = draw.between(batch_axes + 1, len(shape)), shape[:batch_axes] + small_shape(draw, 0, 2)
     indices = np.stack([draw.rng.integers(-size, size, outer) for size in shape[batch_axes:depth]], axis=-1)
-    inputs = [tensor(draw, *shape), draw.value(indices, constant=0.3)]
+    inputs = [tensor(draw, *shape), index_tensor(draw, indices)]
     if kind is GatherND:
         return draw.case(kind(batch_axes), inputs, EXACT)
     return draw.case(kind(draw.pick(list(COMBINATIONS))), [*inputs, tensor(draw, *outer, *shape[depth:])], SUMMED)
@@ -54,32 +58,12 @@ def resampler(draw: Draw, kind: Any) -> Case:
 
 
 def grid_sample(draw: Draw, kind: Any) -> Case:
-    extent = small_shape(draw, 1, 3)
+    extent = small_shape(draw, 1, 3) if draw.chance(0.3) else small_shape(draw, 2, 2)
     x = tensor(draw, draw.batch(), *extent, draw.pick(EDGES))
     grid = draw.rng.uniform(-1.5, 1.5, (x.shape[0], *small_shape(draw, len(extent), len(extent)), len(extent)))
+    grid = draw.sprinkle(grid, (-1, 0, 1, 0.5, -7, 100, math.nan, math.inf, -math.inf), draw.pick((0, 0.2)))
     op = kind(draw.pick(list(TAPS)), draw.pick(OUTSIDES), draw.chance())
     return draw.case(op, [x, draw.value(grid.astype(draw.dtype))], SUMMED)
-
-
-def lstm(draw: Draw, kind: Any) -> Case:
-    direction = draw.pick(list(DIRECTIONS))
-    passes, steps, batch = len(DIRECTIONS[direction]), draw.between(1, 4), draw.batch()
-    size, units = draw.pick(EDGES), draw.pick(EDGES)
-    activations = draw.pick(((), (), (Sigmoid(), Tanh(), Tanh()), (HardSigmoid(), Tanh(), Relu()))) * passes
-    inputs = [
-        tensor(draw, steps, batch, size),
-        tensor(draw, passes, 4 * units, size, spread=size**-0.5, constant=0.7),
-        tensor(draw, passes, 4 * units, units, spread=units**-0.5, constant=0.7),
-    ]
-    optional = [
-        tensor(draw, passes, 8 * units, constant=0.7),
-        draw.value(draw.rng.integers(0, steps + 1, batch).astype(np.int32)),
-        tensor(draw, passes, batch, units),
-        tensor(draw, passes, batch, units),
-        tensor(draw, passes, 3 * units, constant=0.7),
-    ]
-    op = kind(direction, activations, draw.pick((math.inf, math.inf, 1.5)), draw.chance(0.2))
-    return draw.case(op, [*inputs, *(value if draw.chance() else None for value in optional)], SUMMED)
 
 
 def detection(draw: Draw, kind: Any) -> Case:
@@ -90,6 +74,24 @@ def detection(draw: Draw, kind: Any) -> Case:
     return draw.case(op, [tensor(draw, 1, count, 4), draw.value(scores), draw.value(anchors, constant=0.8)], SUMMED)
 
 
+def suppression(draw: Draw, kind: Any) -> Case:
+    """Whole numbers make equal scores, empty boxes, and overlaps that equal the threshold."""
+    images, count, grain = draw.batch(), draw.pick((0, *EDGES, 300)), draw.pick((1, 1000))
+    boxes = draw.sprinkle(draw.rng.integers(0, 6 * grain, (images, count, 4)) / grain, (math.nan, math.inf), 0.02)
+    scores = draw.with_ties_and_nan((images, draw.between(1, 3), count))
+    op = kind(
+        draw.pick((0, 1, 5, 400)), draw.pick((0, 0.25, 0.3, 0.5, 1)), draw.pick((-math.inf, 0, 0.3)), draw.chance()
+    )
+    return draw.case(op, [draw.value(boxes.astype(draw.dtype)), draw.value(scores)], EXACT)
+
+
+def roi_align(draw: Draw, kind: Any) -> Case:
+    x, count = tensor(draw, draw.between(1, 2), *small_shape(draw, 2, 2), draw.pick(EDGES)), draw.between(0, 4)
+    boxes = np.sort(draw.rng.uniform(-1, 7, (count, 2, 2)), 1).reshape(count, 4).astype(draw.dtype)
+    op = kind(small_shape(draw, 2, 2), draw.between(0, 2), draw.pick((1.0, 0.5)), draw.chance(), draw.chance())
+    return draw.case(op, [x, draw.value(boxes), draw.value(draw.rng.integers(0, x.shape[0], count))], SUMMED)
+
+
 GENERATORS = {
     GatherElements: by_elements,
     ScatterElements: by_elements,
@@ -97,6 +99,7 @@ GENERATORS = {
     ScatterND: by_slices,
     Resampler: resampler,
     GridSample: grid_sample,
-    LSTM: lstm,
+    SuppressBoxes: suppression,
+    RoiAlign: roi_align,
     DetectionPostProcess: detection,
 }

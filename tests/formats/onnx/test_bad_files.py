@@ -140,7 +140,7 @@ def test_inputs_must_be_tensors():
         ("Pad", [ints(0, 0, -3, 0, 0, 0, -2, 0)], {}, "crops more than all"),
         ("Resize", [], {}, "either scales or sizes"),
         ("Dropout", [np.float32(0.5), np.True_], {}, "training mode"),
-        ("GatherND", [ints(0, 2)], {}, "indices holds 2"),
+        ("GatherND", [ints(0, 2)], {}, "indices holds .* out of range"),
     ],
 )
 def test_contradictions_are_found_with_the_shapes(op_type, operands, attributes, message):

@@ -28,6 +28,7 @@ REFUSED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode
 # These meet their oracles in tests/opdefs or, where only TFLite has them, in tests/formats/tflite.
 CHECKED_ELSEWHERE = {
     "AvgPoolGrad",
+    "ClippedLSTM",
     "DepthwiseConv",
     "DetectionPostProcess",
     "FusedConv",
@@ -36,6 +37,7 @@ CHECKED_ELSEWHERE = {
     "MaxPoolIndices",
     "Resampler",
     "SquaredDifference",
+    "SuppressBoxes",
 }
 
 

@@ -109,7 +109,6 @@ PARTS = {
         ("weights", "shape", [3, 2, 2, 3], ModelError, "needs 36 values"),
         ("weights", "shape", [-3, -8], ModelError, "impossible"),
         ("weights", "type", schema.TensorType.STRING, UnsupportedError, "string tensors"),
-        ("weights", "isVariable", True, UnsupportedError, "variable tensors"),
         ("weights", "externalBuffer", 1, UnsupportedError, "external buffers"),
         ("weights", "sparsity", schema.SparsityParametersT(), ModelError, "traversal order"),
         ("scales", "quantizedDimension", 1, ModelError, "3 scales for axis 1"),
@@ -170,7 +169,7 @@ def test_one_error_names_all_that_is_unsupported():
         "LSTM with the full kernel",
         "SVDF",
         "UNIQUE",
-        "custom operator 'Mystery'",
+        "custom operator 'Mystery'. minirt.define_op can add a custom operator in NumPy",
     ]
 
 

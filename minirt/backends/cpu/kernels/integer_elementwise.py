@@ -3,8 +3,8 @@
 import numpy as np
 
 from minirt.backends.cpu.kernels.elementwise import adjacent_channels
-from minirt.backends.cpu.loops import emit_loop
-from minirt.backends.cpu.native import family
+from minirt.backends.cpu.loops import emit_loop, with_long_rows
+from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.quantized import (
     BYTES,
     finite_float32,
@@ -41,7 +41,7 @@ def as_operand(bench: Workbench, table: np.ndarray) -> View:
 
 def arithmetic(node: Node, bench: Workbench) -> None:
     (a_scale, a_zero), (b_scale, b_zero) = per_tensor(node, 0), per_tensor(node, 1)
-    a, b = bench.view(node.input(0)), bench.view(node.input(1))
+    a, b = with_long_rows(bench, [bench.view(value) for value in node.reads()], node.y.shape, 4 * lanes())
     multiplies = isinstance(node.op, Mul)
     scales = (a_scale * b_scale, 0) if multiplies else (a_scale, -b_scale if isinstance(node.op, Sub) else b_scale)
     units = finite_float32(np.divide(scales, output_scale(node)))
@@ -87,11 +87,12 @@ def scale_and_zero_point(bench: Workbench, quantization: Quantization, ndim: int
         return [bench.constant(np.asarray(array, FLOAT32)) for array in (scale, zero_point + shift)]
 
 
-@built_in("Quantize").label("simd").dtype("float32").unless(gives(*BYTES)).strides(adjacent_channels).register
+@built_in("Quantize").label("simd").dtype("float32").unless(gives(*BYTES, "int16")).strides(adjacent_channels).register
 def quantize(node: Node[Quantize], bench: Workbench) -> None:
     operands = [bench.view(node.x), *scale_and_zero_point(bench, node.op.quantization, node.x.ndim)]
     limits = np.iinfo(node.y.dtype)
-    emit_loop(bench, function("quantize"), bench.view(node.y), operands, (limits.min, limits.max), 1)
+    name = "quantize" if node.y.dtype.name in BYTES else "quantize_int16"
+    emit_loop(bench, function(name), bench.view(node.y), operands, (limits.min, limits.max), 1)
 
 
 @built_in("DynamicQuantize").label("simd").dtype("float32").strides(adjacent_channels).register
@@ -99,8 +100,16 @@ def dynamic_quantize(node: Node, bench: Workbench) -> None:
     emit_loop(bench, function("quantize"), bench.view(node.y), [*map(bench.view, node.reads())], (0, 255), 1)
 
 
-@built_in("Dequantize").label("simd").dtype(*BYTES).unless(gives("float32")).strides(adjacent_channels).register
+@(
+    built_in("Dequantize")
+    .label("simd")
+    .dtype(*BYTES, "int16")
+    .unless(gives("float32"))
+    .strides(adjacent_channels)
+    .register
+)
 def dequantize(node: Node[Dequantize], bench: Workbench) -> None:
-    flip, _ = unsigned_reading(node.x.dtype, 0)
+    is_byte = node.x.dtype.name in BYTES
+    flip = unsigned_reading(node.x.dtype, 0)[0] if is_byte else 0
     operands = [bench.view(node.x), *scale_and_zero_point(bench, node.op.quantization, node.x.ndim, flip)]
-    emit_loop(bench, function("dequantize"), bench.view(node.y), operands, (flip,))
+    emit_loop(bench, function("dequantize" if is_byte else "dequantize_int16"), bench.view(node.y), operands, (flip,))

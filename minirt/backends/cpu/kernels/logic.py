@@ -1,4 +1,4 @@
-"""Comparisons, the logical ops, selection and casts."""
+"""Comparisons, the logical ops, selection, casts, and arithmetic on indices."""
 
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.loops import copy, emit_loop
@@ -6,6 +6,7 @@ from minirt.backends.cpu.native import family
 from minirt.dispatch.registry import any_strides, built_in
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
+from minirt.opdefs.base import OPS
 
 MIRRORED = {"Greater": "Less", "GreaterEqual": "LessEqual"}
 
@@ -39,3 +40,21 @@ def cast_refusal(node: Node) -> str | None:
 @built_in("Cast").label("plain").unless(cast_refusal).strides(any_strides).register
 def cast(node: Node, bench: Workbench) -> None:
     copy(bench, bench.view(node.x), bench.view(node.y))
+
+
+def divisor_refusal(node: Node) -> str | None:
+    """A block function has no way to fail."""
+    divisor = node.input(1).constant
+    is_safe = node.op.name not in ("Div", "Mod") or (divisor is not None and divisor.all())
+    return None if is_safe else "divides only by constants other than 0"
+
+
+def index_arithmetic(node: Node, bench: Workbench) -> None:
+    native, operands = family("index_arithmetic"), [bench.view(value) for value in node.reads()]
+    code = native.OPS.index("Fmod" if getattr(node.op, "fmod", False) else node.op.name)
+    emit_loop(bench, native.FUNCTIONS[node.x.dtype.name], bench.view(node.y), operands, (code,), 2)
+
+
+for op in OPS.keys() & family("index_arithmetic").OPS:
+    declared = built_in(op).label("scalar").dtype("int32", "int64").unless(divisor_refusal)
+    declared.strides(any_strides).register(index_arithmetic)

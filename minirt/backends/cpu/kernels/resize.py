@@ -1,14 +1,23 @@
 """Resize."""
 
+from typing import Any
+
+import numpy as np
+
 from minirt.backends.cpu.epilogue import any_pixel_stride
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
+from minirt.backends.cpu.native import family, lanes
+from minirt.backends.cpu.quantized import BYTES
 from minirt.backends.cpu.resample import Pick, emit_picks, emit_reordering_picks
+from minirt.core.immutable import replace
 from minirt.core.strides import Strides, is_dense, memory_order
 from minirt.dispatch.registry import built_in
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.base import reordered
 from minirt.opdefs.resize import Resize
+
+WIDEST_PIXEL = 4  # of floats that `image` takes
 
 
 def resize_refusal(node: Node[Resize]) -> str | None:
@@ -34,3 +43,28 @@ def resize(node: Node[Resize], bench: Workbench) -> None:
         picks.append(Pick(axis, cells, None if op.mode == "nearest" else weights))
     y = bench.view(node.y)
     (emit_picks if any_pixel_stride(node, node.y, y.strides) else emit_reordering_picks)(bench, x, y, picks)
+
+
+def image_refusal(node: Node[Resize]) -> str | None:
+    op, x = node.op, node.x
+    if op.mode == "nearest" or x.ndim != 4 or not x.size or not {1, 2}.issuperset(op.changed_axes(x.shape)):
+        return "only interpolates the height and the width of images"
+    return (
+        None if x.dtype.name in BYTES or x.shape[-1] <= WIDEST_PIXEL else f"takes at most {WIDEST_PIXEL} floats a pixel"
+    )
+
+
+@built_in("Resize").label("image").priority(1).dtype("float32", *BYTES).unless(image_refusal).register
+def resize_image(node: Node[Resize], bench: Workbench) -> None:
+    op, native, x, y = node.op, family("resize_image"), bench.view(node.x), bench.view(node.y)
+
+    def struct(axis: int) -> dict[str, Any]:
+        resized = op if axis in op.changed_axes(x.shape) else replace(op, mode="nearest")
+        cells, weights = resized.taps(axis, x.shape[axis])
+        tables = {"cells": bench.constant(cells).ref, "weights": bench.constant(weights.astype(np.float32)).ref}
+        return {**tables, "taps": cells.shape[1], "x_length": x.shape[axis], "y_length": y.shape[axis]}
+
+    params = {"x": x.ref, "y": y.ref, "height": struct(1), "width": struct(2), "channels": x.shape[-1]}
+    types = {"x_type": native.TYPES[x.dtype.name], "y_type": native.TYPES[y.dtype.name]}
+    rows, floats = y.shape[0] * y.shape[1], (x.shape[2] + y.shape[2]) * x.shape[-1] + 2 * lanes()
+    bench.add_native(native.resize_image, params | types, rows, rows * floats / 2, 4 * floats)

@@ -13,7 +13,6 @@ from minirt.backends.cuda.views import entry, optional_view, wide
 from minirt.core.dtypes import INT32
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
-from minirt.opdefs.elementwise import Sigmoid, Tanh
 from minirt.opdefs.recurrent import DIRECTIONS, LSTM
 
 
@@ -34,7 +33,7 @@ def lstm(node: Node[LSTM], bench: Workbench) -> None:
     lengths = dense(bench, lengths, INT32) if lengths else bench.constant(np.full(batch, steps, INT32))
     peepholes = peepholes or bench.constant(np.zeros((passes, 3 * units), dtype))
     hidden, cell = (
-        dense(bench, given or filled(bench, 0, dtype, last_cell.shape), working) for given in (hidden, cell)
+        dense(bench, (steps and given) or filled(bench, 0, dtype, last_cell.shape), working) for given in (hidden, cell)
     )
     from_inputs, spare = bench.temporary((steps, batch, 4 * units), working), bench.temporary((batch, units), working)
     team = team_size(batch * units, units, adjacent=True)
@@ -42,9 +41,7 @@ def lstm(node: Node[LSTM], bench: Workbench) -> None:
         biases = [Term("Add", entry(bias, index).narrow(0, start, 4 * units)) for start in (0, 4 * units) if bias]
         if steps:
             emit_matmul(bench, x, entry(w, index).transpose((1, 0)), Output.of(from_inputs, biases))
-        functions = [
-            term_of(f, dtype) for f in op.activations[3 * index : 3 * index + 3] or (Sigmoid(), Tanh(), Tanh())
-        ]
+        functions = [term_of(f, dtype) for f in op.activations_of(index)]
         arguments: list[Argument] = [dtype, *(term.function for term in functions), spelled("Team", team, True)]
         fields = {
             "r": entry(r, index),

@@ -7,6 +7,7 @@ from minirt.formats.onnx.binding import Converter
 from minirt.formats.onnx.converters import (
     convolution,
     dynamic_quantized,
+    einsum,
     elementwise,
     indexing,
     linear,
@@ -14,14 +15,17 @@ from minirt.formats.onnx.converters import (
     normalization,
     pooling,
     quantized,
+    recurrent,
     reduction,
     sampling,
+    signal,
     sources,
 )
 
 FAMILIES = (
     convolution,
     dynamic_quantized,
+    einsum,
     elementwise,
     indexing,
     linear,
@@ -29,8 +33,10 @@ FAMILIES = (
     normalization,
     pooling,
     quantized,
+    recurrent,
     reduction,
     sampling,
+    signal,
     sources,
 )
 

@@ -9,6 +9,8 @@ from minirt.graph.ir import Value
 from minirt.opdefs.base import Op, normal_axis, require
 from minirt.opdefs.elementwise import Mul
 
+MICROSOFT = "com.microsoft"  # the domain of what onnxruntime's tools write
+
 
 def require_float(x: Value) -> None:
     if not is_float(x.dtype):

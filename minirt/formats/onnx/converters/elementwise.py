@@ -11,15 +11,19 @@ from minirt.core.dtypes import BOOL, FLOAT64, INT64, is_float
 from minirt.core.errors import UnsupportedError
 from minirt.formats.onnx.attributes import Strings
 from minirt.formats.onnx.binding import Converter
-from minirt.formats.onnx.converters.common import along_axis, require_float, scaled, widened, with_scalar
+from minirt.formats.onnx.converters.common import MICROSOFT, along_axis, require_float, scaled, widened, with_scalar
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs import elementwise as ops
-from minirt.opdefs.base import Op, require
+from minirt.opdefs.base import Op, require, require_integers
 
 # ONNX's name: the op that means the same.
 UNARY: dict[str, Op] = {
     "Abs": ops.Abs(),
+    **{
+        name: getattr(ops, name)()
+        for name in ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Sinh", "Tan")
+    },
     "Ceil": ops.Ceil(),
     "Cos": ops.Cos(),
     "Erf": ops.Erf(),
@@ -42,6 +46,9 @@ UNARY: dict[str, Op] = {
 BINARY: dict[str, Op] = {
     "Add": ops.Add(),
     "And": ops.And(),
+    "BitwiseAnd": ops.BitwiseAnd(),
+    "BitwiseOr": ops.BitwiseOr(),
+    "BitwiseXor": ops.BitwiseXor(),
     "Div": ops.Div(),
     "Equal": ops.Equal(),
     "Greater": ops.Greater(),
@@ -121,6 +128,21 @@ def is_nan(builder: Builder, x: Value) -> Value:
     return builder.emit(ops.NotEqual(), x, x)
 
 
+def is_inf(builder: Builder, x: Value, *, detect_negative: bool = True, detect_positive: bool = True) -> Value:
+    require_float(x)
+    wanted = (-math.inf if detect_negative else math.nan, math.inf if detect_positive else math.nan)
+    return builder.emit(ops.Or(), *(with_scalar(builder, ops.Equal(), x, bound) for bound in wanted))
+
+
+def bitwise_not(builder: Builder, x: Value) -> Value:
+    require_integers("x", x)
+    return builder.emit(ops.BitwiseXor(), x, builder.constant(~np.zeros((), x.dtype)))
+
+
+def bit_shift(builder: Builder, x: Value, bits: Value, *, direction: Literal["LEFT", "RIGHT"]) -> Value:
+    return builder.emit(ops.ShiftLeft() if direction == "LEFT" else ops.ShiftRight(), x, bits)
+
+
 def clip(builder: Builder, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
     bounds = [bound for bound in (low, high) if bound is not None]
     for bound in bounds:
@@ -143,12 +165,31 @@ def elu(builder: Builder, x: Value, *, alpha: float = 1.0) -> Value:
     return builder.emit(ops.Elu(alpha), x)
 
 
+def celu(builder: Builder, x: Value, *, alpha: float = 1.0) -> Value:
+    require(alpha > 0, f"alpha must be above 0, got {alpha}")
+    return builder.cast(
+        scaled(builder, builder.emit(ops.Elu(), scaled(builder, widened(builder, x), 1 / alpha)), alpha), x.dtype
+    )
+
+
 def selu(builder: Builder, x: Value, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Value:
     return scaled(builder, builder.emit(ops.Elu(alpha), x), gamma)
 
 
 def gelu(builder: Builder, x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
     return builder.emit(ops.Gelu(approximate == "tanh"), x)
+
+
+def bias_gelu(builder: Builder, x: Value, bias: Value) -> Value:
+    return gelu(builder, builder.emit(ops.Add(), x, bias))
+
+
+def fast_gelu(builder: Builder, x: Value, bias: Value | None = None) -> Value:
+    return gelu(builder, builder.emit(ops.Add(), x, bias) if bias else x, approximate="tanh")
+
+
+def quick_gelu(builder: Builder, x: Value, *, alpha: float = 1.702) -> Value:
+    return builder.emit(ops.Swish(alpha), x)
 
 
 def hard_sigmoid(builder: Builder, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
@@ -181,6 +222,27 @@ def softsign(builder: Builder, x: Value) -> Value:
 def thresholded_relu(builder: Builder, x: Value, *, alpha: float = 1.0) -> Value:
     require_float(x)
     return where(builder, with_scalar(builder, ops.Greater(), x, alpha), x, builder.constant(0, x.dtype))
+
+
+# Those that onnxruntime fuses into a layer: (the converter, the names of its attributes).
+FUSED_ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[str, ...]]] = {
+    **{name: (unary(UNARY[name]), ()) for name in ("HardSwish", "Relu", "Sigmoid", "Softplus", "Tanh")},
+    "Clip": (clip_by_attributes, ("min", "max")),
+    "Elu": (elu, ("alpha",)),
+    "HardSigmoid": (hard_sigmoid, ("alpha", "beta")),
+    "LeakyRelu": (leaky_relu, ("alpha",)),
+    "Selu": (selu, ("alpha", "gamma")),
+    "Softsign": (softsign, ()),
+    "ThresholdedRelu": (thresholded_relu, ("alpha",)),
+}
+
+
+def named_activation(builder: Builder, x: Value, name: str, numbers: dict[str, float] | Sequence[float]) -> Value:
+    if name and name not in FUSED_ACTIVATIONS:
+        raise UnsupportedError(f"the fused activation {name!r} is not supported")
+    convert, keys = FUSED_ACTIVATIONS.get(name, (identity, ()))
+    given = numbers if isinstance(numbers, dict) else dict(zip(keys, numbers, strict=False))
+    return convert(builder, x, **{key: given[key] for key in keys if key in given})
 
 
 # `saturate` and `round_mode` concern only casts to 8-bit floats, which are refused.
@@ -222,7 +284,15 @@ TABLE = (
     *(Converter(name, binary_with_axis(op)) for name, op in BINARY.items()),
     *(Converter(name, binary(op), since=7) for name, op in BINARY.items()),
     *(Converter(name, variadic(op)) for name, op in VARIADIC.items()),
+    Converter("BiasGelu", bias_gelu, domain=MICROSOFT),
+    Converter("FastGelu", fast_gelu, domain=MICROSOFT),
+    Converter("Gelu", gelu, domain=MICROSOFT),
+    Converter("QuickGelu", quick_gelu, domain=MICROSOFT),
+    Converter("BitShift", bit_shift),
+    Converter("BitwiseNot", bitwise_not),
     Converter("Cast", cast_to),
+    Converter("Celu", celu),
+    Converter("IsInf", is_inf),
     Converter("CastLike", cast_like),
     Converter("Clip", clip_by_attributes),
     Converter("Clip", clip, since=11),

@@ -4,12 +4,19 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Literal
 
+import numpy as np
+
+from minirt.core.dtypes import INT64
+from minirt.core.free_sizes import per_shape, smaller
 from minirt.formats.onnx.binding import Converter
+from minirt.graph import compose
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
-from minirt.opdefs.base import normal_axis
-from minirt.opdefs.boxes import NonMaxSuppression
+from minirt.opdefs.base import normal_axis, require
+from minirt.opdefs.boxes import SuppressBoxes
+from minirt.opdefs.elementwise import Add, Less, Where
 from minirt.opdefs.indexing import GatherElements, GatherND, ScatterElements, ScatterND
+from minirt.opdefs.regions import RoiAlign
 from minirt.opdefs.search import ArgExtreme, ArgMax, ArgMin, NonZero, TopK
 
 Combination = Literal["none", "add", "mul", "max", "min", "mean"]
@@ -56,7 +63,11 @@ def top_k(
 
 
 def non_zero(builder: Builder, x: Value) -> Value:
-    return builder.emit(NonZero(), x)
+    return x
+
+
+def non_zero_indices(x: np.ndarray) -> Sequence[np.ndarray]:
+    return [NonZero().reference(x)]
 
 
 def non_max_suppression(
@@ -68,9 +79,63 @@ def non_max_suppression(
     score_threshold: float = -math.inf,
     *,
     center_point_box: bool = False,
-) -> Value:
-    op = NonMaxSuppression(max_output_boxes_per_class, iou_threshold, score_threshold, center_point_box)
-    return builder.emit(op, boxes, scores)
+) -> Sequence[Value]:
+    require(0 <= iou_threshold <= 1, f"iou_threshold must be from 0 to 1, got {iou_threshold}")
+    most = smaller(max(0, max_output_boxes_per_class), scores.shape[-1] if scores.ndim else 0)
+    kept, _, counts = builder.emit_all(
+        SuppressBoxes(most, iou_threshold, score_threshold, center_point_box), boxes, scores
+    )
+    return kept, counts
+
+
+def selected_boxes(kept: np.ndarray, counts: np.ndarray) -> Sequence[np.ndarray]:
+    """A row for each: its image, its class and its index."""
+    places = np.nonzero(np.arange(kept.shape[-1]) < counts[..., None])
+    return [np.array([*places[:2], kept[places]], np.int64).T]
+
+
+def one_hot(builder: Builder, indices: Value, depth: np.ndarray, values: Value, *, axis: int = -1) -> Value:
+    """Negative indices count from the end."""
+    require(depth.size == 1 and abs(depth.item()) < 2**31 and values.size == 2, "needs one depth, and two values")
+    count, whole = int(depth.item()), builder.cast(indices, INT64)
+    is_negative = builder.emit(Less(), whole, builder.constant(0, INT64))
+    whole = builder.emit(Where(), is_negative, builder.emit(Add(), whole, builder.constant(count, INT64)), whole)
+    off, on = builder.split(builder.reshape(values, (2,)), (1, 1), 0)
+    return compose.one_hot(builder, whole, count, off, on, axis)
+
+
+@per_shape
+def triangle(rows: int, columns: int, k: int, upper: bool) -> np.ndarray:
+    offsets = np.arange(columns) - np.arange(rows)[:, None]
+    return offsets >= k if upper else offsets <= k
+
+
+def trilu(builder: Builder, x: Value, k: int = 0, *, upper: bool = True) -> Value:
+    require(x.ndim >= 2, f"x needs at least two axes, got shape {x.shape}")
+    builder.require_table(x.shape[-2:])
+    kept = builder.constant(triangle(x.shape[-2], x.shape[-1], k, upper))
+    return builder.emit(Where(), kept, x, builder.constant(0, x.dtype))
+
+
+def roi_align(usual_mode: str) -> Callable[..., Value]:
+    def convert(
+        builder: Builder,
+        x: Value,
+        boxes: Value,
+        images: Value,
+        *,
+        coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel", ""] = "",
+        mode: Literal["avg", "max"] = "avg",
+        output_height: int = 1,
+        output_width: int = 1,
+        sampling_ratio: int = 0,
+        spatial_scale: float = 1.0,
+    ) -> Value:
+        half_pixel = (coordinate_transformation_mode or usual_mode) == "half_pixel"
+        op = RoiAlign((output_height, output_width), max(0, sampling_ratio), spatial_scale, half_pixel, mode == "max")
+        return builder.channels_first(builder.emit(op, builder.channels_last(x), boxes, images))
+
+    return convert
 
 
 TABLE = (
@@ -79,8 +144,12 @@ TABLE = (
     Converter("Gather", gather),
     Converter("GatherElements", gather_elements),
     Converter("GatherND", gather_nd),
-    Converter("NonMaxSuppression", non_max_suppression, data_dependent=True),
-    Converter("NonZero", non_zero, data_dependent=True),
+    Converter("NonMaxSuppression", non_max_suppression, then=(selected_boxes, 2)),
+    Converter("NonZero", non_zero, then=(non_zero_indices, 1)),
+    Converter("OneHot", one_hot),
+    Converter("RoiAlign", roi_align("output_half_pixel")),
+    Converter("RoiAlign", roi_align("half_pixel"), since=16),
+    Converter("Trilu", trilu),
     Converter("Scatter", scatter_elements),
     Converter("ScatterElements", scatter_elements),
     Converter("ScatterND", scatter_nd),

@@ -1,21 +1,18 @@
-"""Matrix products, and the LSTM that is built on them."""
+"""Matrix products."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import fields
 from typing import Literal
 
-from minirt.core.errors import UnsupportedError
-from minirt.formats.onnx.attributes import Floats, Strings
+import numpy as np
+
+from minirt.core.dtypes import unpack_four_bits
+from minirt.core.rounding import ceil_div
 from minirt.formats.onnx.binding import Converter
-from minirt.formats.onnx.converters.common import scaled, widened
+from minirt.formats.onnx.converters.common import MICROSOFT, scaled, widened
+from minirt.formats.onnx.converters.elementwise import named_activation
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import broadcast_shape, require, require_same_dtype
-from minirt.opdefs.elementwise import Add, Elu, HardSigmoid, LeakyRelu, Relu, Sigmoid, Softplus, Tanh, Unary
-from minirt.opdefs.recurrent import LSTM
-
-ACTIVATIONS = {kind.name.lower(): kind for kind in (Elu, HardSigmoid, LeakyRelu, Relu, Sigmoid, Softplus, Tanh)}
+from minirt.opdefs.elementwise import Add
 
 
 def matmul(builder: Builder, a: Value, b: Value) -> Value:
@@ -61,56 +58,81 @@ def scaled_product(builder: Builder, a: Value, b: Value, c: Value | None, alpha:
     return builder.emit(Add(), scaled(builder, builder.matmul(a, b), alpha), c)
 
 
-def named_activations(names: Strings, alphas: Floats, betas: Floats) -> tuple[Unary, ...]:
-    """Each activation that has an alpha or a beta takes the next from the list, while there is one."""
-    supply = {"alpha": list(alphas), "beta": list(betas)}
-    activations = []
-    for name in names:
-        if name.lower() not in ACTIVATIONS:
-            raise UnsupportedError(f"the activation {name!r} is not supported")
-        kind = ACTIVATIONS[name.lower()]
-        activations.append(
-            kind(**{field.name: supply[field.name].pop(0) for field in fields(kind) if supply[field.name]})
-        )
-    return tuple(activations)
-
-
-def lstm(
+def fused_matmul(
     builder: Builder,
-    x: Value,
-    w: Value,
-    r: Value,
-    bias: Value | None = None,
-    lengths: Value | None = None,
-    hidden: Value | None = None,
-    cell: Value | None = None,
-    peepholes: Value | None = None,
+    a: Value,
+    b: Value,
     *,
-    activation_alpha: Floats = (),
-    activation_beta: Floats = (),
-    activations: Strings = (),
-    clip: float = math.inf,
-    direction: Literal["forward", "reverse", "bidirectional"] = "forward",
-    hidden_size: int | None = None,
-    input_forget: bool = False,
-    layout: Literal[0, 1] = 0,
-) -> Sequence[Value]:
-    """Layout 1 puts the batch first in the sequences and the states."""
-    require(hidden_size is None or r.shape[-1:] == (hidden_size,), f"hidden_size {hidden_size} contradicts r {r.shape}")
-    op = LSTM(direction, named_activations(activations, activation_alpha, activation_beta), clip, input_forget)
-    if layout == 0:
-        return builder.emit_all(op, x, w, r, bias, lengths, hidden, cell, peepholes)
+    alpha: float = 1.0,
+    transA: bool = False,
+    transB: bool = False,
+    transBatchA: bool = False,
+    transBatchB: bool = False,
+) -> Value:
+    def arranged(x: Value, transposes: bool, has_rows_first: bool) -> Value:
+        order = [*range(1, x.ndim - 1), 0, x.ndim - 1] if has_rows_first and x.ndim > 2 else list(range(x.ndim))
+        return builder.transpose(x, order[:-2] + order[:-3:-1] if transposes else order)
 
-    def swapped(value: Value) -> Value:
-        return builder.transpose(value, (1, 0, 2))
+    return scaled(builder, builder.matmul(arranged(a, transA, transBatchA), arranged(b, transB, transBatchB)), alpha)
 
-    states = (None if state is None else swapped(state) for state in (hidden, cell))
-    y, *last_states = builder.emit_all(op, swapped(x), w, r, bias, lengths, *states, peepholes)
-    return builder.transpose(y, (2, 0, 1, 3)), *map(swapped, last_states)
+
+def fused_gemm(
+    builder: Builder,
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    activation: str = "",
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    activation_gamma: float | None = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: bool = False,
+    transB: bool = False,
+) -> Value:
+    y = gemm(builder, a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
+    return named_activation(
+        builder, y, activation, {key: number for key, number in given.items() if number is not None}
+    )
+
+
+def matmul_n_bits(
+    builder: Builder,
+    a: Value,
+    b: np.ndarray,
+    scales: np.ndarray,
+    zero_points: np.ndarray | None = None,
+    groups: np.ndarray | None = None,
+    bias: Value | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: Literal[4, 8] = 4,
+    accuracy_level: int = 0,  # permission to round `a`, which is not taken up
+) -> Value:
+    """Each column of the weights is cut into blocks, with a scale and a zero point for each."""
+    require(min(K, N, block_size) > 0 and groups is None, "needs K, N and block_size above 0, and no g_idx")
+    blocks = ceil_div(K, block_size)
+    fits = b.dtype == np.uint8 and b.size * 8 == N * blocks * block_size * bits and scales.size == N * blocks
+    require(fits, f"weights {b.shape} and scales {scales.shape} do not fit K, N and block_size")
+    builder.require_table((N, blocks, block_size))
+
+    def unpacked(array: np.ndarray) -> np.ndarray:
+        rows = array.reshape(N, -1)
+        return unpack_four_bits(rows) if bits == 4 and array.dtype == np.uint8 else rows
+
+    zeros = 2 ** (bits - 1) if zero_points is None else unpacked(zero_points)[:, :blocks, None]
+    w = (unpacked(b).reshape(N, blocks, block_size).astype(np.float32) - zeros) * scales.reshape(N, blocks, 1)
+    return builder.matmul(a, builder.constant(w.reshape(N, -1)[:, :K].T, a.dtype), bias)
 
 
 TABLE = (
     Converter("Gemm", gemm),
-    Converter("LSTM", lstm),
+    Converter("FusedGemm", fused_gemm, domain=MICROSOFT),
+    Converter("FusedMatMul", fused_matmul, domain=MICROSOFT),
+    Converter("MatMulNBits", matmul_n_bits, domain=MICROSOFT),
     Converter("MatMul", matmul),
 )

@@ -179,7 +179,24 @@ def local_response_normalization(
     return builder.cast(builder.emit(Div(), y, divisor), x.dtype)
 
 
+def rms_normalization(
+    builder: Builder,
+    x: Value,
+    scale: Value,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: np.dtype | None = None,
+) -> Value:
+    require_float(x)
+    wide = widened(builder, x)
+    power = builder.reduce(ReduceMean, builder.emit(Square(), wide), range(normal_axis(axis, x.ndim), x.ndim), True)
+    y = builder.emit(Div(), wide, builder.emit(Sqrt(), with_scalar(builder, Add(), power, epsilon)))
+    return builder.emit(Mul(), builder.cast(y, scale.dtype), scale)
+
+
 TABLE = (
+    Converter("RMSNormalization", rms_normalization),
     Converter("BatchNormalization", batch_normalization),
     Converter("GroupNormalization", group_normalization_per_group),
     Converter("GroupNormalization", group_normalization, since=21),

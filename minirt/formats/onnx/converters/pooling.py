@@ -6,9 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from minirt.core.dtypes import INT64
+from minirt.core.dtypes import INT64, Shape
 from minirt.core.errors import UnsupportedError
 from minirt.core.immutable import replace
+from minirt.core.rounding import ceil_div
 from minirt.formats.onnx.attributes import Ints, Strings
 from minirt.formats.onnx.binding import Converter
 from minirt.formats.onnx.converters.common import spatial_axes
@@ -20,8 +21,18 @@ from minirt.opdefs.elementwise import Add
 from minirt.opdefs.pool import AvgPool, MaxPool
 from minirt.opdefs.reduce import ReduceMax, ReduceMean
 from minirt.opdefs.unpool import MaxPoolIndices, MaxUnpool
+from minirt.opdefs.window import Window
 
 COLUMN_MAJOR = 1
+
+
+def pool_window(extent: Shape, size: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: AutoPad) -> Window:
+    """A window that overhangs the whole input by less than a stride is cut to fit, as onnxruntime does."""
+    window = resolve_window(extent, size, strides, dilations, pads, auto_pad)
+    room = [length + sum(pair) for length, pair in zip(extent, window.padding, strict=True)]
+    described = zip(size, room, window.span, window.stride, window.dilation, strict=True)
+    fitting = (ceil_div(n, gap) if 0 < n < span < n + step else taps for taps, n, span, step, gap in described)
+    return replace(window, size=tuple(fitting))
 
 
 def average_pool(
@@ -36,7 +47,7 @@ def average_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    window = resolve_window(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    window = pool_window(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
     if ceil_mode and count_include_pad and max(window.dilation) > 1:
         # ONNX's tests count the cells by which the last window overhangs, and onnxruntime does not. Undilated pools
         # follow PyTorch, which writes such files and sides with onnxruntime. For dilated ones nothing breaks the tie.
@@ -61,7 +72,7 @@ def max_pool(
     strides: Ints = (),
 ) -> Sequence[Value]:
     extent = x.shape[2:]
-    window = resolve_window(extent, kernel_shape, strides, dilations, pads, auto_pad)
+    window = pool_window(extent, kernel_shape, strides, dilations, pads, auto_pad)
     geometry = (window.size, window.stride, window.dilation, window.padding, ceil_mode)
     pixels = builder.channels_last(x)
     y = builder.channels_first(builder.emit(MaxPool(*geometry), pixels))

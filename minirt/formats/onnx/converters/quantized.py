@@ -13,7 +13,7 @@ from minirt.core.errors import DTypeError, UnsupportedError
 from minirt.core.rounding import ceil_div
 from minirt.formats.onnx.attributes import Ints
 from minirt.formats.onnx.binding import Converter
-from minirt.formats.onnx.converters.common import scaled
+from minirt.formats.onnx.converters.common import MICROSOFT, scaled
 from minirt.formats.onnx.converters.convolution import conv
 from minirt.formats.onnx.converters.linear import gemm
 from minirt.formats.onnx.converters.movement import concat
@@ -28,7 +28,6 @@ from minirt.opdefs.quantize import Dequantize, Quantize
 from minirt.opdefs.reduce import Softmax
 
 Array = np.ndarray
-MICROSOFT = "com.microsoft"
 
 
 def checked_zero_point(scale: Array, zero_point: Array | None, integers: np.dtype) -> Array:

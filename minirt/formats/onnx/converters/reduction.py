@@ -3,14 +3,17 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from minirt.core.dtypes import FLOAT64, Shape, is_float
 from minirt.formats.onnx.attributes import Ints
 from minirt.formats.onnx.binding import Converter
 from minirt.formats.onnx.converters.common import widened
+from minirt.graph import compose
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import Op, normal_axis
-from minirt.opdefs.elementwise import Abs, Log, Sqrt, Square
+from minirt.opdefs.elementwise import Abs, Add, Clip, Exp, Log, Sqrt, Square, Sub
 from minirt.opdefs.reduce import (
     AlongAxis,
     LogSoftmax,
@@ -53,6 +56,24 @@ def summation(before: Op | None, after: Op | None) -> Callable[..., Value]:
     return convert
 
 
+def log_sum_exp(
+    builder: Builder, x: Value, axes: Ints = (), *, keepdims: bool = True, noop_with_empty_axes: bool = False
+) -> Value:
+    """The largest comes off first, so that nothing overflows. An infinite one would leave NaN, and is made finite."""
+    wide, axes = (
+        widened(builder, x) if is_float(x.dtype) else builder.cast(x, FLOAT64),
+        reduced_axes(x, axes, noop_with_empty_axes),
+    )
+    most = float(np.finfo(wide.dtype).max)
+    largest = builder.emit(Clip(-most, most), builder.reduce(ReduceMax, wide, axes, keep_axes=True))
+    total = builder.reduce(ReduceSum, builder.emit(Exp(), builder.emit(Sub(), wide, largest)), axes, keepdims)
+    return builder.cast(builder.emit(Add(), builder.emit(Log(), total), builder.reshape(largest, total.shape)), x.dtype)
+
+
+def cum_sum(builder: Builder, x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Value:
+    return compose.running_sum(builder, x, axis, exclusive, reverse)
+
+
 def along_one_axis(kind: type[AlongAxis]) -> Callable[..., Value]:
     def convert(builder: Builder, x: Value, *, axis: int = -1) -> Value:
         return builder.emit(kind(normal_axis(axis, x.ndim)), x)
@@ -75,11 +96,13 @@ def along_trailing_axes(kind: type[AlongAxis]) -> Callable[..., Value]:
 
 
 TABLE = (
+    Converter("CumSum", cum_sum),
     Converter("LogSoftmax", along_trailing_axes(LogSoftmax)),
     Converter("LogSoftmax", along_one_axis(LogSoftmax), since=13),
     Converter("ReduceL1", summation(Abs(), None)),
     Converter("ReduceL2", summation(Square(), Sqrt())),
     Converter("ReduceLogSum", summation(None, Log())),
+    Converter("ReduceLogSumExp", log_sum_exp),
     Converter("ReduceMax", reduction(ReduceMax)),
     Converter("ReduceMean", reduction(ReduceMean)),
     Converter("ReduceMin", reduction(ReduceMin)),

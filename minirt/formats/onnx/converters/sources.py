@@ -1,13 +1,11 @@
 """Ops whose results follow from shapes and a few numbers, and so become constants."""
 
-import math
-
 import numpy as np
 
-from minirt.core.dtypes import INT64, is_float
-from minirt.core.free_sizes import per_shape
+from minirt.core.dtypes import INT64
 from minirt.formats.onnx.attributes import Ints
 from minirt.formats.onnx.binding import Converter
+from minirt.graph import compose
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import require
@@ -31,19 +29,7 @@ def arange(
     builder: Builder, start: np.ndarray, limit: np.ndarray, delta: np.ndarray, *, stash_type: np.dtype | None = None
 ) -> Value:
     """Floats are worked out in float64, which is at least what `stash_type` can ask for."""
-    require(start.size == limit.size == delta.size == 1, "start, limit and delta must be scalars")
-    require(start.dtype == limit.dtype == delta.dtype, "start, limit and delta must have one type")
-    first, end, step = start.item(), limit.item(), delta.item()
-    fits = step != 0 and all(abs(number) < math.inf for number in (first, end, step))
-    require(fits, f"cannot count from {first} to {end} in steps of {step}")
-    count = max(0, per_shape(math.ceil)((end - first) / step) if is_float(start.dtype) else -((first - end) // step))
-    builder.require_table([count])
-    return builder.constant(counted(first, count, step), start.dtype)
-
-
-@per_shape
-def counted(first: float, count: int, step: float) -> np.ndarray:
-    return first + np.arange(count) * step
+    return compose.counting(builder, start, limit, delta)
 
 
 TABLE = (

@@ -3,17 +3,20 @@
 from minirt.formats.tflite.operators import (
     custom,
     elementwise,
+    indexing,
     matrices,
     movement,
+    recurrent,
     reductions,
     shapes,
+    signal,
     slicing,
     windows,
 )
 
 BUILTIN = {
     kind: converter
-    for family in (elementwise, matrices, movement, reductions, shapes, slicing, windows)
+    for family in (elementwise, indexing, matrices, movement, recurrent, reductions, shapes, signal, slicing, windows)
     for kind, converter in family.CONVERTERS.items()
 }
 CUSTOM = custom.CONVERTERS

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from minirt.core.dtypes import FLOAT64, INT64, is_float
+from minirt.core.dtypes import FLOAT32, FLOAT64, INT64, is_float
 from minirt.formats.tflite.converter import Call, Converter, Domain
 from minirt.graph import compose
 from minirt.graph.ir import Value
@@ -39,6 +39,8 @@ UNARY: dict[str, Op] = {
 }
 
 BINARY: dict[str, Op] = {
+    "BITWISE_XOR": ops.BitwiseXor(),
+    "RIGHT_SHIFT": ops.ShiftRight(),
     "EQUAL": ops.Equal(),
     "FLOOR_MOD": ops.Mod(),
     "GREATER": ops.Greater(),
@@ -93,7 +95,18 @@ def gelu(call: Call) -> Value:
 
 
 def cast(call: Call) -> Value:
-    return call.builder.cast(call.x, call.output.dtype)
+    """From a float it saturates. The top of a wide integer is no float, so the largest float below it stands in."""
+    x, to = call.x, call.output.dtype
+    if not is_float(x.dtype) or to.kind not in "iu":
+        return call.builder.cast(x, to)
+    x, limits = call.builder.cast(x, FLOAT32) if x.dtype.itemsize < 4 else x, np.iinfo(to)
+    beyond = np.array(limits.max + 1, x.dtype)
+    top = min(limits.max, int(np.nextafter(beyond, -beyond)))
+    y = call.builder.cast(call.emit(ops.Clip(limits.min, top), x), to)
+    if top == limits.max:
+        return y
+    overflows = call.emit(ops.GreaterEqual(), x, call.builder.constant(beyond))
+    return call.emit(ops.Where(), overflows, call.builder.constant(limits.max, to), y)
 
 
 def real_numbers(call: Call) -> Value:

@@ -2,6 +2,7 @@
 
 from minirt.core.dtypes import is_float
 from minirt.formats.tflite.converter import Call, Converter, Domain
+from minirt.graph import compose
 from minirt.graph.ir import Value
 from minirt.opdefs.base import normal_axis
 from minirt.opdefs.elementwise import Clip, Div, Mul, Sqrt, Square
@@ -56,7 +57,12 @@ def top_k(call: Call) -> tuple[Value, Value]:
     return values, call.builder.cast(indices, call.operator.outputs[1].dtype)
 
 
+def cumsum(call: Call) -> Value:
+    return compose.running_sum(call.builder, call.x, call.integer(1), call.options.exclusive, call.options.reverse)
+
+
 CONVERTERS = {
+    "CUMSUM": Converter(cumsum, 2, "CumsumOptions", needs_data=(1,)),
     "MEAN": reduction(ReduceMean),
     "SUM": reduction(ReduceSum),
     "REDUCE_PROD": reduction(ReduceProd),

@@ -4,6 +4,7 @@ from minirt.core.dtypes import INT64, Shape
 from minirt.formats.tflite.converter import Call, Converter, Domain, mover
 from minirt.formats.tflite.options import vector
 from minirt.formats.tflite.schema import possible_shape
+from minirt.graph import compose
 from minirt.graph.ir import Value
 from minirt.opdefs.base import normal_axis, require
 
@@ -60,7 +61,17 @@ def shape_of(call: Call) -> Value:
     return call.builder.cast(call.builder.constant(call.x.shape, INT64), call.output.dtype)
 
 
+def zeros_like(call: Call) -> Value:
+    return call.builder.expand(call.builder.constant(0, call.x.dtype), call.x.shape)
+
+
+def arange(call: Call) -> Value:
+    return compose.counting(call.builder, *map(call.builder.data, call.all_inputs))
+
+
 CONVERTERS = {
+    "RANGE": Converter(arange, 3, needs_data=(0, 1, 2)),
+    "ZEROS_LIKE": Converter(zeros_like, reads_only_shapes=True),
     "RESHAPE": mover(reshape, 1, "ReshapeOptions", optional_inputs=1, needs_data=(1,)),
     "SQUEEZE": mover(squeeze, 1, "SqueezeOptions"),
     "EXPAND_DIMS": mover(expand_dims, 2, needs_data=(1,)),

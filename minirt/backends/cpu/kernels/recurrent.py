@@ -1,0 +1,114 @@
+"""RNN, GRU and LSTM: one GEMM over the inputs of all steps, and then the steps in turn."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from minirt.backends.cpu.epilogue import block_function
+from minirt.backends.cpu.gemm import Axes, Gemm, Weights, best_nr, emit_float_gemm, gemm_cycles
+from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
+from minirt.backends.cpu.loops import converted, fill
+from minirt.backends.cpu.native import family, ref
+from minirt.core.dtypes import FLOAT32, INT64
+from minirt.core.free_sizes import per_shape, smaller
+from minirt.core.rounding import ceil_div
+from minirt.dispatch.registry import built_in
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
+from minirt.graph.ir import Node, Value
+from minirt.opdefs.recurrent import DIRECTIONS, GRU, Recurrent
+
+BIAS, LENGTHS, HIDDEN, CELL, PEEPHOLES = range(3, 8)
+BATCH_BLOCK = 12  # sequences that share a pass over the weights
+
+
+class GateWeights(Weights):
+    """Some rows of `w` for each direction, with the part of the bias that starts at `first_bias`."""
+
+    first_bias: int
+
+    @classmethod
+    def of(cls, w: Value, bias: Value | None, start: int, stop: int, first_bias: int) -> "GateWeights":
+        def matrices(array: Any) -> Any:
+            return array[:, start:stop].transpose((0, 2, 1))
+
+        return cls(w, bias, matrices, ("gates", start, stop, first_bias), w.shape[0], stop - start, first_bias)
+
+    def first_rows(self, bias: Any) -> Any:
+        return bias[:, self.first_bias : self.first_bias + self.n].reshape((self.count, 1, self.n))
+
+
+def projected_inputs(node: Node, bench: Workbench) -> View:
+    x, w = bench.view(node.x), node.input(1)
+    directions, width, _ = w.shape
+    y = bench.temporary((*x.shape[:2], directions * width), FLOAT32)
+    groups = np.array([(0, direction, 0, direction * width) for direction in range(directions)], np.intp)
+    weights = GateWeights.of(w, node.optional_input(BIAS), 0, width, 0)
+    rows, depth = Axes(x.shape[:2], x.strides[:2]), Axes(x.shape[2:], x.strides[2:])
+    emit_float_gemm(bench, Gemm(x, rows, depth, weights, y, groups), ())
+    return y
+
+
+def recurrent_panels(node: Node[Recurrent], bench: Workbench, rows: int) -> list[dict[str, Any]]:
+    r = node.input(2)
+    _, width, units = r.shape
+    panels = []
+    for start, stop in ((0, 2 * units), (2 * units, width)) if isinstance(node.op, GRU) else [(0, width)]:
+        nr = best_nr(rows, stop - start, family("gemm"))
+        packed = GateWeights.of(r, node.optional_input(BIAS), start, stop, width + start).pack(bench, units, nr)
+        panels.append({"b": packed.ref, "n": stop - start, "nr": nr})
+    return (panels * 2)[:2]
+
+
+def activations(op: Recurrent, direction: int) -> list[dict[str, Any]]:
+    found = [block_function(activation) for activation in (op.activations_of(direction) * 3)[:3]]
+    return [dict(zip(("function", "alpha", "beta"), (f, *numbers, 0, 0), strict=False)) for f, numbers in found]
+
+
+def recurrent_refusal(node: Node[Recurrent]) -> str | None:
+    if any(each.name not in ("Relu", *family("elementwise").FUNCTIONS) for each in node.op.activations):
+        return "lacks one of the activations"
+    return None if node.x.size and node.input(2).size else "takes no empty tensors"
+
+
+@in_float32
+def recurrent(node: Node[Recurrent], bench: Workbench) -> None:
+    op, (y, *states) = node.op, map(bench.view, node.outputs)
+    lengths, peepholes = (value and bench.view(value) for value in map(node.optional_input, (LENGTHS, PEEPHOLES)))
+    for state, given in zip(states, map(node.optional_input, (HIDDEN, CELL)), strict=False):
+        fill(bench, state, bench.view(given) if given else 0)
+    steps, directions, batch, units = y.shape
+    block = smaller(batch, BATCH_BLOCK)
+    panels = recurrent_panels(node, bench, block)
+    params = {
+        "gemm": family("gemm").DENSE_GEMM,
+        "projected": projected_inputs(node, bench).ref,
+        "panels": panels,
+        "peepholes": ref(peepholes),
+        "lengths": ref(lengths and converted(bench, lengths, INT64)),
+        "y": y.ref,
+        "hidden": states[0].ref,
+        "cell": states[-1].ref,
+        "gates": op.gates,
+        "steps": steps,
+        "batch": batch,
+        "batch_block": block,
+        "units": units,
+        "directions": directions,
+        "backwards": (DIRECTIONS[op.direction] * 2)[:2],
+        "activations": [activations(op, 0), activations(op, directions - 1)],
+        "clip": op.clip,
+        "cell_clip": getattr(op, "largest_cell", math.inf),
+        "couples_gates": getattr(op, "couple_gates", False),
+        "resets_after": getattr(op, "resets_after", False),
+    }
+    items = directions * ceil_div(batch, block)
+    cycles = items * steps * gemm_cycles(block, op.gates * units, units, panels[0]["nr"])
+    failure = per_shape(str.format)("lengths must be from 0 to {}", steps)
+    bench.add_native(family("recurrent").recurrence, params, items, cycles, 4 * block * (op.gates + 1) * units, failure)
+
+
+for op in ("RNN", "GRU", "LSTM", "ClippedLSTM"):
+    declared = built_in(op).label("recurrent").dtype(*UP_TO_FLOAT32, lengths=("int32", "int64"))
+    declared.unless(recurrent_refusal).register(recurrent)

@@ -1,0 +1,52 @@
+"""What lies between a Model and its runner: the state that lasts from run to run, and outputs under other names."""
+
+import os
+from _thread import RLock
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from minirt.core.device import on_cpu
+from minirt.core.dtypes import TensorType
+from minirt.core.immutable import replace
+from minirt.graph.control import untyped
+from minirt.graph.program import Program, TensorSpec
+
+Arrays = dict[str, Any]
+
+
+class State:
+    """To a runner, a variable is one more input and one more output."""
+
+    def __init__(self, program: Program) -> None:
+        self._variables, self._tensor_names = program.variables, program.tensor_names
+        self._locks: dict[int, RLock] = {}  # by process: a forked child lacks the thread that holds its parent's
+        self.is_needed = bool(program.variables or program.tensor_names)
+        self.reset()
+        inputs = (TensorSpec(each.name, each.initial.shape, each.initial.dtype) for each in program.variables)
+        outputs = self.tensors([spec.name for spec in program.outputs])
+        self.program = replace(program, inputs=(*program.inputs, *inputs), outputs=untyped(outputs))
+
+    @property
+    def _lock(self) -> RLock:
+        return self._locks.get(os.getpid()) or self._locks.setdefault(os.getpid(), RLock())
+
+    def reset(self) -> None:
+        with self._lock:
+            self.values = {each.name: each.initial for each in self._variables}
+
+    def types(self) -> dict[str, TensorType]:
+        return {name: TensorType(array.shape, array.dtype) for name, array in self.values.items()}
+
+    def tensors(self, outputs: Sequence[str]) -> list[str]:
+        """What a runner has to give for these outputs."""
+        return [*(self._tensor_names.get(name, name) for name in outputs), *(each.updated for each in self._variables)]
+
+    def run(self, run: Callable[[Arrays], Arrays | None], outputs: Sequence[str], feeds: Arrays) -> Any:
+        """The state changes in one assignment, and only once the run has succeeded."""
+        if not self._variables:
+            results = run(feeds)
+        else:
+            with self._lock:
+                if (results := run(feeds | self.values)) is not None:
+                    self.values = {each.name: on_cpu(results[each.updated]) for each in self._variables}
+        return results and {name: results[self._tensor_names.get(name, name)] for name in outputs}

@@ -1,0 +1,60 @@
+"""The machine of graph/control.py for a run: its tensors are arrays, and each body has a runner of its own."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minirt.core.immutable import replace
+from minirt.core.limits import Budget, Limits
+from minirt.graph.control import single
+from minirt.graph.program import Program
+
+# Gives the runner of a body, given what tells it from any other and a function that makes the body.
+RunnerOf = Callable[[Any, Callable[[], Program]], Any]
+ARRAY_BYTES = 120  # about what NumPy needs besides the elements
+
+
+def without_constants(body: Program, arguments: Sequence[np.ndarray], are_constant: Sequence[bool]) -> Program:
+    """Weights that come from outside become the body's own. What it only hands back is left to its caller."""
+    described = list(zip(body.inputs, arguments, are_constant, strict=True))
+    constants = {spec.name: array for spec, array, is_constant in described if is_constant}
+    inputs = tuple(spec for spec in body.inputs if spec.name not in constants)
+    given = {spec.name for spec in body.inputs}
+    outputs = tuple({spec.name: spec for spec in body.outputs if spec.name not in given}.values())
+    return replace(body, inputs=inputs, outputs=outputs, constants={**body.constants, **constants})
+
+
+class Interpreter:
+    """For one run of one instruction. `constants` are those of its inputs that never change."""
+
+    def __init__(self, runner_of: RunnerOf, constants: Sequence[np.ndarray], limits: Limits) -> None:
+        self._runner_of, self._constants = runner_of, {*map(id, constants)}
+        self._memory = Budget(limits, "memory_bytes")
+
+    def runner_and_feeds(self, body: Program, arguments: Sequence[np.ndarray]) -> tuple[Any, dict[str, np.ndarray]]:
+        marks = [id(array) if id(array) in self._constants else 0 for array in arguments]
+        runner = self._runner_of((id(body), *marks), lambda: without_constants(body, arguments, [*map(bool, marks)]))
+        described = zip(body.inputs, arguments, marks, strict=True)
+        return runner, {spec.name: array for spec, array, mark in described if not mark}
+
+    def call(self, body: Program, arguments: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        runner, feeds = self.runner_and_feeds(body, arguments)
+        values, constants = feeds | runner.run(feeds), runner.program.constants
+        return [values[spec.name] if spec.name in values else constants[spec.name] for spec in body.outputs]
+
+    def constant(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def is_true(self, condition: np.ndarray) -> bool:
+        return bool(self.count(condition))
+
+    def count(self, scalar: np.ndarray) -> int:
+        return int((scalar if scalar.size == 1 and scalar.dtype.kind in "biu" else single(scalar)).item())
+
+    def keep(self, tensor: np.ndarray) -> np.ndarray:
+        self._memory.spend(2 * tensor.nbytes + ARRAY_BYTES, "what the loop has stacked")
+        return tensor
+
+    def stack(self, tensors: Sequence[np.ndarray]) -> np.ndarray:
+        return np.stack(tensors)
