@@ -52,6 +52,7 @@ class Resize(Op):
     def infer(self, x: TensorType) -> TensorType:
         require(self.mode in MODES, f"mode must be one of {', '.join(MODES)}, got {self.mode!r}")
         require(self.rounding in ROUNDINGS, f"rounding must be one of {', '.join(ROUNDINGS)}, got {self.rounding!r}")
+        require(abs(self.cubic_coefficient) <= 100, f"cubic_coefficient cannot be {self.cubic_coefficient}")
         fits = len(self.shape) == len(self.origin) == len(self.step) == x.ndim and all(size >= 0 for size in self.shape)
         require(fits and (x.size > 0 or 0 in self.shape), f"cannot resize shape {x.shape} to {self.shape}")
         require(

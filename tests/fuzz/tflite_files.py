@@ -109,7 +109,8 @@ def change_contents(rng, model):
 
 
 def change_input(rng, model):
-    tensor = model.subgraphs[0].tensors[rng.choice(seeds()).subgraphs[0].inputs[0] % len(model.subgraphs[0].tensors)]
+    graph = model.subgraphs[0]
+    tensor = graph.tensors[rng.choice(graph.inputs or [0]) % len(graph.tensors)]
     tensor.shape = changed_list(rng, tensor.shape, 32)
 
 

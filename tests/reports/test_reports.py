@@ -131,3 +131,8 @@ def test_names_stay_text_in_a_terminal_and_in_a_notebook(method):
     assert shown in str(report)
     assert str(report).replace("\n", "").isprintable()
     assert nodes(report)[0]["name"] == name
+
+
+def test_a_profile_names_a_numpy_reference_that_takes_the_time():
+    assert "Conv 'conv2d_0' runs as NumPy" in str(conv_model(kernels="reference").profile())
+    assert "NumPy" not in str(conv_model().profile())

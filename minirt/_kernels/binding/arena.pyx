@@ -55,7 +55,7 @@ def plan_arena(uses, dict sizes, Py_ssize_t alignment):
     cdef bytearray memory = bytearray((len(sizes) + 2) * sizeof(Gap))
     cdef Gap* gaps = <Gap*><char*>memory
     if sum(sizes.values()) > ENDLESS // 2:
-        raise MemoryError("the activations of this plan are larger than any machine's memory")
+        raise MemoryError("the activations of this plan are beyond the limit of any machine's memory")
     gaps[0] = Gap(0, ENDLESS)
     for time, slots in enumerate(uses):
         for slot in slots:

@@ -1,4 +1,7 @@
-"""GatherND and GatherElements. A work item copies one slice, which lies where its own position and its indices say."""
+"""Gathers and scatters. Each slice lies in x where its own position and its indices say.
+
+A gather's work item is one slice. A scatter is a single item, so that of two updates of a cell the later one stays.
+"""
 
 from libc.stdint cimport int64_t, uint32_t
 from libc.string cimport memcpy
@@ -18,9 +21,11 @@ cdef struct Axes:
 
 cdef struct Gather:
     Ref x
-    Ref indices     # [item][indexed axis]
-    Ref y
-    Axes own        # those that count the items
+    Ref indices     # [slice][indexed axis]
+    Ref slices
+    Py_ssize_t count
+    bint scatters
+    Axes own        # those that count the slices
     Axes indexed
     Py_ssize_t slice_bytes
 
@@ -28,10 +33,10 @@ cdef struct Gather:
 cdef int run_gather(const void* params, const Frame* frame, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
     cdef const Gather* p = <const Gather*>params
     cdef const int64_t* indices = <const int64_t*>address(frame, p.indices)
-    cdef const char* x = address(frame, p.x)
-    cdef char* y = address(frame, p.y)
+    cdef char* source
+    cdef char* target
     cdef Py_ssize_t item, rest, offset, axis, index, size
-    for item in range(begin, end):
+    for item in range(begin, p.count if p.scatters else end):
         rest, offset = item, 0
         for axis in reversed(range(p.own.count)):
             offset += rest % p.own.sizes[axis] * p.own.strides[axis]
@@ -41,10 +46,13 @@ cdef int run_gather(const void* params, const Frame* frame, Py_ssize_t begin, Py
             if not -size <= index < size:
                 return 1
             offset += (index + size if index < 0 else index) * p.indexed.strides[axis]
+        source, target = address(frame, p.x) + offset, address(frame, p.slices) + item * p.slice_bytes
+        if p.scatters:
+            source, target = target, source
         if p.slice_bytes == sizeof(uint32_t):   # a constant size makes this one move, not a call
-            memcpy(y + item * sizeof(uint32_t), x + offset, sizeof(uint32_t))
+            memcpy(target, source, sizeof(uint32_t))
         else:
-            memcpy(y + item * p.slice_bytes, x + offset, p.slice_bytes)
+            memcpy(target, source, p.slice_bytes)
     return 0
 
 

@@ -1,7 +1,7 @@
 """Non-maximum suppression. A work item is one class of one image.
 
-The candidates come off a heap, best first, and each is compared only with the boxes that were kept. So nothing is
-sorted beyond the last box that is needed.
+The candidates come off a heap, best first, and each is compared only with the boxes that were kept, a vector at a
+time. So nothing is sorted beyond the last box that is needed.
 
 scratch:  [count] entries (see heap.pxd), then the kept boxes
 """
@@ -9,8 +9,9 @@ scratch:  [count] entries (see heap.pxd), then the kept boxes
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset
 
-from minirt._kernels.executor.step cimport Frame, Ref, address, bind
+from minirt._kernels.executor.step cimport Frame, Ref, address, bind, ceil_div
 from minirt._kernels.search.heap cimport entry, float_key, heapify, index_of, pop
+from minirt._kernels.simd cimport LANES, vf, vless, vload, vmax, vmin, vselect, vsplat, vtotal
 
 cdef struct Suppression:
     Ref boxes
@@ -30,6 +31,12 @@ cdef struct Box:
     float[2] high
     float area
 
+# LANES kept boxes side by side. The lanes that are not yet used hold empty boxes.
+cdef struct Boxes:
+    float[2][LANES] low
+    float[2][LANES] high
+    float[LANES] area
+
 BOX_BYTES = sizeof(Box)
 
 
@@ -48,27 +55,45 @@ cdef inline Box read_box(const float* numbers, bint centered) noexcept nogil:
     return box
 
 
-cdef inline bint is_suppressed(const Box* box, const Box* kept, Py_ssize_t count, float threshold) noexcept nogil:
-    cdef float height, width
-    cdef Py_ssize_t i
-    for i in range(count):
-        height = min(box.high[0], kept[i].high[0]) - max(box.low[0], kept[i].low[0])
-        width = min(box.high[1], kept[i].high[1]) - max(box.low[1], kept[i].low[1])
-        if min(height, width) > 0 and height * width / (kept[i].area + box.area - height * width) > threshold:
+cdef inline bint is_suppressed(Box box, const Boxes* kept, Py_ssize_t count, float threshold) noexcept nogil:
+    cdef vf common, overlap, hits = vsplat(0)
+    cdef Py_ssize_t i, axis
+    for i in range(ceil_div(count, LANES)):
+        common = vsplat(1)
+        for axis in range(2):
+            common *= vmax(
+                vmin(vsplat(box.high[axis]), vload(kept[i].high[axis]))
+                - vmax(vsplat(box.low[axis]), vload(kept[i].low[axis])),
+                vsplat(0),
+            )
+        overlap = common / (vload(kept[i].area) + vsplat(box.area) - common)
+        hits = vselect(vless(vsplat(threshold), overlap), vsplat(1), hits)
+        if i % 4 == 0 and vtotal(hits):
             return True
-    return False
+    return vtotal(hits) != 0
+
+
+cdef inline void keep(Box box, Boxes* kept, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t lane = count % LANES, axis
+    kept += count // LANES
+    if lane == 0:
+        memset(kept, 0, sizeof(Boxes))
+    for axis in range(2):
+        kept.low[axis][lane], kept.high[axis][lane] = box.low[axis], box.high[axis]
+    kept.area[lane] = box.area
 
 
 cdef int run_suppression(const void* params, const Frame* frame, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
     cdef const Suppression* p = <const Suppression*>params
     cdef int64_t* heap = <int64_t*>frame.scratch
-    cdef Box* kept_boxes = <Box*>(heap + p.count)
+    cdef Boxes* kept_boxes = <Boxes*>(heap + p.count)
     cdef const float* boxes
     cdef const float* scores
     cdef int32_t* kept
     cdef float* kept_scores
     cdef Py_ssize_t item, waiting, found, i
     cdef int32_t bits
+    cdef Box box
     for item in range(begin, end):
         boxes = <const float*>address(frame, p.boxes) + item // p.classes * p.count * 4
         scores = <const float*>address(frame, p.scores) + item * p.count
@@ -84,8 +109,9 @@ cdef int run_suppression(const void* params, const Frame* frame, Py_ssize_t begi
         while waiting and found < p.most:
             i = index_of(pop(heap, waiting))
             waiting -= 1
-            kept_boxes[found] = read_box(boxes + 4 * i, p.centered)
-            if not is_suppressed(&kept_boxes[found], kept_boxes, found, p.iou_threshold):
+            box = read_box(boxes + 4 * i, p.centered)
+            if not is_suppressed(box, kept_boxes, found, p.iou_threshold):
+                keep(box, kept_boxes, found)
                 kept[found], kept_scores[found] = i, scores[i]
                 found += 1
         memset(kept + found, 0, (p.most - found) * sizeof(int32_t))

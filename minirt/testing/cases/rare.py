@@ -89,7 +89,7 @@ def roi_align(draw: Draw, kind: Any) -> Case:
     x, count = tensor(draw, draw.between(1, 2), *small_shape(draw, 2, 2), draw.pick(EDGES)), draw.between(0, 4)
     boxes = np.sort(draw.rng.uniform(-1, 7, (count, 2, 2)), 1).reshape(count, 4).astype(draw.dtype)
     op = kind(small_shape(draw, 2, 2), draw.between(0, 2), draw.pick((1.0, 0.5)), draw.chance(), draw.chance())
-    return draw.case(op, [x, draw.value(boxes), draw.value(draw.rng.integers(0, x.shape[0], count))], SUMMED)
+    return draw.case(op, [x, draw.value(boxes), index_tensor(draw, draw.rng.integers(0, x.shape[0], count))], SUMMED)
 
 
 GENERATORS = {

@@ -31,7 +31,7 @@ def fourier(node: Node[DFT], bench: Workbench) -> None:
     turns = np.exp((2j if node.op.inverse else -2j) * math.pi / length * np.arange(length))
     rows = math.prod(x.shape[:-1])
     params = {
-        "x": [x.ref, ref(imaginary and bench.view(imaginary))],
+        "x": [x.ref, ref(bench.view(imaginary) if imaginary else None)],
         "y": y.ref,
         "turns": bench.constant(turns.astype(np.complex64).view(np.float32)).ref,
         "rows": rows,

@@ -1,44 +1,65 @@
-"""Gathering by tensors of indices, and by a grid of positions."""
+"""Gathering and scattering by tensors of indices, and sampling at positions that a tensor holds."""
 
 import math
 from typing import Any
 
+from minirt.backends.cpu.gemm import Axes
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
-from minirt.backends.cpu.loops import converted
+from minirt.backends.cpu.loops import converted, copy
 from minirt.backends.cpu.native import family
-from minirt.core.dtypes import INT64, Shape
+from minirt.core.dtypes import INT64
 from minirt.core.free_sizes import per_shape
-from minirt.core.strides import Strides
+from minirt.core.immutable import Record
 from minirt.dispatch.registry import built_in
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.grid_sample import OUTSIDES, GridSample
-from minirt.opdefs.indexing import GatherElements, GatherND
+from minirt.opdefs.indexing import GatherElements, Scatter, ScatterElements
+from minirt.opdefs.regions import MOST_SAMPLES, RoiAlign
 
-Axes = tuple[Shape, Strides]
-
-
-def emit_gather(bench: Workbench, x: View, indices: View, y: View, own: Axes, indexed: Axes, width: int) -> None:
-    native = family("gather")
-
-    def struct(sizes: Shape, strides: Strides) -> dict[str, Any]:
-        unused = [0] * (native.MAX_AXES - len(sizes))
-        in_bytes = [stride * x.dtype.itemsize for stride in strides]
-        return {"count": len(sizes), "sizes": [*sizes, *unused], "strides": in_bytes + unused}
-
-    params = {"x": x.ref, "indices": converted(bench, indices, INT64).ref, "y": y.ref}
-    params |= {"own": struct(*own), "indexed": struct(*indexed)}
-    items = math.prod(own[0])
-    failure = per_shape(str.format)("indices holds an entry that is out of range for axes of sizes {}", indexed[0])
-    bench.add_native(
-        native.gather, params | {"slice_bytes": width * x.dtype.itemsize}, items, 20 * items + y.size / 4, 0, failure
-    )
+INDICES = ("int32", "int64")
 
 
-def emit_gather_elements(bench: Workbench, x: View, indices: View, y: View, axis: int) -> None:
-    own = y.shape, (*x.strides[:axis], 0, *x.strides[axis + 1 :])
-    emit_gather(bench, x, indices, y, own, ((x.shape[axis],), (x.strides[axis],)), 1)
+class Slices(Record):
+    """The axes of x that a slice's own position counts through, those that its indices pick on, and its elements."""
+
+    own: Axes
+    indexed: Axes
+    width: int
+
+
+def by_elements(x: View, indices: View, axis: int) -> Slices:
+    own = Axes(indices.shape, (*x.strides[:axis], 0, *x.strides[axis + 1 :]))
+    return Slices(own.merged(), Axes((x.shape[axis],), (x.strides[axis],)), 1)
+
+
+def by_coordinates(x: View, indices: View, batch: int) -> Slices:
+    depth = batch + int(indices.shape[-1])
+    own = Axes((math.prod(x.shape[:batch]), math.prod(indices.shape[batch:-1])), (math.prod(x.shape[batch:]), 0))
+    return Slices(own, Axes(x.shape[batch:depth], x.strides[batch:depth]), math.prod(x.shape[depth:]))
+
+
+def emit_indexed(bench: Workbench, x: View, indices: View, slices: View, where: Slices, scatters: bool = False) -> None:
+    native, count = family("gather"), math.prod(where.own.sizes)
+
+    def struct(axes: Axes) -> dict[str, Any]:
+        unused = [0] * (native.MAX_AXES - len(axes.sizes))
+        in_bytes = [stride * x.dtype.itemsize for stride in axes.strides]
+        return {"count": len(axes.sizes), "sizes": [*axes.sizes, *unused], "strides": in_bytes + unused}
+
+    params = {
+        "x": x.ref,
+        "indices": converted(bench, indices, INT64).ref,
+        "slices": slices.ref,
+        "count": count,
+        "scatters": scatters,
+        "own": struct(where.own),
+        "indexed": struct(where.indexed),
+        "slice_bytes": where.width * x.dtype.itemsize,
+    }
+    failure = per_shape(str.format)("indices holds an entry that is out of range for sizes {}", where.indexed.sizes)
+    bench.add_native(native.gather, params, 1 if scatters else count, 20 * count + slices.size / 4, 0, failure)
 
 
 def rank_refusal(node: Node) -> str | None:
@@ -46,18 +67,25 @@ def rank_refusal(node: Node) -> str | None:
     return f"takes at most {most} axes" if node.x.ndim > most else None
 
 
-@built_in("GatherElements").label("indexed").dtype(indices=("int32", "int64")).unless(rank_refusal).register
-def gather_elements(node: Node[GatherElements], bench: Workbench) -> None:
-    emit_gather_elements(bench, bench.view(node.x), bench.view(node.input(1)), bench.view(node.y), node.op.axis)
+def combination_refusal(node: Node) -> str | None:
+    return None if getattr(node.op, "combine", "none") == "none" else "only replaces cells"
 
 
-@built_in("GatherND").label("indexed").dtype(indices=("int32", "int64")).unless(rank_refusal).register
-def gather_slices(node: Node[GatherND], bench: Workbench) -> None:
-    x, indices, batch = bench.view(node.x), bench.view(node.input(1)), node.op.batch_axes
-    depth = batch + int(indices.shape[-1])
-    own = (math.prod(x.shape[:batch]), math.prod(indices.shape[batch:-1])), (math.prod(x.shape[batch:]), 0)
-    indexed = x.shape[batch:depth], x.strides[batch:depth]
-    emit_gather(bench, x, indices, bench.view(node.y), own, indexed, math.prod(x.shape[depth:]))
+def indexed(node: Node, bench: Workbench) -> None:
+    op, x, indices, slices = node.op, bench.view(node.x), bench.view(node.input(1)), bench.view(node.y)
+    if isinstance(op, Scatter):
+        copy(bench, x, slices)
+        x, slices = slices, bench.view(node.input(2))
+    if isinstance(op, GatherElements | ScatterElements):
+        where = by_elements(x, indices, op.axis)
+    else:
+        where = by_coordinates(x, indices, getattr(op, "batch_axes", 0))
+    emit_indexed(bench, x, indices, slices, where, isinstance(op, Scatter))
+
+
+for op in ("GatherElements", "GatherND", "ScatterElements", "ScatterND"):
+    declared = built_in(op).label("indexed").dtype(indices=INDICES)
+    declared.unless(rank_refusal).unless(combination_refusal).register(indexed)
 
 
 def grid_refusal(node: Node[GridSample]) -> str | None:
@@ -83,3 +111,29 @@ def grid_sample(node: Node[GridSample], bench: Workbench) -> None:
     }
     pixels = math.prod(y.shape[:-1])
     bench.add_native(family("grid_sample").grid_sample, params, pixels, 40 * pixels + y.size / 2)
+
+
+def maximum_refusal(node: Node[RoiAlign]) -> str | None:
+    return "only averages" if node.op.maximum else None
+
+
+@built_in("RoiAlign").label("indexed").dtype(*UP_TO_FLOAT32, images=INDICES).unless(maximum_refusal).register
+@in_float32
+def roi_align(node: Node[RoiAlign], bench: Workbench) -> None:
+    op, (x, boxes, images), y = node.op, map(bench.view, node.reads()), bench.view(node.y)
+    params = {
+        "x": x.ref,
+        "boxes": boxes.ref,
+        "images": converted(bench, images, INT64).ref,
+        "y": y.ref,
+        "image_count": x.shape[0],
+        "lengths": x.shape[1:3],
+        "cells": op.size,
+        "channels": x.shape[-1],
+        "samples": op.samples,
+        "scale": op.scale,
+        "largest": math.inf if op.samples else MOST_SAMPLES,
+        "half_pixel": op.half_pixel,
+    }
+    failure = "a box is too large or not finite, or images holds an entry that is out of range"
+    bench.add_native(family("roi_align").roi_align, params, math.prod(y.shape[:-1]), 4 * y.size, 0, failure)

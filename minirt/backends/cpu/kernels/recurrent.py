@@ -75,7 +75,7 @@ def recurrent_refusal(node: Node[Recurrent]) -> str | None:
 @in_float32
 def recurrent(node: Node[Recurrent], bench: Workbench) -> None:
     op, (y, *states) = node.op, map(bench.view, node.outputs)
-    lengths, peepholes = (value and bench.view(value) for value in map(node.optional_input, (LENGTHS, PEEPHOLES)))
+    lengths, peepholes = (bench.view(x) if x else None for x in map(node.optional_input, (LENGTHS, PEEPHOLES)))
     for state, given in zip(states, map(node.optional_input, (HIDDEN, CELL)), strict=False):
         fill(bench, state, bench.view(given) if given else 0)
     steps, directions, batch, units = y.shape

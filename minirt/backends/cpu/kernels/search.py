@@ -3,9 +3,9 @@
 import math
 
 from minirt.backends.cpu.half import UP_TO_FLOAT32
-from minirt.backends.cpu.kernels.indexing import emit_gather_elements, rank_refusal
+from minirt.backends.cpu.kernels.indexing import by_elements, emit_indexed, rank_refusal
 from minirt.backends.cpu.loops import converted
-from minirt.backends.cpu.native import family
+from minirt.backends.cpu.native import family, lanes
 from minirt.core.dtypes import FLOAT32, INT32
 from minirt.core.free_sizes import smaller
 from minirt.dispatch.registry import built_in
@@ -48,7 +48,7 @@ def find_extreme(node: Node[ArgExtreme], bench: Workbench) -> None:
 def top_k(node: Node[TopK], bench: Workbench) -> None:
     op, x, (values, indices) = node.op, bench.view(node.x), map(bench.view, node.outputs)
     emit_search(bench, x, indices, op.axis, smallest=not op.largest, nan_wins=False, last=False)
-    emit_gather_elements(bench, x, indices, values, op.axis)
+    emit_indexed(bench, x, indices, values, by_elements(x, indices, op.axis))
 
 
 def suppression_refusal(node: Node[SuppressBoxes]) -> str | None:
@@ -69,5 +69,5 @@ def suppress(node: Node[SuppressBoxes], bench: Workbench) -> None:
         "score_threshold": op.score_threshold,
         "centered": op.centered,
     }
-    scratch = 8 * count + native.BOX_BYTES * smaller(count, op.max_per_class)
+    scratch = 8 * count + native.BOX_BYTES * (smaller(count, op.max_per_class) + lanes())
     bench.add_native(native.suppression, params, images * classes, 20 * images * classes * count, scratch)
