@@ -1,7 +1,7 @@
 """A small tensor with a shape, a dtype and a device."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -115,7 +115,8 @@ class Tensor:
     """
 
     __slots__ = ("_array",)
-    __array_ufunc__ = None  # so that `array + tensor` comes here, and does not quietly leave the device
+    __array_priority__ = 1000  # so that `array + tensor` comes here, and does not quietly leave the device
+    __hash__ = object.__hash__
     _ops: ClassVar[Callable[..., Any]]  # gives `minirt.ops`, which is built on this class. The package sets it
 
     def __init__(self, data: Any, dtype: Any = None, device: str | None = None) -> None:
@@ -136,6 +137,10 @@ class Tensor:
         return self._array.shape
 
     @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
     def dtype(self) -> np.dtype:
         return self._array.dtype
 
@@ -151,6 +156,28 @@ class Tensor:
         """This tensor on a device: itself, if it is there already."""
         target = device_name(device)
         return self if target == self.device else Tensor._wrap(moved(self._contents(), target))
+
+    def reshape(self, *shape: Any) -> "Tensor":
+        """As `ops.reshape`, with the sizes in a tuple or one by one."""
+        return self._ops().reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        return self._only_element("a number")
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise DTypeError("a tensor with no axes has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, key: Any) -> "Tensor":
+        return self._ops().operators.index(self, key)
+
+    def __contains__(self, number: Any) -> bool:
+        return bool(np.any(self == number))
 
     def _contents(self) -> Array:
         return device_array(self) or self.numpy()
@@ -189,10 +216,10 @@ class Tensor:
         if isinstance(array, DeviceArray):
             resident: Any = moved(array.numpy(), array.device) if copy else array
             resident.wait()
-            array, copy = dlpack.stand_in(resident.address, self.shape, self.dtype, resident), False
-        return dlpack.export(
-            array, place, **({"max_version": max_version, "copy": copy} if max_version or copy else {})
-        )
+            array = dlpack.stand_in(resident.address, self.shape, self.dtype, resident)
+        elif copy:
+            array = array.copy()
+        return dlpack.export(array, place, max_version, is_copy=bool(copy) or place != self.__dlpack_device__())
 
     def _only_element(self, kind: str) -> Any:
         array = self.numpy()
@@ -232,10 +259,10 @@ class Tensor:
         return self._ops().mul(other, self)
 
     def __truediv__(self, other: Any) -> "Tensor":
-        return self._ops().div(self, other)
+        return self._ops().operators.true_divide(self, other)
 
     def __rtruediv__(self, other: Any) -> "Tensor":
-        return self._ops().div(other, self)
+        return self._ops().operators.true_divide(other, self)
 
     def __matmul__(self, other: Any) -> "Tensor":
         return self._ops().matmul(self, other)
@@ -245,3 +272,27 @@ class Tensor:
 
     def __neg__(self) -> "Tensor":
         return self._ops().neg(self)
+
+    def __pow__(self, other: Any) -> "Tensor":
+        return self._ops().pow(self, other)
+
+    def __rpow__(self, other: Any) -> "Tensor":
+        return self._ops().pow(other, self)
+
+    def __eq__(self, other: object) -> Any:
+        return self._ops().operators.match(self, other, negated=False)
+
+    def __ne__(self, other: object) -> Any:
+        return self._ops().operators.match(self, other, negated=True)
+
+    def __lt__(self, other: Any) -> "Tensor":
+        return self._ops().operators.compare(self._ops().less, self, other)
+
+    def __le__(self, other: Any) -> "Tensor":
+        return self._ops().operators.compare(self._ops().less_equal, self, other)
+
+    def __gt__(self, other: Any) -> "Tensor":
+        return self._ops().operators.compare(self._ops().greater, self, other)
+
+    def __ge__(self, other: Any) -> "Tensor":
+        return self._ops().operators.compare(self._ops().greater_equal, self, other)

@@ -1,21 +1,23 @@
 """Turns a function of `minirt.ops` calls into a Model."""
 
 import inspect
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from minirt.core.device import CPU
-from minirt.core.dtypes import Shape
-from minirt.core.errors import DTypeError, InputError
-from minirt.core.limits import Limits
+from minirt.core.errors import DTypeError, InputError, MinirtError, with_context
+from minirt.core.limits import UNLIMITED, Limits, machine_limits
 from minirt.dispatch.backend import FULL, device_name
 from minirt.graph.ir import Graph, Value
 from minirt.model import Model
-from minirt.model.pickling import RENAMING, Source, program_of
+from minirt.model.pickling import RENAMING, Source, grown, program_of
+from minirt.model.shapes import checked_shapes
 from minirt.ops.recording import Recording, TracedTensor
 from minirt.tensor import Tensor, as_array
+
+TRIAL_BATCHES = (2, 3, 4099)  # the last is large and prime, so that a slice or a division of the batch shows
 
 
 def trace(
@@ -27,24 +29,81 @@ def trace(
     autotune: bool = False,
     precision: str = FULL,
     limits: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int | None]] | None = None,
 ) -> Model:
     """Call `function` once, on tensors with the examples' shapes and dtypes, and make a Model of the ops that it uses.
 
     The model gets the same passes as a file. Its inputs are named after the parameters, and arrays that the function
     captures are copied. The function returns a tensor (named "output"), a tuple or a list of them ("output_0", ...),
-    or a dict by name. It may look at shapes and dtypes, but not at contents. The keywords are those of `load`.
+    or a dict by name. It may look at shapes and dtypes, but not at contents. It may call a Model.
+
+    The keywords are those of `load`. In `shapes` only the batch, which is the first axis, may be free. The function is
+    then called three times, with different batches, and must do the same each time.
     """
-    bounds = Limits.of(limits)
-    recording = Recording(device_name(device))
-    names = parameter_names(function, len(examples))
-    inputs = {name: example_value(name, example) for name, example in zip(names, examples, strict=True)}
-    try:
-        results = named_results(function(*(TracedTensor(recording, value) for value in inputs.values())))
-        outputs = {name: recording.value_of(result, f"the result {name!r}") for name, result in results.items()}
-    finally:
-        recording.is_open = False
-    source = as_source(Graph(inputs, outputs, ()).with_nodes(recording.nodes))
+    bounds, names = Limits.of(limits), parameter_names(function, len(examples))
+    given = {name: example_value(name, example) for name, example in zip(names, examples, strict=True)}
+    sizes = {name: x.shape for name, x in given.items()} | checked_shapes(shapes, names)
+    if any(None in shape[1:] for shape in sizes.values()):
+        raise InputError(f"a trace can leave only the first axis free, got shapes={shapes}")
+    batched = [name for name, shape in sizes.items() if None in shape]
+
+    def record(batch: int) -> Source:
+        recording = Recording(device_name(device), UNLIMITED if batched else machine_limits())
+        filled = {name: tuple(batch if size is None else size for size in shape) for name, shape in sizes.items()}
+        inputs = {name: Value(filled[name], x.dtype) for name, x in given.items()}
+        try:
+            results = named_results(function(*(TracedTensor(recording, value) for value in inputs.values())))
+            outputs = {name: recording.value_of(result, f"the result {name!r}") for name, result in results.items()}
+        finally:
+            recording.is_open = False
+        return as_source(Graph(inputs, outputs, ()).with_nodes(recording.nodes), recording)
+
+    source = with_free_batch(record, batched[0]) if batched else record(0)
     return Model(program_of(source, bounds), source, device, threads, kernels, autotune, precision, bounds)
+
+
+def with_free_batch(record: Callable[[int], Source], batched: str) -> Source:
+    """The first two recordings show what each image adds to the nodes' sizes, and the third whether that holds."""
+    try:
+        first, second = map(record, TRIAL_BATCHES[:2])
+        require_alike(first, second)
+        require_alike(first, last := record(TRIAL_BATCHES[2]))
+        nodes, growth = [], dict[int, Any]()
+        for position, (node, other, checked) in enumerate(
+            zip(*(s["nodes"] for s in (first, second, last)), strict=True)
+        ):
+            steps = {key: difference(other[2][key], value) for key, value in node[2].items() if other[2][key] != value}
+            base = node[2] | {key: grown(node[2][key], step, -TRIAL_BATCHES[0]) for key, step in steps.items()}
+            if base | {key: grown(base[key], step, TRIAL_BATCHES[2]) for key, step in steps.items()} != checked[2]:
+                raise InputError(f"the sizes of {node[0]} do not grow in step with it")
+            nodes.append((*node[:2], base, *node[3:]))
+            growth |= {position: steps} if steps else {}
+    except MinirtError as error:
+        raise with_context(error, "the batch cannot be free") from None
+    ports = {role: [*map(free_port, first[role], last[role])] for role in ("inputs", "outputs")}
+    return first | ports | {"nodes": nodes, "batch": (batched, growth)}
+
+
+def require_alike(first: Source, other: Source) -> None:
+    def outline(source: Source) -> Any:
+        constants = [(name, x.shape, x.tobytes()) for name, x in source["constants"].items()]
+        return constants, [node[:2] + node[3:] for node in source["nodes"]], [port[0] for port in source["outputs"]]
+
+    if outline(first) != outline(other):
+        raise InputError("the function uses other ops or other constants for another batch")
+
+
+def difference(larger: Any, smaller: Any) -> Any:
+    if isinstance(smaller, tuple) and len(larger) == len(smaller):
+        return tuple(map(difference, larger, smaller))
+    if larger != smaller and type(smaller) is not int:
+        raise InputError(f"a setting of an op is {smaller} for one batch and {larger} for another")
+    return larger - smaller if larger != smaller else 0
+
+
+def free_port(port: tuple[str, Any, Any], other: tuple[str, Any, Any]) -> tuple[str, Any, Any]:
+    name, shape, dtype = port
+    return name, shape and tuple(a if a == b else None for a, b in zip(shape, other[1], strict=False)), dtype
 
 
 def parameter_names(function: Callable[..., Any], count: int) -> list[str]:
@@ -93,7 +152,7 @@ def unused_name(name: str, taken: Container[str]) -> str:
     return name
 
 
-def as_source(graph: Graph) -> Source:
+def as_source(graph: Graph, recording: Recording) -> Source:
     """The nodes, and one more for each output to give it its name."""
     names = {value: name for name, value in graph.inputs.items()}
     for name, value in graph.outputs.items():
@@ -114,8 +173,10 @@ def as_source(graph: Graph) -> Source:
         if name not in graph.inputs:
             nodes.append((name, RENAMING, {}, None, (name_of(value),), (name,)))
     constants = {name: value.constant for value, name in names.items() if value.constant is not None}
-    return {"inputs": ports(graph.inputs), "outputs": ports(graph.outputs), "constants": constants, "nodes": nodes}
 
+    def ports(values: Mapping[str, Value]) -> list[tuple[str, Any, Any]]:
+        kinds: dict[str, Any] = {name: recording.unknown.get(value, value) for name, value in values.items()}
+        return [(name, kind.shape, kind.dtype and kind.dtype.name) for name, kind in kinds.items()]
 
-def ports(values: Mapping[str, Value]) -> list[tuple[str, Shape, str]]:
-    return [(name, value.shape, value.dtype.name) for name, value in values.items()]
+    source = {"inputs": ports(graph.inputs), "outputs": ports(graph.outputs), "constants": constants, "nodes": nodes}
+    return source | ({"models": recording.models} if recording.models else {})

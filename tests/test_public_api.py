@@ -13,9 +13,11 @@ import numpy as np
 
 import minirt
 import minirt.testing
+from minirt import compat
 from minirt.cli import digits
 from minirt.cli.arguments import ARGUMENTS, COMMANDS
 from minirt.cli.compare import compare
+from minirt.compat import litert, onnxruntime
 from minirt.dispatch.backend import KINDS
 from minirt.dispatch.registry import all_kernels
 from minirt.dispatch.workbench import Workbench
@@ -23,6 +25,7 @@ from minirt.graph.ir import Node, Value
 from minirt.opdefs.elementwise import Relu
 from minirt.plugins.bench import Bench
 
+COMPAT = compat, litert, onnxruntime
 PROMISES = Path(__file__).with_name("public_api.txt")
 
 
@@ -35,7 +38,7 @@ def parameters(function):
 def members(name, kind):
     for member in dir(kind):
         value = getattr(kind, member)
-        if member.startswith("_") or hasattr(Exception, member):
+        if member.startswith("_") or hasattr(Exception, member) or hasattr(int, member):
             continue
         yield f"{name}.{member}{parameters(value) if callable(value) else ''}"
 
@@ -97,7 +100,12 @@ def label_lines():
 
 def public_lines():
     builder = members("minirt.kernel(...)", type(minirt.kernel("Relu")))
-    python = {*module_lines(minirt), *module_lines(minirt.testing), *builder}
+    python = {
+        *module_lines(minirt),
+        *module_lines(minirt.testing),
+        *(line for m in COMPAT for line in module_lines(m)),
+        *builder,
+    }
     return sorted({*python, *command_lines(), *report_lines(), *plugin_lines(), *label_lines()})
 
 

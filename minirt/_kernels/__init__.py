@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import os
 from typing import Any
 
 from minirt.core.errors import DeviceError
@@ -12,4 +13,8 @@ def extension(name: str) -> Any:
     try:
         return importlib.import_module(f"minirt._kernels.built.{name}")
     except ModuleNotFoundError as error:
-        raise DeviceError("minirt's kernels are not built: run `make`, or `pip install .`") from error
+        folder = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+        raise DeviceError(
+            f"the minirt in {folder} has no compiled kernels for this Python. Run `make` there, and use its .venv. "
+            "If you have installed minirt, this copy of the source hides it: start Python in another folder"
+        ) from error

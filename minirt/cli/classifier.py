@@ -1,10 +1,11 @@
 """Works out from a model how to feed it a picture, and how to read its answer."""
 
-import numpy as np
-from PIL import Image
+import math
 
-from minirt.cli.pictures import fitted
-from minirt.cli.presets import PRESETS
+import numpy as np
+
+from minirt.cli.pictures import fitted, read_picture
+from minirt.cli.presets import PRESETS, declared_preset
 from minirt.core.dtypes import Quantization, highest, is_float, lowest
 from minirt.core.errors import InputError
 from minirt.core.immutable import Record
@@ -50,6 +51,9 @@ class Classifier:
         self.preset = PRESETS[self.preset_name]
         if not self.suits(self.preset_name):
             raise InputError(f"the preset {self.preset_name} is for colour pictures, but the model takes grey ones")
+        takes_reals = self.spec.quantization or not self.quantization
+        if takes_reals and not preset_name and (own := declared_preset(model, self.input.sizes["C"], self.preset.crop)):
+            self.preset_name, self.preset, self.reason = "the model's own", own, "from its metadata"
 
         # Whether the scores are probabilities is a fact about the model, so it is settled before any picture.
         noise = np.random.default_rng(0).integers(0, 256, [self.input.sizes[axis] for axis in "HWC"], np.uint8)
@@ -90,10 +94,14 @@ class Classifier:
         reals = quantization.dequantize(y) if quantization else y.astype(np.float64)
         return reals.reshape(self.input.sizes["N"], -1)[0]
 
-    def probabilities(self, picture: Image.Image) -> np.ndarray:
+    def pixels(self, path: str) -> np.ndarray:
         height, width, channels = (self.input.sizes[axis] for axis in "HWC")
+        picture = read_picture(path, math.ceil(max(height, width) / (self.preset.crop or 1)))
         small = fitted(picture.convert("L") if channels == 1 else picture, (width, height), self.preset.crop)
-        scores = self.scores(self.run(np.asarray(small).reshape(height, width, channels)))
+        return np.asarray(small).reshape(height, width, channels)
+
+    def probabilities(self, pixels: np.ndarray) -> np.ndarray:
+        scores = self.scores(self.run(pixels))
         if not np.isfinite(scores.max()):
             raise InputError("the model's scores for it are NaN or infinite")
         if not self.needs_softmax:

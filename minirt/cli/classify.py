@@ -12,9 +12,9 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from minirt.cli.classifier import Classifier
 from minirt.cli.files import check_destination, output_file
-from minirt.cli.labels import read_labels
+from minirt.cli.labels import own_labels, read_labels
 from minirt.cli.loading import load_model
-from minirt.cli.pictures import find_pictures, read_picture
+from minirt.cli.pictures import find_pictures, read_ahead
 from minirt.core.errors import FileError, InputError, printable
 from minirt.core.immutable import Record
 
@@ -34,7 +34,7 @@ def main(arguments: Namespace) -> None:
         raise InputError(f"--top must be at least 1, got {arguments.top}")
     classifier = Classifier(load_model(arguments), arguments.preset)
     count = classifier.class_count
-    labels = [f"class {i}" for i in range(count)] if arguments.labels is None else read_labels(arguments.labels, count)
+    labels = own_labels(classifier.model, count) if arguments.labels is None else read_labels(arguments.labels, count)
     failures = []
 
     def complain(path: str, cause: str) -> None:
@@ -49,9 +49,9 @@ def main(arguments: Namespace) -> None:
     print(classifier)
 
     results = []
-    for path in with_progress(paths):
+    for pixels, path in zip(read_ahead(classifier.pixels, paths), with_progress(paths), strict=True):
         try:
-            scores = classifier.probabilities(read_picture(path))
+            scores = classifier.probabilities(pixels.result())
         except (FileError, InputError) as error:
             complain(path, str(error))
             continue

@@ -1,5 +1,6 @@
-"""`minirt info`: a model's inputs and outputs, and the kernel of each node."""
+"""`minirt info`: a model's inputs, outputs and metadata, and the kernel of each node."""
 
+import sys
 from argparse import Namespace
 from dataclasses import asdict
 from typing import Any
@@ -7,10 +8,13 @@ from typing import Any
 from minirt.cli.inputs import example_feeds
 from minirt.cli.loading import load_model
 from minirt.cli.printing import print_json
-from minirt.core.errors import KernelError, MinirtError, printable
+from minirt.core.errors import KernelError, MinirtError, ModelError, printable
 from minirt.graph.program import TensorSpec
+from minirt.model import Model
 from minirt.model.feeds import shape_text
 from minirt.reports import table_text
+
+LONGEST_TEXT = 100  # of a piece of metadata, but for --json
 
 
 def main(arguments: Namespace) -> None:
@@ -18,12 +22,18 @@ def main(arguments: Namespace) -> None:
     if arguments.json:
         report = model.explain(example_feeds(model, arguments.input, arguments.shape))
         specs = {"inputs": list(map(port_facts, model.inputs)), "outputs": list(map(port_facts, model.outputs))}
-        print_json(specs | {"signatures": list(model._program.signatures)} | report.to_dict())
+        print_json(specs | {"signatures": list(model._program.signatures)} | described(model) | report.to_dict())
         return
     ports = [("input", spec) for spec in model.inputs] + [("output", spec) for spec in model.outputs]
     print(table_text([port_cells(role, spec) for role, spec in ports]), end="\n\n")
     if model._program.signatures:
         print(f"signatures: {', '.join(map(printable, model._program.signatures))}", end="\n\n")
+    facts = described(model)
+    lines = [
+        f"{key}: {text[:LONGEST_TEXT]}{'...' * (len(text) > LONGEST_TEXT)}" for key, text in facts["metadata"].items()
+    ]
+    if lines := lines + [f"file: {name}, {size:,} bytes" for name, size in facts["files"].items()]:
+        print(*map(printable, lines), sep="\n", end="\n\n")
     try:
         print(model.explain(example_feeds(model, arguments.input, arguments.shape)))
     except KernelError:  # a wrong --kernel, whatever the sizes
@@ -34,6 +44,14 @@ def main(arguments: Namespace) -> None:
             raise
         # The model may be sound, and only the guess wrong.
         print(f"Give --shape or --input to see the kernels. With guessed sizes: {printable(str(error))}")
+
+
+def described(model: Model) -> dict[str, Any]:
+    try:
+        return {"metadata": dict(model.metadata), "files": {name: len(data) for name, data in model.files.items()}}
+    except ModelError as error:
+        print(printable(f"minirt: the metadata cannot be read: {error}"), file=sys.stderr)
+        return {"metadata": {}, "files": {}}
 
 
 def port_facts(spec: TensorSpec) -> dict[str, Any]:

@@ -3,30 +3,50 @@
 import ast
 import json
 import re
-from collections.abc import Sequence
+import sys
 from typing import Any
 
 from minirt.cli.files import read_bytes
-from minirt.core.errors import InputError, with_context
+from minirt.cli.label_tables import BACKGROUND, SYNSET, from_lines, in_index_order
+from minirt.core.errors import InputError, MinirtError, printable, with_context
+from minirt.model import Model
 
 STRUCTURED = re.compile(r"""[\[{]\s*(["'\[]|\d+\s*[:,])""")
-INDEXED = re.compile(r"""(?P<quote>"?)(?P<index>[0-9]{1,9})(?P=quote)(\s*[:,;]\s*|[.)]?\s+)(?P<name>.+)""")
-SYNSET = re.compile(r"n[0-9]{8}")
 SYNSET_PREFIX = re.compile(rf"^{SYNSET.pattern}[\s:,;]+(?=\S)")
-QUOTED = re.compile(r'"((?:[^"]|"")*)"')
-BACKGROUND = re.compile(r"[\W_]*(background|dummy|unlabell?ed)[\W_]*|\?+", re.IGNORECASE)
+LABEL_KEYS = ("labels", "names", "classes", "class_names", "id2label")  # that exporters use in an ONNX file
 IMAGENET_CLASSES = 1000  # TensorFlow's models put a background class before them
 
 
 def read_labels(path: str, class_count: int) -> list[str]:
-    data = read_bytes(path, "labels file")
+    return labels_in(read_bytes(path, "labels file"), f"the labels file {path}", class_count)
+
+
+def labels_in(data: bytes, origin: str, class_count: int) -> list[str]:
+    def note(remark: str) -> None:
+        print(printable(f"minirt: {origin}: {remark}"), file=sys.stderr)
+
     try:
         text = decoded(data)
-        is_structured = path.lower().endswith(".json") or STRUCTURED.match(text.lstrip())
-        names = from_structure(parsed(text)) if is_structured else from_lines(text, class_count)
+        is_structured = origin.lower().endswith(".json") or STRUCTURED.match(text.lstrip())
+        names = from_structure(parsed(text)) if is_structured else from_lines(text, class_count, note)
         return fitted([SYNSET_PREFIX.sub("", name) for name in names], class_count)
     except InputError as error:
-        raise with_context(error, f"the labels file {path}") from None
+        raise with_context(error, origin) from None
+
+
+def own_labels(model: Model, class_count: int) -> list[str]:
+    """Those that the model's file has, if they fit it, and otherwise numbers."""
+    try:
+        name = model.metadata.get("labels_file") or next((name for name in model.files if "label" in name.lower()), "")
+        if name in model.files:
+            return labels_in(model.files[name], f"the model's {name}", class_count)
+        for key in filter(model.metadata.get, LABEL_KEYS):
+            text = model.metadata[key]
+            lines = text if "\n" in text or STRUCTURED.match(text) else text.replace(",", "\n")
+            return labels_in(lines.encode(), f"the model's metadata {key!r}", class_count)
+    except MinirtError as error:
+        print(printable(f"minirt: the classes get numbers for names: {error}"), file=sys.stderr)
+    return [f"class {index}" for index in range(class_count)]
 
 
 def decoded(data: bytes) -> str:
@@ -34,36 +54,6 @@ def decoded(data: bytes) -> str:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         raise InputError(f"it is neither UTF-8 nor UTF-16 text (see byte {error.start}); save it as UTF-8") from None
-
-
-def from_lines(text: str, class_count: int) -> list[str]:
-    lines = [line.strip() for line in re.split(r"\r*\n|\r", text.rstrip())]
-    filled = list(filter(None, lines))
-    for rows in (filled, filled[1:]):  # indices show that a first line without one is a header
-        matches = [match for row in rows if (match := INDEXED.fullmatch(row))]
-        has_background = rows is not filled and BACKGROUND.fullmatch(filled[0] if filled else "")
-        if len(matches) == len(rows) and not has_background:
-            names = in_index_order([(int(match["index"]), unquoted(match["name"])) for match in matches])
-            from_zero = any(int(match["index"]) == 0 for match in matches)  # then no class can come before them
-            if names is not None and (rows is filled or from_zero or len(names) == class_count):
-                return names
-    # A blank line is a class with no name if the count needs it.
-    return list(map(unquoted, lines if len(lines) == class_count else filled))
-
-
-def unquoted(name: str) -> str:
-    """A spreadsheet puts quotes around a name that has a comma, and may save empty cells behind it."""
-    name = name.rstrip(",;") or name
-    match = QUOTED.fullmatch(name)
-    return match[1].replace('""', '"') if match else name
-
-
-def in_index_order(pairs: Sequence[tuple[int, str]]) -> list[str] | None:
-    """None unless the numbers count from 0 or from 1. Those of "30 km/h" and "50 km/h" are part of the names."""
-    indices = sorted(index for index, _ in pairs)
-    if indices not in (list(range(len(pairs))), list(range(1, len(pairs) + 1))):
-        return None
-    return [name for _, name in sorted(pairs)]
 
 
 def parsed(text: str) -> Any:
@@ -117,4 +107,6 @@ def fitted(names: list[str], class_count: int) -> list[str]:
     if len(names) == class_count - 1 == IMAGENET_CLASSES and not has_background:
         return ["background", *names]
     hint = ". If the model's first class is the background, add a line for it" * (len(names) == class_count - 1)
+    if len(names) > class_count:
+        hint = f". The first is {names[0]!r:.40} and the last {names[-1]!r:.40}; remove any line that is no label"
     raise InputError(f"it has {len(names)} labels, but the model has {class_count} classes{hint}")

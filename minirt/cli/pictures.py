@@ -1,19 +1,26 @@
 """Finds pictures, and reads each as a viewer would show it."""
 
+import collections
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from minirt.core.errors import FileError, InputError
+from minirt.runtime.threads import usable_cores
 
 # Pillow knows more, but opens some of them by running other programs.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 # What counts as a picture in a folder. Pillow cannot read HEIC, but to say so is better than to pass over it.
 SUFFIXES = tuple(".jpg .jpeg .jfif .png .bmp .gif .tif .tiff .webp .ppm .pgm .pbm .avif .heic .heif".split())  # noqa: SIM905
 WHITE_IN_16_BITS = 65535
+MOST_PIXELS = 256_000_000
+MOST_READERS = 4
+
+Image.MAX_IMAGE_PIXELS = MOST_PIXELS // 2  # Pillow warns above this, and refuses above twice as much
 
 
 def find_pictures(paths: Iterable[str], complain: Callable[[str, str], None]) -> Iterator[str]:
@@ -22,7 +29,13 @@ def find_pictures(paths: Iterable[str], complain: Callable[[str, str], None]) ->
         if not os.path.isdir(path):
             yield path
             continue
-        for folder, inner, names in os.walk(path, onerror=lambda error: complain(error.filename, str(error.strerror))):
+        seen = set[str]()  # a link may lead in a circle, or to a folder that was searched already
+        walk = os.walk(path, onerror=lambda error: complain(error.filename, str(error.strerror)), followlinks=True)
+        for folder, inner, names in walk:
+            if os.path.realpath(folder) in seen:
+                inner.clear()
+                continue
+            seen.add(os.path.realpath(folder))
             inner[:] = visible(inner)
             yield from (os.path.join(folder, name) for name in visible(names) if name.lower().endswith(SUFFIXES))
 
@@ -31,18 +44,34 @@ def visible(names: Iterable[str]) -> list[str]:
     return sorted(name for name in names if not name.startswith("."))
 
 
-def read_picture(path: str) -> Image.Image:
-    """Upright, and as 8-bit RGB."""
+def read_ahead(read: Callable[[str], np.ndarray], paths: Iterable[str]) -> Iterator[Future[np.ndarray]]:
+    """Decoders release the GIL, so the next pictures are read while the model runs."""
+    waiting = collections.deque[Future[np.ndarray]]()
+    with ThreadPoolExecutor(readers := min(usable_cores(), MOST_READERS)) as pool:
+        for path in paths:
+            waiting.append(pool.submit(read, path))
+            if len(waiting) > readers:
+                yield waiting.popleft()
+        yield from waiting
+
+
+def read_picture(path: str, least_side: int | None = None) -> Image.Image:
+    """Upright, and as 8-bit RGB. A JPEG is decoded at up to an eighth of its size, if that leaves `least_side`."""
     if not os.path.isfile(path):  # opening a pipe could wait for ever
         raise FileError("it is not a regular file" if os.path.exists(path) else "it does not exist")
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # `catch_warnings` is not for threads
     Image.init()
     formats = [name for name in FORMATS if name in Image.OPEN]
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=formats) as picture:
+        with Image.open(path, formats=formats) as picture:
+            if least_side:
+                picture.draft(None, (least_side, least_side))
             ImageOps.exif_transpose(picture, in_place=True)
             return on_white(in_8_bits(picture))
     except UnidentifiedImageError:
         raise InputError(f"it is not a picture in any of these formats: {', '.join(formats)}") from None
+    except Image.DecompressionBombError:
+        raise InputError(f"it has more than the limit of {MOST_PIXELS // 10**6} megapixels; scale it down") from None
     except Exception as error:  # a damaged file can raise nearly anything in a decoder
         raise InputError(getattr(error, "strerror", None) or str(error) or type(error).__name__) from None
 

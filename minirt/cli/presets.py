@@ -1,8 +1,12 @@
-"""The usual ways to turn a picture into a model's input. A model file does not say which one it was trained with."""
+"""The usual ways to turn a picture into a model's input. Few model files say which one they were trained with."""
+
+import re
 
 import numpy as np
 
+from minirt.core.errors import MinirtError, printable
 from minirt.core.immutable import Record
+from minirt.model import Model
 
 IMAGENET_CROP = 224 / 256
 
@@ -35,3 +39,20 @@ PRESETS = {
     "unit": Preset("from 0 to 1", (0,), (255,)),
     "raw": Preset("from 0 to 255", (0,), (1,)),
 }
+
+
+def declared_preset(model: Model, channels: int, crop: float | None) -> Preset | None:
+    """TFLite's numbers are for pixels up to 255. Others are for pixels up to 1 if the deviation is below 1."""
+    try:
+        metadata = model.metadata
+        prefix = "input_" if "input_mean" in metadata else ""
+        texts = (re.split(r"[,\s]+", metadata[prefix + key].strip("[]() ")) for key in ("mean", "std"))
+        mean, deviation = (np.array(numbers, float) for numbers in texts)
+    except (KeyError, ValueError, MinirtError):
+        return None
+    is_usable = {mean.size, deviation.size} <= {1, channels} and np.isfinite([*mean, *deviation]).all()
+    if not is_usable or deviation.min() <= 0 or not (prefix or deviation.max() < 1 or deviation.min() > 1):
+        return None
+    unit = 1 if prefix or deviation.min() > 1 else 255
+    description = f"less {metadata[prefix + 'mean']}, over {metadata[prefix + 'std']}"
+    return Preset(printable(description), tuple(mean * unit), tuple(deviation * unit), crop)

@@ -30,6 +30,7 @@ from minirt.graph.passes.constants import fold_constants
 from minirt.graph.passes.fusion import fuse_epilogues
 from minirt.graph.passes.layout import cancel_transposes
 from minirt.graph.passes.outputs import separate_outputs
+from minirt.graph.passes.preprocessing import fold_preprocessing
 from minirt.graph.passes.quantization import use_integers
 from minirt.graph.passes.windows import simplify_windows
 
@@ -58,6 +59,7 @@ def optimize(expand: Callable[[], Graph], settings: Settings) -> Graph:
     graph = recognise_activations(graph, has_kernel)  # before the affine pass, which would fold a hard-sigmoid's x + 3
     graph = simplify_windows(graph, has_kernel)
     graph = fold_affine(graph, has_kernel, settings.limits.memory_bytes)
+    graph = fold_preprocessing(graph, has_kernel)
     graph = fuse_epilogues(graph, has_kernel)
     graph = separate_outputs(graph)
     for own_pass in settings.backend.passes(settings.precision):

@@ -28,6 +28,8 @@ BATCH_OF_ONE = (
     "run one input at a time, or export the model with a free batch axis."
 )
 
+BAKED_IN = "The file declares {!r} as {}, and that size seems to be baked in: export the model with the new one."
+
 Inputs = Mapping[str, Array | TensorType]  # types will do for those that decide no shape
 
 
@@ -91,12 +93,27 @@ class Planner:
         values = ports | {name: inputs[name] for name in self.section.deciding}
         builder = Builder(limits=self.settings.limits)
         self.program.expand(builder, self.section.instructions, values)
-        return builder.finish(ports, {name: self.program.look_up(name, values) for name in self.section.outputs})
+        outputs = {name: self.program.look_up(name, values) for name in self.section.outputs}
+        self._require_batch(inputs, outputs)
+        return builder.finish(ports, outputs)
+
+    def _require_batch(self, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> None:
+        """A Reshape to [1, -1] takes any batch without complaint, and runs its images together."""
+        declared, names = self.program.file_shapes, {tensor: name for name, tensor in self.program.tensor_names.items()}
+        for name, x in inputs.items():
+            if name in self._declared and (before := declared.get(name)) and x.ndim > 1 and before[0] is not None:
+                for tensor, y in outputs.items() if x.shape[0] != before[0] else ():
+                    own = declared.get(names.get(tensor, tensor)) or ()
+                    if len(own) > 1 and own[:1] == y.shape[:1] == before[:1] and y.shape[1:] != own[1:]:
+                        raise InputError(f"a batch of {x.shape[0]} gives {tensor!r} the shape {y.shape}")
 
     def _expanded_with_hint(self, inputs: Mapping[str, Value]) -> Graph:
         try:
             return self._expanded(inputs)
         except InputError as error:
+            for name, x in inputs.items():
+                if name in self._declared and (shape := self.program.file_shapes.get(name)) and x.shape != shape:
+                    raise InputError(f"{error}. {BAKED_IN.format(name, shape)}") from error.__cause__
             if self._takes_only_one_image(inputs):
                 raise InputError(f"{error}. {BATCH_OF_ONE}") from error.__cause__
             raise

@@ -15,6 +15,8 @@ from minirt.core.dtypes import Shape, as_dtype
 ON_CPU, ON_CUDA, PINNED, MANAGED = 1, 2, 3, 13  # kinds of device
 UNSIGNED, BFLOAT = 1, 4  # kinds of element
 LEGACY_STREAM = 1
+COPIED = 2  # a flag
+KNOWS_VERSIONS = not np.__version__.startswith("2.0.")
 
 # Where the tensor's description starts, by the name of the capsule.
 HEADER_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
@@ -48,20 +50,36 @@ def stand_in(address: int, shape: Shape, dtype: np.dtype, owner: object) -> np.n
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype)
 
 
-def export(array: np.ndarray, device: tuple[int, int], **options: Any) -> object:
+def export(array: np.ndarray, device: tuple[int, int], max_version: tuple[int, int] | None, is_copy: bool) -> object:
+    is_versioned = KNOWS_VERSIONS and max_version is not None and max_version[0] >= 1
+    options: dict[str, Any] = {"max_version": max_version} if is_versioned else {}
     is_bfloat = array.dtype.name == "bfloat16"
     capsule = (array.view(np.uint16) if is_bfloat else array).__dlpack__(**options)
     header = header_of(capsule)
     header.device_kind, header.device_index = device
     if is_bfloat:
         header.element_kind = BFLOAT
+    if array.size == 0:
+        header.data = None
+    if is_versioned and is_copy:
+        ctypes.c_uint64.from_address(ctypes.addressof(header) - 8).value |= COPIED  # the flags stand just before it
     return capsule
+
+
+class Relay:
+    """Hands NumPy a capsule that has been made already."""
+
+    def __init__(self, capsule: object) -> None:
+        self.capsule = capsule
+
+    def __dlpack__(self, **_: Any) -> Any:
+        return self.capsule
 
 
 def adopt(producer: Any, **options: Any) -> np.ndarray:
     """The producer's memory as an array, which is only a stand-in if that memory is on a GPU."""
     try:
-        capsule = producer.__dlpack__(max_version=(1, 0), **options)
+        capsule = producer.__dlpack__(**({"max_version": (1, 0)} if KNOWS_VERSIONS else {}), **options)
     except TypeError:  # a producer from before DLPack 1.0
         capsule = producer.__dlpack__(**options)
     header = header_of(capsule)
@@ -69,8 +87,7 @@ def adopt(producer: Any, **options: Any) -> np.ndarray:
     is_bfloat = (header.element_kind, header.element_bits) == (BFLOAT, 16)
     if is_bfloat:
         header.element_kind = UNSIGNED
-    relay: Any = SimpleNamespace(__dlpack__=lambda **_: capsule, __dlpack_device__=lambda: (ON_CPU, 0))
-    array = np.from_dlpack(relay)
+    array = np.from_dlpack(Relay(capsule))
     return array.view(as_dtype("bfloat16")) if is_bfloat else array
 
 

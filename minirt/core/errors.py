@@ -29,6 +29,10 @@ class InputError(MinirtError, ValueError):
     """An input or an argument has the wrong name, shape or value."""
 
 
+class IndexingError(InputError, IndexError):
+    """An index is out of range."""
+
+
 class DTypeError(MinirtError, TypeError):
     """An input or an argument has the wrong type."""
 

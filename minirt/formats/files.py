@@ -1,6 +1,7 @@
-"""Reads a model from a path or from bytes, and tells the formats apart by their contents."""
+"""Reads a model from a path, from bytes or from an object, and tells the formats apart by their contents."""
 
 import contextlib
+import io
 import mmap
 import os
 from typing import Any, BinaryIO
@@ -29,16 +30,50 @@ def read_program(source: Any, limits: Limits, signature: str | None = None) -> t
     """The program, and all that was read for it, from which `parse` can make it again."""
     if not isinstance(signature, str | None):
         raise DTypeError(f"signature must be a name, got {signature!r}")
-    if isinstance(source, bytes | bytearray | memoryview):
-        return parsed_with_source(bytes(source), None, limits, signature)
     if not isinstance(source, str | os.PathLike):
-        raise DTypeError(f"a model is loaded from a path or from bytes, got {type(source).__name__}")
+        name = getattr(source, "name", None)  # an open file's external data lies beside it
+        beside = name if isinstance(name, str) and os.path.isfile(name) else None
+        return parsed_with_source(bytes_of(source, limits), beside, limits, signature)
     path = os.fsdecode(source)
     data = read_file(path, limits)
     try:
         return parsed_with_source(data, path, limits, signature)
     except MinirtError as error:
         raise with_context(error, path) from error.__cause__
+
+
+def bytes_of(source: Any, limits: Limits) -> bytes:
+    """Other libraries' objects are known by their members, so that none has to be imported."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    if any(kind.__module__.startswith("torch.nn.") for kind in type(source).__mro__):
+        raise DTypeError(
+            "export the PyTorch module first: minirt.load(torch.onnx.export(module.eval(), (example,), dynamo=True))"
+        )
+    if isinstance(source, io.TextIOBase):
+        raise DTypeError("the model's file is open as text; open it with 'rb'")
+    try:
+        if hasattr(message := getattr(source, "model_proto", source), "SerializeToString"):
+            return message.SerializeToString()
+        if hasattr(source, "read"):
+            # A buffer that an exporter has just filled stands at its end.
+            return read_stream(source, "the model", limits) or getattr(source, "getvalue", bytes)()
+    except MinirtError:
+        raise
+    except (OSError, ValueError) as error:
+        raise FileError(f"cannot read the model from the {type(source).__name__}: {error}") from None
+    raise DTypeError(
+        f"a model is loaded from a path, bytes, an open file or an ONNX ModelProto, got {type(source).__name__}"
+    )
+
+
+def read_stream(file: BinaryIO, name: str, limits: Limits) -> bytes:
+    """A pipe tells no size, and may never end."""
+    streamed = bytearray()
+    while chunk := file.read(CHUNK_BYTES):
+        streamed += chunk
+        limits.check("model_bytes", len(streamed), f"{name} has at least")
+    return bytes(streamed)
 
 
 def private_copy(file: BinaryIO, size: int) -> mmap.mmap | None:
@@ -66,11 +101,7 @@ def read_file(path: str, limits: Limits) -> Any:
             limits.check("model_bytes", size, f"the model file {path} has")
             if size:
                 return private_copy(file, size) or file.read()
-            streamed = bytearray()  # a pipe tells no size, and may never end
-            while chunk := file.read(CHUNK_BYTES):
-                streamed += chunk
-                limits.check("model_bytes", len(streamed), f"the model file {path} has at least")
-            return bytes(streamed)
+            return read_stream(file, f"the model file {path}", limits)
     except MinirtError:
         raise
     except FileNotFoundError:
@@ -117,3 +148,21 @@ def imported(
     from minirt.formats import onnx
 
     return onnx.parse(data, None if path is None else os.path.dirname(path) or ".", external, limits)
+
+
+def read_metadata(data: bytes, limits: Limits) -> dict[str, str]:
+    if data[4:8] == TFLITE_MAGIC:
+        from minirt.formats.tflite import metadata
+
+        return metadata.read_metadata(data, limits)
+    from minirt.formats.onnx import header
+
+    return header.read_metadata(data)
+
+
+def read_carried_files(data: bytes, limits: Limits) -> dict[str, bytes]:
+    if data[4:8] != TFLITE_MAGIC:
+        return {}
+    from minirt.formats.tflite import metadata
+
+    return metadata.read_files(data, limits)

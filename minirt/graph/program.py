@@ -69,6 +69,8 @@ class Program(Record):
     variables: tuple[Variable, ...] = ()
     signatures: tuple[str, ...] = ()  # all that the file has
     tensor_names: Mapping[str, str] = {}  # of the outputs whose own names stand for something else
+    # Where a user has changed an input's shape: what the file declares for those inputs, and for the outputs.
+    file_shapes: Mapping[str, tuple[int | None, ...] | None] = {}
 
     def check(self, limits: Limits) -> None:
         """What can be told before the shapes are known."""

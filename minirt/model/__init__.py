@@ -4,6 +4,7 @@ import functools
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from minirt.compiler.pins import Pins
@@ -14,10 +15,11 @@ from minirt.core.errors import DTypeError, InputError, out_of_memory
 from minirt.core.limits import Limits
 from minirt.dispatch.backend import FULL, PRECISIONS, moved, open_backend
 from minirt.dispatch.weight_cache import WeightCache, release_pages
-from minirt.formats.files import read_program
+from minirt.formats.files import read_carried_files, read_metadata, read_program
 from minirt.graph.program import Program, TensorSpec
 from minirt.model.feeds import checked_feeds, example_feed, shape_text
 from minirt.model.pickling import Source, program_of, source_and_options, state_of
+from minirt.model.shapes import checked_shapes, with_shapes
 from minirt.model.state import State
 from minirt.runtime.cache import RecentlyUsed
 from minirt.runtime.collector import collector_paused
@@ -93,6 +95,17 @@ class Model:
         """For each output the same, as the file declares it."""
         return self._program.outputs
 
+    @functools.cached_property
+    def metadata(self) -> Mapping[str, str]:
+        """The strings that the file has about itself, by their keys."""
+        data = self._source.get("file")
+        return MappingProxyType(read_metadata(data, self._settings.limits) if data else {})
+
+    @functools.cached_property
+    def files(self) -> Mapping[str, bytes]:
+        """The files that a TFLite model carries, such as its labels, by their names."""
+        return MappingProxyType(read_carried_files(self._source.get("file", b""), self._settings.limits))
+
     def __call__(self, *inputs: Any) -> Any:
         """Run on the inputs in order. Returns the output, or a tuple if there are several."""
         if len(inputs) != len(self._input_names):
@@ -117,6 +130,9 @@ class Model:
     def _checked_run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None) -> dict[str, Any]:
         if outputs is None and (tensors := self._shortcut_for_tensors(feeds)) is not None:
             return tensors
+        for feed in feeds.values() if isinstance(feeds, Mapping) else ():
+            if recording := getattr(feed, "_recording", None):  # the call is part of a trace
+                return recording.record_model(self, feeds, outputs)
         device = self._settings.backend.device
         arrays = checked_feeds(self._program.inputs, feeds, device)
         for name, array in arrays.items():
@@ -204,7 +220,7 @@ class Model:
 
 
 def load(
-    source: str | os.PathLike[str] | bytes,
+    source: str | os.PathLike[str] | bytes | Any,
     *,
     device: str = CPU,
     threads: int | None = None,
@@ -213,8 +229,9 @@ def load(
     precision: str = FULL,
     limits: Mapping[str, int] | None = None,
     signature: str | None = None,
+    shapes: Mapping[str, Sequence[int | None]] | None = None,
 ) -> Model:
-    """Load an ONNX or TFLite model from a path or from bytes.
+    """Load an ONNX or TFLite model: a path, bytes, a binary file, a ModelProto or what `torch.onnx.export` returns.
 
     `threads` defaults to the cores that this process may use. `kernels` pins kernels by label: one label for every
     node that has it, such as "reference", or a dict whose keys are op names, node names or globs over node names.
@@ -223,6 +240,7 @@ def load(
     On a GPU, `precision="float16"` keeps the weights and activations of a float32 model in half precision.
     `limits` changes what a model may ask for: any of "model_bytes", "rank", "nodes", "memory_bytes" and
     "plan_cache_bytes". `signature` picks an entry point of a TFLite file, with that signature's names for its tensors.
+    `shapes` gives inputs other shapes than the file declares, with None for a free size.
     """
     bounds = Limits.of(limits)
     with collector_paused():
@@ -232,4 +250,6 @@ def load(
             warnings.warn(
                 f"the model has the signatures {names}; without signature=, its first subgraph runs", stacklevel=2
             )
+        if chosen := checked_shapes(shapes, [spec.name for spec in program.inputs]):
+            program, stored = with_shapes(program, chosen, bounds), stored | {"shapes": chosen}
         return Model(program, stored, device, threads, kernels, autotune, precision, bounds)

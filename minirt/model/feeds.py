@@ -23,6 +23,11 @@ def input_listing(specs: Sequence[TensorSpec]) -> str:
 
 
 def checked_feeds(specs: Sequence[TensorSpec], feeds: Any, device: str = CPU) -> dict[str, Array]:
+    require_names(specs, feeds)
+    return {s.name: resident_feed(s, feeds[s.name], device) or checked_feed(s, feeds[s.name]) for s in specs}
+
+
+def require_names(specs: Sequence[TensorSpec], feeds: Any) -> None:
     names = dict.fromkeys(spec.name for spec in specs)
     expected = input_listing(specs)
     if not isinstance(feeds, Mapping):
@@ -33,7 +38,6 @@ def checked_feeds(specs: Sequence[TensorSpec], feeds: Any, device: str = CPU) ->
     for name in names:
         if name not in feeds:
             raise InputError(f"input {name!r} is missing; {expected}")
-    return {s.name: resident_feed(s, feeds[s.name], device) or checked_feed(s, feeds[s.name]) for s in specs}
 
 
 def resident_feed(spec: TensorSpec, feed: Any, device: str) -> DeviceArray | None:

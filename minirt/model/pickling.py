@@ -3,10 +3,16 @@
 A plan holds addresses and suits one CPU, and a class of ours may be renamed, so neither is stored. The format is
 promised for good: a change needs a new number, and the old ones must go on opening.
 
-    file:    {"file": bytes, "external": {(location, offset, size): bytes}, and if one was chosen "signature": str}
+    file:    {"file": bytes, "external": {(location, offset, size): bytes}}
     traced:  {"inputs": ports, "outputs": ports, "constants": {name: array}, "nodes": nodes}
     port:    (name, shape, dtype's name)
     node:    (name, op's name, attributes, pinned label, input names, output names)
+
+Format 2 adds keys that may be absent, so format 1 is read as it is:
+
+    file:    "signature": name, "shapes": {input's name: shape}
+    traced:  "models": sources, each called by a "Model" node with the attributes {"index": int}
+             "batch": (input's name, {node's position: {attribute: what each image adds to its numbers}})
 """
 
 import functools
@@ -20,38 +26,79 @@ from minirt.core.limits import Limits
 from minirt.core.version import VERSION
 from minirt.formats.files import parse
 from minirt.graph.builder import Builder
-from minirt.graph.control import same_values
+from minirt.graph.control import renaming, same_values, spliced, untyped
 from minirt.graph.ir import Value
 from minirt.graph.program import Instruction, Program, TensorSpec
+from minirt.model.shapes import with_shapes
 from minirt.opdefs.base import OPS, Op
 
 Source = dict[str, Any]
 Names = tuple[str, ...]
 
-FORMAT = 1
+FORMAT = 2
+SUBMODEL = "Model"
 RENAMING = "Identity"  # a node that only gives a tensor another name
 
 
 def state_of(source: Source, options: dict[str, Any]) -> dict[str, Any]:
-    source = source | {"file": bytes(source["file"])} if "file" in source else source
-    return {"format": FORMAT, "source": source, "options": options}
+    return {"format": FORMAT, "source": in_memory(source), "options": options}
+
+
+def in_memory(source: Source) -> Source:
+    if "models" in source:
+        return source | {"models": [*map(in_memory, source["models"])]}
+    return source | {"file": bytes(source["file"])} if "file" in source else source
 
 
 def source_and_options(state: dict[str, Any]) -> tuple[Source, dict[str, Any]]:
-    if state["format"] != FORMAT:
-        raise UnsupportedError(f"the pickled model has format {state['format']}, and minirt {VERSION} reads {FORMAT}")
+    if state["format"] not in range(1, FORMAT + 1):
+        raise UnsupportedError(
+            f"the pickled model has format {state['format']}, and minirt {VERSION} reads up to {FORMAT}"
+        )
     return state["source"], state["options"]
 
 
 def program_of(source: Source, limits: Limits) -> Program:
     if "file" in source:
-        return parse(source["file"], None, source["external"], limits, source.get("signature"))
+        program = parse(source["file"], None, source["external"], limits, source.get("signature"))
+        return with_shapes(program, source.get("shapes", {}), limits)
     inputs, outputs = (
-        tuple(TensorSpec(name, shape, as_dtype(dtype)) for name, shape, dtype in source[role])
+        tuple(TensorSpec(name, shape, dtype and as_dtype(dtype)) for name, shape, dtype in source[role])
         for role in ("inputs", "outputs")
     )
-    instructions = tuple(instruction(*node) for node in source["nodes"])
-    return Program(inputs, outputs, source["constants"], instructions)
+    instructions, constants = list[Instruction](), dict(source["constants"])
+    batched, growth = source.get("batch", ("", {}))
+    for position, (name, op, attributes, pin, reads, writes) in enumerate(source["nodes"]):
+        if op == SUBMODEL:
+            call = spliced_model(program_of(source["models"][attributes["index"]], limits), name, reads, writes)
+            instructions += call.instructions
+            constants |= call.constants
+        elif position in growth:
+            expand = functools.partial(replay_for_batch, OPS[op], attributes, growth[position], pin)
+            instructions.append(Instruction(name, op, (batched, *reads), writes, expand))
+        else:
+            instructions.append(instruction(name, op, attributes, pin, reads, writes))
+    return Program(inputs, outputs, constants, tuple(instructions))
+
+
+def spliced_model(program: Program, name: str, inputs: Names, outputs: Names) -> Program:
+    results = untyped(program.tensor_names.get(spec.name, spec.name) for spec in program.outputs)
+    call = spliced(replace(program, outputs=results), f"{name}/", inputs)
+    return replace(call, instructions=(*call.instructions, *renaming(name, (y.name for y in call.outputs), outputs)))
+
+
+def grown(base: Any, step: Any, batch: int) -> Any:
+    if isinstance(base, tuple):
+        return tuple(grown(*pair, batch) for pair in zip(base, step, strict=True))
+    return base + step * batch if step else base
+
+
+def replay_for_batch(
+    kind: type[Op], base: dict[str, Any], growth: dict[str, Any], pin: str | None, builder: Builder, inputs: Any
+) -> Sequence[Value]:
+    """The first input is only there to tell the batch."""
+    attributes = base | {key: grown(base[key], step, inputs[0].shape[0]) for key, step in growth.items()}
+    return replay(kind(**attributes), pin, builder, inputs[1:])
 
 
 def instruction(

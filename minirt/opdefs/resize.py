@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minirt.core.dtypes import Shape, TensorType, highest, is_float, lowest
+from minirt.core.dtypes import FLOAT32, Shape, TensorType, highest, is_float, lowest
 from minirt.core.free_sizes import per_shape
 from minirt.core.immutable import replace
 from minirt.core.limits import extent_of
@@ -113,3 +113,21 @@ class Resize(Op):
         per_axis = {name: getattr(self, name) for name in ("shape", "origin", "step", "stretch")}
         changes: dict[str, Any] = {name: reordered(values, order) for name, values in per_axis.items() if values}
         return replace(self, **changes)
+
+
+class ResizeToFloat(Resize):
+    """Resize bytes into float32, and add `shift`, which has an entry for each channel."""
+
+    shift: tuple[float, ...] = (0.0,)
+
+    dtypes = ("int8", "uint8")
+
+    def infer(self, x: TensorType) -> TensorType:
+        shape = super().infer(x).shape
+        require(len(self.shift) in (1, *shape[-1:]), f"shift needs an entry for each channel of shape {shape}")
+        return TensorType(shape, FLOAT32)
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return super().reference(x.astype(np.float64)) + self.shift
+
+    in_order = Op.in_order  # type: ignore[assignment]

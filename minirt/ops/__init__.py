@@ -1,9 +1,23 @@
 """Eager ops. Each takes Tensors or arrays, gives Tensors, never promotes types, and takes `kernel="label"`."""
 
-from minirt.ops.activations import elu, hard_swish, prelu, quantize_and_dequantize, relu, sigmoid, tanh
+from minirt.ops import operators as operators
+from minirt.ops.activations import (
+    elu,
+    gelu,
+    hard_swish,
+    leaky_relu,
+    prelu,
+    quantize_and_dequantize,
+    relu,
+    sigmoid,
+    swish,
+    tanh,
+)
 from minirt.ops.arithmetic import (
     abs,
     add,
+    cast,
+    clip,
     cos,
     div,
     equal,
@@ -25,6 +39,7 @@ from minirt.ops.arithmetic import (
     square,
     squared_difference,
     sub,
+    where,
 )
 from minirt.ops.conv import conv1d, conv2d, conv2d_transpose, conv3d, depthwise_conv2d, fused_conv2d
 from minirt.ops.image import depth_to_space, resampler, resize, space_to_depth
@@ -32,6 +47,7 @@ from minirt.ops.linear import fully_connected, lstm, lstm_cell, matmul
 from minirt.ops.movement import concat, copy, gather, pad, reshape, slice, split, tile, transpose
 from minirt.ops.pool import avg_pool, avg_pool_grad, max_pool, max_pool_grad, max_pool_with_indices, max_unpool
 from minirt.ops.reduce import (
+    argmax,
     global_avg_pool,
     global_max_pool,
     mean,
@@ -46,8 +62,11 @@ from minirt.ops.reduce import (
 __all__ = [
     "abs",
     "add",
+    "argmax",
     "avg_pool",
     "avg_pool_grad",
+    "cast",
+    "clip",
     "concat",
     "conv1d",
     "conv2d",
@@ -64,11 +83,13 @@ __all__ = [
     "fully_connected",
     "fused_conv2d",
     "gather",
+    "gelu",
     "global_avg_pool",
     "global_max_pool",
     "greater",
     "greater_equal",
     "hard_swish",
+    "leaky_relu",
     "less",
     "less_equal",
     "log",
@@ -109,7 +130,9 @@ __all__ = [
     "square",
     "squared_difference",
     "sub",
+    "swish",
     "tanh",
     "tile",
     "transpose",
+    "where",
 ]

@@ -12,7 +12,7 @@ from minirt.graph.ir import Value
 from minirt.opdefs import elementwise as defs
 from minirt.opdefs.base import broadcast_shape, require, require_same_dtype
 from minirt.ops.apply import apply
-from minirt.ops.arguments import finite, integer, real
+from minirt.ops.arguments import finite, flag, integer, real
 from minirt.ops.building import emitting, in_full_precision
 from minirt.ops.operands import Operand
 from minirt.tensor import Tensor
@@ -67,6 +67,29 @@ def tanh(x: Operand, *, kernel: str | None = None) -> Tensor:
 def hard_swish(x: Operand, *, kernel: str | None = None) -> Tensor:
     """`x * clip(x + 3, 0, 6) / 6`."""
     return apply("hard_swish", emitting(defs.HardSwish), (), {"x": x}, kernel)
+
+
+def leaky_relu(x: Operand, alpha: float = 0.01, *, kernel: str | None = None) -> Tensor:
+    """`x` above zero and `alpha * x` below."""
+    return apply("leaky_relu", build_leaky_relu, (alpha,), {"x": x}, kernel)
+
+
+def build_leaky_relu(builder: Builder, alpha: Any, x: Value) -> Value:
+    return builder.emit(defs.LeakyRelu(finite("alpha", alpha)), x)
+
+
+def swish(x: Operand, *, kernel: str | None = None) -> Tensor:
+    """`x * sigmoid(x)`, which PyTorch calls SiLU."""
+    return apply("swish", emitting(defs.Swish), (), {"x": x}, kernel)
+
+
+def gelu(x: Operand, *, approximate: bool = False, kernel: str | None = None) -> Tensor:
+    """`x` times the normal distribution function of `x`, or with `approximate` the usual formula with tanh."""
+    return apply("gelu", build_gelu, (approximate,), {"x": x}, kernel)
+
+
+def build_gelu(builder: Builder, approximate: Any, x: Value) -> Value:
+    return builder.emit(defs.Gelu(flag("approximate", approximate)), x)
 
 
 def quantize_and_dequantize(

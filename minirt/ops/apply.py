@@ -133,7 +133,9 @@ def plan_by_weights(call: Call, first_feeds: Arrays, device: str) -> EagerPlan:
 def plan_with_constants(call: Call, feeds: Arrays, constants: Mapping[str, np.ndarray], device: str) -> EagerPlan:
     inputs = {role: input_value(role, array) for role, array in feeds.items() if role not in constants}
     backend = backend_of(device)
-    nodes, results = call.expand(inputs | {role: Value.of(array) for role, array in constants.items()}, backend)
+    nodes, results = call.expand(
+        inputs | {role: Value.of(array) for role, array in constants.items()}, backend, machine_limits()
+    )
     outputs = results if isinstance(results, tuple) else (results,)
     graph = Graph(inputs, {str(index): value for index, value in enumerate(outputs)}, ()).with_nodes(nodes)
     settings = eager_settings(device)

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import functools
+import math
+from typing import Any
 
+from numpy.typing import DTypeLike
+
+from minirt.core.dtypes import as_dtype, is_float
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs import elementwise as defs
 from minirt.opdefs.base import broadcast_shape, require, require_same_dtype
 from minirt.ops.apply import apply
+from minirt.ops.arguments import real
 from minirt.ops.building import emitting
 from minirt.ops.operands import Operand, numbered
 from minirt.tensor import Tensor
@@ -135,3 +141,29 @@ def sin(x: Operand, *, kernel: str | None = None) -> Tensor:
 def cos(x: Operand, *, kernel: str | None = None) -> Tensor:
     """The cosine, of radians."""
     return apply("cos", emitting(defs.Cos), (), {"x": x}, kernel)
+
+
+def cast(x: Operand, dtype: DTypeLike, *, kernel: str | None = None) -> Tensor:
+    """Convert to another dtype. Floats become integers by rounding towards zero, and must fit them."""
+    return apply("cast", build_cast, (dtype,), {"x": x}, kernel)
+
+
+def build_cast(builder: Builder, dtype: Any, x: Value) -> Value:
+    return builder.cast(x, as_dtype(dtype))
+
+
+def where(condition: Operand, a: Operand, b: Operand, *, kernel: str | None = None) -> Tensor:
+    """`a` where the bool `condition` holds, and `b` elsewhere."""
+    return apply("where", emitting(defs.Where), (), {"condition": condition, "a": a, "b": b}, kernel)
+
+
+def clip(x: Operand, low: float | None = None, high: float | None = None, *, kernel: str | None = None) -> Tensor:
+    """`minimum(maximum(x, low), high)`. None leaves that side open."""
+    return apply("clip", build_clip, (low, high), {"x": x}, kernel)
+
+
+def build_clip(builder: Builder, low: Any, high: Any, x: Value) -> Value:
+    bounds = -math.inf if low is None else real("low", low), math.inf if high is None else real("high", high)
+    fits = is_float(x.dtype) or all(math.isinf(bound) or bound.is_integer() for bound in bounds)
+    require(fits, f"the bounds {low} and {high} do not fit {x.dtype.name}")
+    return builder.emit(defs.Clip(*bounds), x)

@@ -5,7 +5,7 @@ from typing import Any
 
 from minirt.core.errors import DTypeError, KernelError
 from minirt.core.immutable import Record, replace
-from minirt.core.limits import machine_limits
+from minirt.core.limits import Limits
 from minirt.dispatch.registry import describe_kernels, kernels_of
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Node, Value
@@ -23,12 +23,12 @@ class Call(Record):
     roles: tuple[str, ...]  # what the function calls its operands
     kernel: str | None
 
-    def expand(self, operands: Mapping[str, Value], device: str) -> tuple[list[Node], Results]:
+    def expand(self, operands: Mapping[str, Value], device: str, limits: Limits) -> tuple[list[Node], Results]:
         """Check the arguments, and give the nodes with their results."""
         for role in self.roles:
             if role not in operands and role not in OPTIONAL:
                 raise DTypeError(f"{role} must be a tensor, an array or a number, got None")
-        builder = Builder(limits=machine_limits())
+        builder = Builder(limits=limits)
         results = self.build(builder, *self.settings, *map(operands.get, self.roles))
         if not builder.nodes:  # nothing to do but copy, and that too has a kernel
             results = copied(builder, results)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from minirt.core.device import CPU, Array
-from minirt.core.dtypes import FLOAT32, INT8, INT64, is_float
+from minirt.core.dtypes import BOOL, FLOAT32, INT8, INT64, is_float
 from minirt.core.errors import DeviceError, DTypeError, InputError
 from minirt.tensor import Tensor, as_array, device_array, is_python_data
 
@@ -16,7 +16,7 @@ Operand: TypeAlias = Tensor | ArrayLike
 
 # An operand's name means the same in every function.
 OPTIONAL = frozenset({"bias", "cell", "conv_scale", "hidden", "lengths", "scale", "side_input"})
-INDICES = frozenset({"indices", "lengths"})  # integers, whatever the other operands are
+OWN_TYPES = {"indices": INT64, "lengths": INT64, "condition": BOOL}  # whatever the other operands are
 REAL = frozenset({"bias", "conv_scale", "scale"})  # float32 beside int8 tensors
 
 SAFE_IN_ANY_FLOAT = 65504.0  # the largest float16
@@ -53,13 +53,13 @@ def as_arrays(operands: Mapping[str, Any]) -> dict[str, np.ndarray]:
             python_data[role] = operand
         elif operand is not None:
             arrays[role] = as_array(operand, role)
-            if dtype is None and role not in INDICES:
+            if dtype is None and role not in OWN_TYPES:
                 dtype = arrays[role].dtype
     if dtype is None:
-        own = [as_array(data, role).dtype for role, data in python_data.items() if role not in INDICES]
+        own = [as_array(data, role).dtype for role, data in python_data.items() if role not in OWN_TYPES]
         dtype = np.result_type(*(list(filter(is_float, own)) or own or [FLOAT32]))
     for role, data in python_data.items():
-        wanted = INT64 if role in INDICES else FLOAT32 if role in REAL and dtype == INT8 else dtype
+        wanted = OWN_TYPES.get(role, FLOAT32 if role in REAL and dtype == INT8 else dtype)
         arrays[role] = in_dtype(data, role, wanted)
     return arrays
 

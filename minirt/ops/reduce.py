@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from minirt.core.dtypes import as_dtype
 from minirt.graph import compose
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import inverse_order, require
 from minirt.opdefs.reduce import ReduceMax, ReduceMean, ReduceMin, ReduceProd, ReduceSum, Reduction, Softmax
+from minirt.opdefs.search import ArgMax
 from minirt.ops.apply import apply
 from minirt.ops.arguments import Sizes, axis_of, finite, flag, integers
 from minirt.ops.building import in_full_precision
@@ -25,14 +27,18 @@ REDUCTIONS: dict[str, type[Reduction]] = {
 }
 
 
-def mean(x: Operand, axis: Sizes | None = None, *, keepdims: bool = False, kernel: str | None = None) -> Tensor:
-    """The mean over an axis, several, or with None all. Integers stay integers, and round towards zero."""
-    return apply("mean", build_reduction, ("mean", axis, keepdims), {"x": x}, kernel)
+def mean(
+    x: Operand, axis: Sizes | None = None, *, keepdims: bool = False, dtype: Any = None, kernel: str | None = None
+) -> Tensor:
+    """The mean over an axis, several, or with None all. Without a `dtype`, integers stay so, and round towards zero."""
+    return apply("mean", build_sum, (dtype, "mean", axis, keepdims), {"x": x}, kernel)
 
 
-def reduce_sum(x: Operand, axis: Sizes | None = None, *, keepdims: bool = False, kernel: str | None = None) -> Tensor:
-    """The sum over an axis, several, or with None all."""
-    return apply("reduce_sum", build_reduction, ("sum", axis, keepdims), {"x": x}, kernel)
+def reduce_sum(
+    x: Operand, axis: Sizes | None = None, *, keepdims: bool = False, dtype: Any = None, kernel: str | None = None
+) -> Tensor:
+    """The sum over an axis, several, or with None all. Integers wrap around, unless a wider `dtype` holds it."""
+    return apply("reduce_sum", build_sum, (dtype, "sum", axis, keepdims), {"x": x}, kernel)
 
 
 def reduce_prod(x: Operand, axis: Sizes | None = None, *, keepdims: bool = False, kernel: str | None = None) -> Tensor:
@@ -54,6 +60,23 @@ def build_reduction(builder: Builder, kind: str, axis: Any, keepdims: Any, x: Va
     axes = range(x.ndim) if axis is None else [axis_of("axis", entry, x.shape) for entry in integers("axis", axis)]
     require(len(set(axes)) == len(axes), f"axis {axis} names one axis of shape {x.shape} twice")
     return builder.reduce(REDUCTIONS[kind], x, axes, flag("keepdims", keepdims))
+
+
+def build_sum(builder: Builder, dtype: Any, kind: str, axis: Any, keepdims: Any, x: Value) -> Value:
+    return build_reduction(builder, kind, axis, keepdims, x if dtype is None else builder.cast(x, as_dtype(dtype)))
+
+
+def argmax(x: Operand, axis: int | None = None, *, keepdims: bool = False, kernel: str | None = None) -> Tensor:
+    """The int64 index of the first maximum along an axis, or with None in the flattened tensor."""
+    return apply("argmax", build_argmax, (axis, keepdims), {"x": x}, kernel)
+
+
+def build_argmax(builder: Builder, axis: Any, keepdims: Any, x: Value) -> Value:
+    lines, along = (builder.reshape(x, (x.size,)), 0) if axis is None else (x, axis_of("axis", axis, x.shape))
+    y = builder.emit(ArgMax(along), lines)
+    if flag("keepdims", keepdims):
+        return builder.reshape(y, (1,) * x.ndim) if axis is None else y
+    return builder.reshape(y, y.shape[:along] + y.shape[along + 1 :])
 
 
 def global_avg_pool(

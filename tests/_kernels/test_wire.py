@@ -7,7 +7,7 @@ from onnx import TensorProto, helper
 from minirt._kernels import extension
 from minirt.formats.onnx.schema import message_classes
 
-CLASSES = message_classes()
+CLASSES = message_classes(MESSAGES)
 
 
 def decode(data, kind="Tensor"):

@@ -36,6 +36,15 @@ def test_encodings_and_line_ends(read, encoding, newline):
         f'"{A}",,\n{B},,\n{C},,',
         f"n01440764 {A}\nn01443537,{B}\nn01484850\t{C}",
         f"0 n01440764 {A}\n1 n01443537 {B}\n2 n01484850 {C}",
+        f'name,index\n{C},2\n"{A}",0\n{B},1',
+        f'"{A}";1\n{B};2\n{C};3',
+        f'My classes,,\n,,\n,id,name\n,0,"{A}"\n,,\n,1,{B}\n,2,{C}\n,,',
+        f'index,mid,display_name\n0,/m/a,"{A}"\n1,/m/b,{B}\n2,/m/c,{C}',
+        f'count,name,id\n2,"{A}",0\n1,{B},1\n3,{C},2',
+        f'0,n01440764,"{A}",1300\n1,n01443537,{B},7\n2,n01484850,{C},12',
+        f"0,{A}\n1,{B}\n2,{C}",
+        f'name,colour\n"{A}",red\n{B},blue\n{C},red',
+        f'Classes\n,label\n,"{A}"\n,{B}\n,{C}',
         f"__background__\n{A}\n{B}\n{C}",
         f"0 background\n1 {A}\n2 {B}\n3 {C}",
         json.dumps({2: C, 0: A, 1: B}),
@@ -73,6 +82,10 @@ def test_imagenet_with_and_without_its_background(read):
         ("a\nb", "2 labels, but the model has 3 classes. If the model's first class is the background"),
         ("a\nb\nc\nd", "4 labels, but the model has 3 classes"),
         ("\n".join(NAMES).encode("cp1252"), "save it as UTF-8"),
+        ("0,cat,pet\n1,cow,farm\n2,elk,wild", "line 1 the name could be 'cat' or 'pet'"),
+        ("0,cat\n1,cow\n1,elk", "line 3 has the index 1"),
+        ("cat,0\ncow,\nelk,2", "line 2 has no index"),
+        ("Animals\ncat\ncow\nelk", "The first is 'Animals'"),
         ('["a",\n"b",\n"c', "not valid JSON"),
         ("[" * 100_000, "not valid JSON"),
         ('["a", null, "c"]', "a label must be text, got None"),
@@ -89,3 +102,11 @@ def test_refusals(read, contents, message):
 def test_a_header_does_not_stand_in_for_a_missing_row(read):
     with pytest.raises(minirt.MinirtError, match=r"(?s)2.*3|3.*2"):
         read("index,name\n0,cat\n1,dog")
+
+
+def test_numbers_that_tell_names_apart_stay(read, capsys):
+    names = sorted(f"{count} fingers" for count in range(1, 11))
+    assert read("\n".join(names), 10) == names
+    assert "part of the name" in capsys.readouterr().err
+    with pytest.raises(minirt.MinirtError, match="10 before 2"):
+        read("\n".join(sorted(f"{index} kind{index}" for index in range(11))), 11)

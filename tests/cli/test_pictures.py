@@ -60,7 +60,7 @@ def test_what_cannot_be_read(tmp_path, monkeypatch):
     Image.new("1", (200, 200)).save("huge.png")
     Image.new("L", (1, 1)).save("program.png", "EPS")
     os.mkfifo("pipe.png")
-    causes = {"cut.png": "truncated", "float.tiff": "no agreed white", "huge.png": "exceeds limit"}
+    causes = {"cut.png": "truncated", "float.tiff": "no agreed white", "huge.png": "limit of 256 megapixels"}
     causes |= {"program.png": "not a picture", "pipe.png": "not a regular file", "absent.png": "does not exist"}
     for name, cause in causes.items():
         with pytest.raises(minirt.MinirtError, match=cause):

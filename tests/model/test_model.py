@@ -208,7 +208,7 @@ def test_kernels_are_chosen_by_op_by_node_and_by_glob(choice, wanted):
         (TypeError, lambda m: m.run(X), "feeds must be a dict"),
         (ValueError, lambda m: m.run(NET.feeds, outputs=["logits"]), "no tensor named 'logits'"),
         (TypeError, lambda m: m.run(NET.feeds, outputs="relu1"), "outputs must be a list"),
-        (TypeError, lambda m: minirt.load(3), "from a path or from bytes, got int"),
+        (TypeError, lambda m: minirt.load(3), "from a path, .* got int"),
         (ValueError, lambda m: minirt.load(FILE, threads=0), "threads must be at least 1, got 0"),
         (ValueError, lambda m: m.run({"input0": Tensor(X), "extra": X}), "no input named 'extra'"),
         (TypeError, lambda m: minirt.load(FILE, autotune="no"), "autotune must be True or False, got 'no'"),

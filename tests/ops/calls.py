@@ -13,6 +13,8 @@ POOLED = noise(1, 3, 4, 4)
 # A good value for each required parameter, by its name and otherwise by the function.
 GOOD = {"x": X, "a": ROWS, "b": ROWS, "w": W, "window": 2, "grad_output": POOLED, "size": 8, "block_size": 2}
 SPECIAL = {
+    "cast": {"dtype": "int32"},
+    "where": {"condition": ROWS > 0},
     "concat": {"tensors": [X, X]},
     "conv1d": {"x": X[0], "w": W[0]},
     "conv3d": {"x": X[None], "w": W[None]},

@@ -76,6 +76,8 @@ cdef void gemv(const GemmBlock* block) noexcept nogil:
                 sums[stream][j] = vfma(x, w, sums[stream][j])
     for stream in range(STREAMS):
         for j in range(2):
+            if block.epilogue.residual:
+                sums[stream][j] += vload(block.epilogue.residual + (2 * stream + j) * LANES)
             vstore(<float*>block.c + (2 * stream + j) * LANES, vclamp(sums[stream][j], low, high))
 
 
@@ -89,7 +91,7 @@ cdef int run_gemm(const void* params, const Frame* frame, Py_ssize_t begin, Py_s
         find_block(&p.gemm, frame, item, begin, &block)
         if residual:
             block.epilogue.residual = residual + block.first_row * p.residual_stride + block.first_column
-        if block.m == 1 and block.nr == 2 * LANES and block.n == STREAMS * block.nr and not (block.origins or residual):
+        if block.m == 1 and block.nr == 2 * LANES and block.n == STREAMS * block.nr and not block.origins:
             gemv(&block)
         else:
             macrokernel(&block)

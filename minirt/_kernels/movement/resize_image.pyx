@@ -32,6 +32,7 @@ cdef struct Axis:
 cdef struct ResizeImage:
     Ref x
     Ref y
+    Ref shift       # a row that is added to each row of floats
     Axis height
     Axis width
     Py_ssize_t channels
@@ -74,7 +75,7 @@ cdef inline void blend_pixels(
             vstore(y + pixel * channels + vector * LANES, total)
 
 
-cdef inline void store_row(int kind, const float* row, Py_ssize_t count, char* y) noexcept nogil:
+cdef inline void store_row(int kind, const float* row, const float* shift, Py_ssize_t count, char* y) noexcept nogil:
     cdef OutputRange bounds = OutputRange(-128, 127, 0) if kind == INT8 else OutputRange(0, 255, 0)
     cdef Py_ssize_t done = 0, j
     cdef vf[4] four
@@ -85,7 +86,7 @@ cdef inline void store_row(int kind, const float* row, Py_ssize_t count, char* y
         done += 4 * LANES
     while done < count:
         if kind == FLOAT32:
-            vstore_up_to(<float*>y + done, vload(row + done), count - done)
+            vstore_up_to(<float*>y + done, vload(row + done) + vload(shift + done), count - done)
         else:
             store_bytes(y + done, requantize(vload(row + done), &bounds), count - done)
         done += LANES
@@ -114,7 +115,7 @@ cdef int run_resize_image(const void* params, const Frame* frame, Py_ssize_t beg
         else:
             blend_pixels(p.width.taps, (p.channels + LANES - 1) // LANES, p, frame, blended, result)
         store_row(
-            p.y_type, result, y_count,
+            p.y_type, result, <const float*>address(frame, p.shift), y_count,
             address(frame, p.y) + row * y_count * (sizeof(float) if p.y_type == FLOAT32 else 1),
         )
     return 0

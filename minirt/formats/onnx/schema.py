@@ -82,10 +82,10 @@ MESSAGES = {
 EMPTY = {"string": "", "bytes": b"", "float": 0.0}
 
 
-def message_classes() -> dict[str, Any]:
+def message_classes(messages: dict[str, dict[str, tuple[int, str]]]) -> dict[str, Any]:
     """A field that the file leaves out reads as its class's attribute, and is not among `vars(message)`."""
-    classes: dict[str, Any] = {name: type(name, (), {"FIELDS": {}}) for name in MESSAGES}
-    for message, fields in MESSAGES.items():
+    classes: dict[str, Any] = {name: type(name, (), {"FIELDS": {}}) for name in messages}
+    for message, fields in messages.items():
         for name, (number, declared) in fields.items():
             kind = declared.removesuffix("[]")
             classes[message].FIELDS[number] = name, classes.get(kind, kind), kind != declared
@@ -97,11 +97,11 @@ def message_classes() -> dict[str, Any]:
     return classes
 
 
-MODEL_CLASS = message_classes()["Model"]
+MODEL_CLASS = message_classes(MESSAGES)["Model"]
 
 
-def decode_model(data: bytes) -> Message:
+def decode_model(data: bytes, kind: type = MODEL_CLASS) -> Message:
     try:
-        return extension("wire").decode(data, MODEL_CLASS)
+        return extension("wire").decode(data, kind)
     except ValueError:
         raise ModelError("the file is truncated or damaged, or is not an ONNX model: it cannot be decoded") from None

@@ -14,9 +14,16 @@ from minirt.graph.program import Program, TensorSpec, Variable
 
 def parse(data: bytes, limits: Limits = DEFAULT_LIMITS, signature: str | None = None) -> Program:
     """The program of a .tflite file. Its weights are read-only views of `data`."""
-    importer = Importer(Reader(data, limits), limits)
-    entry = None if signature is None else importer.file.signature(signature)
-    main = Scope(importer, entry.subgraph if entry else 0)
+    file = Reader(data, limits)
+    if signature is None:
+        return import_subgraph(file, 0)
+    entry = file.signature(signature)
+    return with_signature_names(import_subgraph(file, entry.subgraph), entry)
+
+
+def import_subgraph(file: Reader, index: int) -> Program:
+    importer = Importer(file, file.budget.limits)
+    main = Scope(importer, index)
     if unsupported := sorted({*importer.file.unsupported, *importer.unsupported}):
         hint = ". minirt.define_op can add a custom operator in NumPy" * any(
             "custom op" in each for each in unsupported
@@ -27,7 +34,7 @@ def parse(data: bytes, limits: Limits = DEFAULT_LIMITS, signature: str | None = 
     if odd := [tensor for tensor in (*main.graph.inputs, *main.graph.outputs) if tensor.kind]:
         raise UnsupportedError(f"the model's {odd[0].name!r} is {odd[0].kind}, which no input or output may be")
     updated = [f"{key} (updated)" for key in main.current]
-    program = Program(
+    return Program(
         tuple(map(input_spec, main.graph.inputs)),
         tuple(map(spec, main.graph.outputs)),
         main.constants,
@@ -37,7 +44,6 @@ def parse(data: bytes, limits: Limits = DEFAULT_LIMITS, signature: str | None = 
         ),
         tuple(importer.file.signatures),
     )
-    return with_signature_names(program, entry) if entry else program
 
 
 def spec(tensor: Tensor) -> TensorSpec:

@@ -1,7 +1,7 @@
 """Decodes a .tflite flatbuffer into plain objects, a whole subgraph at once, so that damage shows only here.
 
-Everything is found by offsets from the start of the file, so the zip of metadata that some files end with is never
-looked at.
+Everything is found by offsets from the start of the file, so the zip of metadata that some files end with is no
+obstacle.
 """
 
 import contextlib
@@ -157,7 +157,8 @@ class SubgraphReader:
         file.charge(TABLE_BYTES * (graph.TensorsLength() + graph.OperatorsLength()))
         self.tables = [graph.Tensors(index) for index in range(graph.TensorsLength())]
         inputs, outputs = self.tensor_indices(graph.InputsAsNumpy()), self.tensor_indices(graph.OutputsAsNumpy())
-        self.names = unique_names([file.string(table._tab, NAME_SLOT) for table in self.tables], inputs + outputs)
+        self.file_names = [file.string(table._tab, NAME_SLOT) for table in self.tables]
+        self.names = unique_names(self.file_names, inputs + outputs)
         operators = tuple(self.operator(graph.Operators(index)) for index in range(graph.OperatorsLength()))
         self.decoded = Subgraph(tuple(map(self.tensor, inputs)), tuple(map(self.tensor, outputs)), operators)
 

@@ -19,6 +19,8 @@ from minirt.graph.ir import Value
 from minirt.graph.program import Instruction, Program
 from minirt.opdefs.custom import find_custom_op
 
+RESOURCE_PREFIX = "resource variable "
+
 
 class Importer:
     """What all the subgraphs share. A variable's key is also the name of its value at the start of any of them."""
@@ -196,7 +198,7 @@ class Scope:
     def var_handle(self, operator: Operator) -> None:
         container, name = (getattr(operator.options, field, None) or b"" for field in ("container", "shared_name"))
         self.write(operator.outputs)
-        self.handles[operator.outputs[0]] = f"variable {container!r}/{name!r}"
+        self.handles[operator.outputs[0]] = f"{RESOURCE_PREFIX}{container!r}/{name!r}"
 
     def read_variable(self, operator: Operator) -> None:
         value = self.value_of(self.key_of(operator.inputs[0]), operator.outputs[0])

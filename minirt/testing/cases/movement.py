@@ -7,7 +7,7 @@ from minirt.core.dtypes import Shape, is_float
 from minirt.core.immutable import replace
 from minirt.graph.ir import Value
 from minirt.opdefs.movement import PAD_MODES, Concat, Expand, Gather, Pad, Reshape, Slice, Transpose
-from minirt.opdefs.resize import MODES, ROUNDINGS, Resize
+from minirt.opdefs.resize import MODES, ROUNDINGS, Resize, ResizeToFloat
 from minirt.opdefs.search import with_size
 from minirt.testing.case import EDGES, EXACT, SUMMED, Case, Draw
 
@@ -108,6 +108,8 @@ def resize(draw: Draw, kind: Any) -> Case:
     x = draw.numbers(shape)
     if x.dtype.name in ("int64", "uint64"):  # blending is done in float64, which must resolve single steps
         x >>= 24
+    if isinstance(op, ResizeToFloat):
+        op = replace(op, shift=tuple(draw.rng.uniform(-99, 99, draw.pick((1, sizes[-1]))).tolist()))
     return draw.case(op, [draw.value(x)], replace(SUMMED, steps=1))
 
 

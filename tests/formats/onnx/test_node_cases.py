@@ -36,6 +36,7 @@ CHECKED_ELSEWHERE = {
     "MaxPoolGrad",
     "MaxPoolIndices",
     "Resampler",
+    "ResizeToFloat",
     "SquaredDifference",
     "SuppressBoxes",
 }

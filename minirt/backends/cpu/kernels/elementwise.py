@@ -6,7 +6,7 @@ from typing import Any
 
 from minirt.backends.cpu.epilogue import any_pixel_stride, block_function, stages_refusal, stages_struct
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
-from minirt.backends.cpu.loops import BLOCK_BYTES, emit_loop
+from minirt.backends.cpu.loops import BLOCK_BYTES, emit_loop, with_long_rows
 from minirt.backends.cpu.native import family, lanes
 from minirt.core.immutable import replace
 from minirt.core.rounding import ceil_div, even_block
@@ -75,7 +75,10 @@ def elementwise(node: Node, bench: Workbench) -> None:
         emit_pixelwise(as_stages(node), bench)
         return
     function, attributes = block_function(node.op)
-    emit_loop(bench, function, bench.view(node.y), [bench.view(value) for value in node.reads()], attributes, 0.5)
+    operands, y = [bench.view(value) for value in node.reads()], bench.view(node.y)
+    if y.shape and 1 < y.shape[-1] < lanes() and all(x.size > 1 for x in operands):
+        operands = with_long_rows(bench, operands, y.shape, 4 * lanes())
+    emit_loop(bench, function, y, operands, attributes, 0.5)
 
 
 for op in OPS.keys() & {"Relu", *family("elementwise").FUNCTIONS}:

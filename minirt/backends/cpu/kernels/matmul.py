@@ -5,17 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal
+from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal, stages_refusal
 from minirt.backends.cpu.gemm import Axes, Gemm, Weights, emit_float_gemm
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.kernels.conv import direct_cycles
 from minirt.core.dtypes import Shape
 from minirt.core.free_sizes import per_shape
+from minirt.core.rounding import even_block
 from minirt.core.strides import Strides
 from minirt.dispatch.registry import built_in, dense_only
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench
-from minirt.graph.ir import Node, Value
+from minirt.graph.ir import Node, Stage, Value
+from minirt.opdefs.elementwise import Add
+
+PART_DEPTH = 1024
+MOST_PARTS = 512
 
 
 def matmul_strides(node: Node, value: Value, strides: Strides) -> bool:
@@ -25,14 +30,15 @@ def matmul_strides(node: Node, value: Value, strides: Strides) -> bool:
     return is_only_weights or any_pixel_stride(node, value, strides)
 
 
-def matmul_gemm(node: Node, a: View, y: View) -> Gemm:
+def matmul_gemm(node: Node, a: View, y: View, start: int = 0) -> Gemm:
+    """`a` may be only a part of the depth, from `start` on. The first part has the bias."""
     b = node.input(1)
-    count, depth, columns = math.prod(b.shape[:-2]), *b.shape[-2:]
+    count, depth, columns = math.prod(b.shape[:-2]), a.shape[-1], b.shape[-1]
 
     def matrices(array: Any) -> Any:
-        return array.reshape((count, depth, columns))
+        return array.reshape((count, b.shape[-2], columns))[:, start : start + depth]
 
-    weights = Weights(b, node.optional_input(2), matrices, "matrix", count, columns)
+    weights = Weights(b, None if start else node.optional_input(2), matrices, ("matrix", start), count, columns)
     columns_of_a = Axes((depth,), a.strides[-1:])
     if count == 1:  # the whole batch is then one tall matrix
         return Gemm(a, Axes(a.shape[:-1], a.strides[:-1]), columns_of_a, weights, y, np.zeros((1, 4), np.intp))
@@ -63,4 +69,15 @@ def batch_groups(batch: Shape, a_strides: Strides, b_batch: Shape, rows: int) ->
 )
 @in_float32
 def matmul(node: Node, bench: Workbench) -> None:
-    emit_float_gemm(bench, matmul_gemm(node, bench.view(node.x), bench.view(node.y)), node.epilogue)
+    """A deep product goes in parts, which each add to the sum so far. They fit the cache, and their sums drift less."""
+    a, y, stages = bench.view(node.x), bench.view(node.y), node.epilogue
+    if a.shape[-1] <= 2 * PART_DEPTH or not y.size or stages_refusal(stages, node.y):
+        emit_float_gemm(bench, matmul_gemm(node, a, y), stages)
+        return
+    depth = int(a.shape[-1])
+    part, total = even_block(depth, max(PART_DEPTH, depth // MOST_PARTS)), bench.temporary(y.shape, y.dtype)
+    for start in range(0, depth, part):
+        is_last = start + part >= depth
+        gemm = matmul_gemm(node, a.narrow(len(a.shape) - 1, start, part), y if is_last else total, start)
+        so_far = [Stage(Add(), bench.value_in(total))] if start else []
+        emit_float_gemm(bench, gemm, (*so_far, *(stages if is_last else ())))

@@ -9,13 +9,14 @@ from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.quantized import BYTES
 from minirt.backends.cpu.resample import Pick, emit_picks, emit_reordering_picks
+from minirt.core.free_sizes import per_shape
 from minirt.core.immutable import replace
 from minirt.core.strides import Strides, is_dense, memory_order
 from minirt.dispatch.registry import built_in
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.base import reordered
-from minirt.opdefs.resize import Resize
+from minirt.opdefs.resize import Resize, ResizeToFloat
 
 WIDEST_PIXEL = 4  # of floats that `image` takes
 
@@ -45,6 +46,11 @@ def resize(node: Node[Resize], bench: Workbench) -> None:
     (emit_picks if any_pixel_stride(node, node.y, y.strides) else emit_reordering_picks)(bench, x, y, picks)
 
 
+@per_shape
+def repeated(numbers: tuple[float, ...], count: int) -> np.ndarray:
+    return np.resize(np.array(numbers, np.float32), count)
+
+
 def image_refusal(node: Node[Resize]) -> str | None:
     op, x = node.op, node.x
     if op.mode == "nearest" or x.ndim != 4 or not x.size or not {1, 2}.issuperset(op.changed_axes(x.shape)):
@@ -54,6 +60,7 @@ def image_refusal(node: Node[Resize]) -> str | None:
     )
 
 
+@built_in("ResizeToFloat").label("image").dtype(*BYTES).unless(image_refusal).register
 @built_in("Resize").label("image").priority(1).dtype("float32", *BYTES).unless(image_refusal).register
 def resize_image(node: Node[Resize], bench: Workbench) -> None:
     op, native, x, y = node.op, family("resize_image"), bench.view(node.x), bench.view(node.y)
@@ -66,5 +73,7 @@ def resize_image(node: Node[Resize], bench: Workbench) -> None:
 
     params = {"x": x.ref, "y": y.ref, "height": struct(1), "width": struct(2), "channels": x.shape[-1]}
     types = {"x_type": native.TYPES[x.dtype.name], "y_type": native.TYPES[y.dtype.name]}
+    shift = op.shift if isinstance(op, ResizeToFloat) else (0,)
+    params["shift"] = bench.constant(repeated(shift, y.shape[2] * y.shape[3] + lanes())).ref
     rows, floats = y.shape[0] * y.shape[1], (x.shape[2] + y.shape[2]) * x.shape[-1] + 2 * lanes()
     bench.add_native(native.resize_image, params | types, rows, rows * floats / 2, 4 * floats)

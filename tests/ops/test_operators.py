@@ -1,0 +1,117 @@
+"""A Tensor's operators and the newer functions against NumPy, both eager and traced."""
+
+import math
+import operator
+
+import numpy as np
+import pytest
+
+import minirt
+from minirt import Tensor, ops
+from minirt.core import dlpack
+from tests.ops.support import noise
+
+X = noise(3, 4, 5)
+BYTES = np.uint8([[200, 0, 255], [3, 200, 7]])
+
+
+def check(function, expected, x=X):
+    for got in (function(Tensor(x)).numpy(), minirt.trace(function, x)(x)):
+        assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(got, expected, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["eq", "ne", "lt", "le", "gt", "ge"])
+@pytest.mark.parametrize("other", [200, 300, -1, 6.5, 2**40, [3, 0, 255], BYTES.astype(np.int64), np.float32(3)])
+def test_comparisons_are_elementwise_across_types(name, other):
+    compare = getattr(operator, name)
+    check(lambda x: compare(x, other), compare(BYTES, other), BYTES)
+    check(lambda x: compare(other, x), compare(other, BYTES), BYTES)
+
+
+def test_numpy_can_reduce_a_comparison():
+    matches = Tensor([1, 2, 3, 4]) == np.int32([1, 2, 0, 4])
+    assert (np.mean(matches), np.sum(matches), np.all(matches)) == (0.75, 3, False)
+
+
+def test_a_tensor_still_works_in_conditions_lists_and_dicts():
+    a, twin, other, odd = Tensor([1.0, 2]), Tensor([1.0, 2]), Tensor([1.0, 3]), Tensor([math.nan, 0, 0])
+    assert a == twin and a != other and odd == odd and a != odd
+    assert [bool(truth) for truth in (a != twin, a == other, odd != odd, a == odd)] == [False] * 4
+    assert a in [None, "a", odd, other, Tensor([1, 5]), {}, a] and a not in [None, other, odd, 2**70]
+    assert {a: 1, twin: 2}[a] == 1 and 2 in a and 3 not in a
+
+
+def test_traced_tensors_are_equal_only_to_themselves_and_have_no_other_truth():
+    assert minirt.trace(lambda a, b: a if a in [b, a] and a != b else b, X, X)(X, -X).tolist() == X.tolist()
+    with pytest.raises(minirt.MinirtError, match="no contents"):
+        minirt.trace(lambda x: x if x == 0 else -x, X)
+
+
+def test_division_is_true_division():
+    check(lambda x: x / 255, BYTES / np.float32(255), BYTES)
+    check(lambda x: 3 / (x + 2), np.float32(3) / (BYTES + 2), BYTES)
+    check(lambda x: x / np.full(3, 4.0), BYTES / 4.0, BYTES)
+    assert ops.div(BYTES, 255).numpy().tolist() == [[0, 0, 1], [0, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    "key", [1, -1, (0, 1, 2), (..., 0), (None, 1, slice(None, None, -2)), (slice(1, 9), ..., None), (), np.int64(2)]
+)
+def test_indexing(key):
+    check(lambda x: x[key], np.asarray(X[key]))
+
+
+@pytest.mark.parametrize(
+    ("key", "error"),
+    [(3, IndexError), ((0, 0, 0, 0), IndexError), ([0], TypeError), (X > 0, TypeError), (0.5, TypeError)],
+)
+def test_wrong_indices(key, error):
+    with pytest.raises(error) as caught:
+        Tensor(X)[key]
+    assert isinstance(caught.value, minirt.MinirtError)
+
+
+def test_the_small_members():
+    x = Tensor(X)
+    assert (len(x), x.ndim, x[1, 2, 3].item(), [row.shape for row in x]) == (3, 3, X[1, 2, 3], [(4, 5)] * 3)
+    check(lambda x: x.reshape(-1, 6) ** 2 + 2 ** x.reshape((10, 6)), (X**2 + 2**X).reshape(10, 6))
+
+
+def test_the_functions():
+    check(lambda x: ops.cast(x * 9, "int32"), (X * 9).astype(np.int32))
+    check(lambda x: ops.where(x > 0, x, 0.5), np.where(X > 0, X, 0.5))
+    check(lambda x: ops.clip(x, -0.5, 0.25) + ops.clip(x, high=0), X.clip(-0.5, 0.25) + np.minimum(X, 0))
+    check(lambda x: ops.leaky_relu(x, 0.2), np.maximum(X, 0.2 * X))
+    check(ops.swish, X / (1 + np.exp(-X)))
+    check(ops.gelu, X * (1 + np.vectorize(math.erf, "f")(X / math.sqrt(2))) / 2)
+    check(lambda x: ops.reduce_sum(x, 0, dtype="int32"), BYTES.sum(0, np.int32), BYTES)
+    check(lambda x: ops.mean(x > 5, 1, dtype="float32"), (BYTES > 5).mean(1, np.float32), BYTES)
+
+
+@pytest.mark.parametrize("axis", [None, 0, -1])
+@pytest.mark.parametrize("keepdims", [False, True])
+def test_argmax(axis, keepdims):
+    check(lambda x: ops.argmax(x, axis, keepdims=keepdims), np.asarray(X.argmax(axis, keepdims=keepdims)))
+
+
+def test_a_deep_product_of_equal_terms_hardly_drifts():
+    for rows in (1, 7):
+        y = ops.matmul(np.full((rows, 25_000), 0.1, np.float32), np.full((25_000, 70), 0.7, np.float32))
+        np.testing.assert_allclose(y.numpy(), 1750, rtol=2e-5)
+
+
+@pytest.mark.skipif(not dlpack.KNOWS_VERSIONS, reason="NumPy 2.0 makes no capsule with flags")
+@pytest.mark.parametrize("copy", [None, True])
+def test_dlpack_says_when_it_has_copied(copy):
+    import ctypes
+
+    capsule = Tensor(X).__dlpack__(max_version=(1, 0), copy=copy)
+    header = dlpack.header_of(capsule)
+    flags = ctypes.c_uint64.from_address(ctypes.addressof(header) - 8).value
+    assert (flags, header.data == X.ctypes.data) == ((2, False) if copy else (0, True))
+
+
+def test_dlpack_gives_an_empty_tensor_no_address():
+    capsule = Tensor(X[:0]).__dlpack__()
+    assert dlpack.header_of(capsule).data is None and np.from_dlpack(Tensor(X[:0])).shape == (0, 4, 5)
