@@ -15,7 +15,7 @@ export ORT_DISABLE_TELEMETRY := 1
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 .PHONY: all demo test lint bench docs check-full check-sanitizers check-sanitizer-sample check-pool
-.PHONY: check-fuzz check-service check-avx512 check-arm check-old-x86 check-cuda gpu-wheels clean
+.PHONY: check-fuzz check-service check-avx512 check-arm check-old-x86 check-oldest check-cuda gpu-wheels clean
 
 # Bytecode too, since PYTHONDONTWRITEBYTECODE would otherwise make every start compile the package.
 all: build/extensions.stamp
@@ -43,7 +43,7 @@ docs: all
 # check-service takes times, so it runs alone. The others run side by side, the longest first.
 check-full: check-service .venv/pycuda.stamp
 	$(MAKE) --jobs $(JOBS) --keep-going --output-sync=target \
-		check-arm check-cuda check-fuzz check-sanitizers check-avx512 check-old-x86 check-pool
+		check-arm check-cuda check-fuzz check-sanitizers check-avx512 check-old-x86 check-oldest check-pool
 
 check-sanitizers: .venv/test.stamp
 	bash scripts/sanitize.sh "$(BIN)/python" tests/backends/cpu
@@ -53,6 +53,13 @@ check-sanitizer-sample: all .venv/test.stamp
 	set=$$(grep -qsw avx2 /proc/cpuinfo && echo avx2 || echo portable) && \
 	MINIRT_ONLY=executor,gemm_$$set,pooling_$$set,strided_$$set bash scripts/sanitize.sh "$(BIN)/python" \
 		tests/backends/cpu/test_properties.py -k "$$set and float32 and (direct or gemm or Pool or copy)"
+
+# The tests with the lowest versions that pyproject.toml allows, which hide those in .venv.
+check-oldest: all .venv/test.stamp
+	rm -rf build/oldest
+	"$(BIN)/python" -m pip install --quiet --no-deps --target build/oldest $$("$(BIN)/python" -c \
+		'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"])' | sed 's/>=/==/g')
+	PYTHONPATH="$(CURDIR)/build/oldest" "$(BIN)/python" -m pytest $(PARALLEL) $(ARGS)
 
 check-pool:
 	bash scripts/check_pool.sh

@@ -30,7 +30,10 @@ def in_index_order(pairs: Sequence[tuple[int, str]]) -> list[str] | None:
 
 def from_lines(text: str, class_count: int, note: Note) -> list[str]:
     lines = re.split(r"\r*\n|\r", text.rstrip())
-    filled = {number: line for number, line in enumerate(lines, 1) if line.strip(" \t,;") or len(line) == 1}
+    filled = {number: line for number, line in enumerate(lines, 1) if line.strip(' \t,;"')}
+    broken = [n for n, line in filled.items() if line.count('"') % 2 and re.search('(^|[,;\t])"[^"]', line)]
+    if broken and filled.get(broken[0] + 1, "").count('"') % 2:
+        raise InputError(f"line {broken[0]} has a quoted cell with a line break in it; keep each class on one line")
     try:
         tables = {delimiter: cells_of(filled, delimiter) for delimiter in "\t;,"}
     except csv.Error as error:
@@ -39,6 +42,8 @@ def from_lines(text: str, class_count: int, note: Note) -> list[str]:
         if (names := from_table(rows, delimiter, class_count)) is not None:
             return names
     names = [bare(line) for line in filled.values()]
+    if len(names) < class_count:  # then a lone comma is the name of a class, and no empty row
+        names = [bare(line) for line in lines if line.strip()]
     if (indexed := after_indices(names, class_count, note)) is not None:
         return indexed
     for rows in tables.values():
@@ -101,6 +106,8 @@ def from_table(rows: Rows, delimiter: str, class_count: int) -> list[str] | None
 def names_beside(index_column: int, body: Rows, header: Sequence[str], delimiter: str) -> list[str]:
     others = [[cell for column, cell in enumerate(cells) if column != index_column] for cells in body.values()]
     widths = set(map(len, others))
+    if not any(cell.strip() for cells in others for cell in cells):
+        raise InputError(f"line {next(iter(body))} has no name, and nor has any other")
     if max(widths) < len(header) and (place := name_column(header, index_column)) is not None:
         return [cells[place].strip() if place < len(cells) else "" for cells in body.values()]
     if len(widths) > 1 or all(cell[:1] == " " != cells[0][:1] for cells in others for cell in cells[1:]):

@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from minirt._kernels import extension
-from minirt.formats.onnx.schema import message_classes
+from minirt.formats.onnx.schema import MESSAGES, message_classes
 
 CLASSES = message_classes(MESSAGES)
 

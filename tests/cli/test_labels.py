@@ -42,7 +42,7 @@ def test_encodings_and_line_ends(read, encoding, newline):
         f'index,mid,display_name\n0,/m/a,"{A}"\n1,/m/b,{B}\n2,/m/c,{C}',
         f'count,name,id\n2,"{A}",0\n1,{B},1\n3,{C},2',
         f'0,n01440764,"{A}",1300\n1,n01443537,{B},7\n2,n01484850,{C},12',
-        f"0,{A}\n1,{B}\n2,{C}",
+        f"0,{A}\n1,{B}\n2,{C}\n,\n,",
         f'name,colour\n"{A}",red\n{B},blue\n{C},red',
         f'Classes\n,label\n,"{A}"\n,{B}\n,{C}',
         f"__background__\n{A}\n{B}\n{C}",
@@ -61,7 +61,8 @@ def test_forms(read, text):
 
 
 @pytest.mark.parametrize(
-    "names", [["30 km/h", "50 km/h", "70 km/h"], ["0", "1", "2"], ["[unknown]", "a", "b"], ["a", "", "b"]]
+    "names",
+    [["30 km/h", "50 km/h", "70 km/h"], ["0", "1", "2"], ["[unknown]", "a", "b"], ["a", "", "b"], [",", '"', "a"]],
 )
 def test_names_that_only_look_like_something_else(read, names):
     assert read("\n".join(names)) == names
@@ -83,6 +84,8 @@ def test_imagenet_with_and_without_its_background(read):
         ("a\nb\nc\nd", "4 labels, but the model has 3 classes"),
         ("\n".join(NAMES).encode("cp1252"), "save it as UTF-8"),
         ("0,cat,pet\n1,cow,farm\n2,elk,wild", "line 1 the name could be 'cat' or 'pet'"),
+        ('"tabby\ncat",0\ncow,1\nelk,2', "line 1 has a quoted cell with a line break"),
+        ("index,name\n0,\n1,\n2,", "line 2 has no name"),
         ("0,cat\n1,cow\n1,elk", "line 3 has the index 1"),
         ("cat,0\ncow,\nelk,2", "line 2 has no index"),
         ("Animals\ncat\ncow\nelk", "The first is 'Animals'"),

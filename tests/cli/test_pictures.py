@@ -77,6 +77,17 @@ def test_folders_are_searched_in_order(tmp_path, monkeypatch):
     assert list(found) == ["named", "photos/a.png", "photos/b.JPG", "photos/inner/c.webp"]
 
 
+def test_a_linked_folder_is_searched(tmp_path):
+    (tmp_path / "photos").mkdir(), (tmp_path / "elsewhere").mkdir(), (tmp_path / "elsewhere" / "a.png").touch()
+    os.symlink("../elsewhere", tmp_path / "photos" / "linked")
+    assert list(find_pictures([str(tmp_path / "photos")], pytest.fail)) == [str(tmp_path / "photos/linked/a.png")]
+
+
+def test_a_jpeg_is_decoded_no_larger_than_needed(tmp_path):
+    Image.new("RGB", (1920, 1080), "red").save(tmp_path / "a.jpg")
+    assert [read_picture(str(tmp_path / "a.jpg"), side).size for side in (256, 600)] == [(480, 270), (1920, 1080)]
+
+
 def test_a_crop_keeps_the_centre_and_the_proportions():
     picture = Image.new("L", (300, 100))
     picture.paste(255, (110, 10, 190, 90))

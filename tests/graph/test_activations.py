@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from minirt.graph.passes.activations import recognise_activations
-from minirt.opdefs.elementwise import Add, Clip, Div, HardSigmoid, Mul, Sigmoid
+from minirt.opdefs.elementwise import Add, Clip, Div, Erf, HardSigmoid, Mul, Pow, Sigmoid, Tanh
 from tests.graphs import Sketch, outline
 
 
@@ -71,3 +71,22 @@ def test_a_ramp_far_from_zero_is_left_alone():
     shifted = sketch.emit(Add(), sketch.feed(np.float32([1e5])), sketch.number(-1e5))
     graph = sketch.graph(sixth(sketch, sketch.emit(Clip(0, 6), shifted)))
     assert outline(recognise(graph)) == outline(graph)
+
+
+def with_erf(s, x, divisor=2**0.5):
+    gate = s.emit(Add(), s.emit(Erf(), s.emit(Div(), x, s.number(divisor))), s.number(1))
+    return s.emit(Mul(), s.emit(Mul(), x, gate), s.number(0.5))
+
+
+def with_tanh(s, x, cubic=0.044715):
+    inner = s.emit(Add(), x, s.emit(Mul(), s.number(cubic), s.emit(Pow(), x, s.number(3))))
+    gate = s.emit(Add(), s.number(1), s.emit(Tanh(), s.emit(Mul(), inner, s.number((2 / np.pi) ** 0.5))))
+    return s.emit(Mul(), s.emit(Mul(), s.number(0.5), x), gate)
+
+
+@pytest.mark.parametrize(("spelling", "near_miss"), [(with_erf, 1.414), (with_tanh, 0.0447)])
+def test_gelu_is_known_by_its_values(spelling, near_miss):
+    for numbers in ((), (near_miss,)):
+        sketch = Sketch()
+        y = spelling(sketch, sketch.feed(np.linspace(-8, 8, 33, dtype=np.float32)), *numbers)
+        assert (outline(sketch.after(recognise, y)) == ["Gelu"]) == (not numbers)

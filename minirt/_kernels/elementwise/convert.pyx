@@ -7,7 +7,9 @@ from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, u
 from libc.string cimport memcpy
 
 from minirt._kernels.elementwise.block cimport Block, element
-from minirt._kernels.simd cimport LANES, vload, vload_float16, vstore, vstore_float16
+from minirt._kernels.simd cimport (
+    LANES, iload_uint8, vfrom_integers, vload, vload_float16, vmin, vsplat, vstore, vstore_float16,
+)
 
 ctypedef fused Source:
     int8_t
@@ -101,11 +103,8 @@ cdef inline void narrow_bfloat16(const char* x, char* y) noexcept nogil:
 
 
 cdef inline void widen_bool(const char* x, char* y) noexcept nogil:
-    cdef float[LANES] numbers
-    cdef Py_ssize_t lane
-    for lane in range(LANES):
-        numbers[lane] = x[lane] != 0   # NumPy takes any byte but 0 for true, and Pillow's masks hold 255
-    memcpy(y, numbers, sizeof(numbers))
+    """NumPy takes any byte but 0 for true, and Pillow's masks hold 255."""
+    vstore(<float*>y, vmin(vfrom_integers(iload_uint8(x)), vsplat(1)))
 
 
 cdef void from_float16(const Block* block) noexcept nogil:

@@ -3,12 +3,32 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from minirt.core.dtypes import is_float
 from minirt.core.immutable import replace
 from minirt.graph.ir import Graph, Node, Value
 from minirt.graph.passes.rewrite import HasKernel, Neighbourhood, both_orders, rewrite, scalar
 from minirt.opdefs.base import Op
-from minirt.opdefs.elementwise import Add, Clip, Div, HardSigmoid, HardSwish, Mul, Sigmoid, Swish
+from minirt.opdefs.elementwise import (
+    Add,
+    Clip,
+    Div,
+    Erf,
+    Gelu,
+    HardSigmoid,
+    HardSwish,
+    Mul,
+    Pow,
+    Sigmoid,
+    Square,
+    Swish,
+    Tanh,
+)
+
+SMOOTH = (Add, Mul, Div, Pow, Square, Erf, Tanh)
+MOST_GELU_NODES = 10
+PROBES = np.array([*np.linspace(-6, 6, 25) + 0.1, 30, 1e3, 1e6])
 
 
 def recognise_activations(graph: Graph, has_kernel: HasKernel) -> Graph:
@@ -17,7 +37,7 @@ def recognise_activations(graph: Graph, has_kernel: HasKernel) -> Graph:
 
 def recognise(node: Node, around: Neighbourhood) -> Iterator[Node]:
     if isinstance(node.op, Mul | Div) and not node.scales and is_float(node.y.dtype):
-        found = gated(node, around) or scaled_ramp(node, around)
+        found = gated(node, around) or scaled_ramp(node, around) or gelu(node, around)
         if found and found[1].shape == node.y.shape:
             yield replace(node, op=found[0], inputs=(found[1],))
 
@@ -60,3 +80,29 @@ def ramp(value: Value, height: float, around: Neighbourhood) -> tuple[Value, flo
         if (number := scalar(shift)) is not None and abs(number) <= height:  # a large one would cancel once divided
             return x, number
     return None
+
+
+def gelu(node: Node, around: Neighbourhood) -> tuple[Op, Value] | None:
+    """Exporters order its products in every way. So a formula in one tensor is known by its values."""
+    formula, tensors, numbers = [node], set[Value](), set[Value]()
+    for member in formula:
+        for value in member.reads():
+            producer = around.producer(value)
+            if value.constant is not None and value.size == 1:
+                numbers.add(value)
+            elif producer and isinstance(producer.op, SMOOTH) and not (producer.epilogue or producer.scales):
+                formula.append(producer)
+            else:
+                tensors.add(value)
+        if len(formula) > MOST_GELU_NODES or len(tensors) > 1:
+            return None
+    curves = [member.op for member in formula if isinstance(member.op, Erf | Tanh)]
+    if len(curves) != 1 or not tensors:
+        return None
+    op, x = Gelu(approximate=isinstance(curves[0], Tanh)), tensors.pop()
+    values = {x: PROBES} | {value: np.array(scalar(value)) for value in numbers}
+    with np.errstate(all="ignore"):
+        for member in reversed(formula):
+            values[member.y] = member.op.reference(*(values[value] for value in member.reads()))
+    rounding = 1e-15 if x.dtype == "float64" else 1e-7  # of the file's constants
+    return (op, x) if np.allclose(values[node.y], op.reference(PROBES), rounding, rounding) else None

@@ -49,7 +49,7 @@ def test_non_max_suppression(sigma, most):
 @pytest.mark.parametrize(("shape", "lengths"), [((3, 1, 20), (1, 32)), ((2, 4, 9), (4, 8)), ((3, 8), (8, 8))])
 def test_the_fourier_transform(shape, lengths):
     spectrum = operator("RFFT2D", fed(noise(*shape)), lengths, output=Tensor("complex64"))
-    check(*(operator(kind, spectrum, output=Tensor()) for kind in ("COMPLEX_ABS", "REAL", "IMAG")))
+    check(*(operator(kind, spectrum, output=Tensor()) for kind in ("COMPLEX_ABS", "REAL", "IMAG", "CAST")))
 
 
 def test_a_cast_from_float_saturates():

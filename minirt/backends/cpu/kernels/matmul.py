@@ -35,10 +35,14 @@ def matmul_gemm(node: Node, a: View, y: View, start: int = 0) -> Gemm:
     b = node.input(1)
     count, depth, columns = math.prod(b.shape[:-2]), a.shape[-1], b.shape[-1]
 
+    bias = None if start else node.optional_input(2)
+    if b.constant is not None and depth != b.shape[-2]:  # or each part would digest all the weights
+        b, start = Value.of(b.constant[..., start : start + depth, :]), 0
+
     def matrices(array: Any) -> Any:
         return array.reshape((count, b.shape[-2], columns))[:, start : start + depth]
 
-    weights = Weights(b, None if start else node.optional_input(2), matrices, ("matrix", start), count, columns)
+    weights = Weights(b, bias, matrices, ("matrix", start), count, columns)
     columns_of_a = Axes((depth,), a.strides[-1:])
     if count == 1:  # the whole batch is then one tall matrix
         return Gemm(a, Axes(a.shape[:-1], a.strides[:-1]), columns_of_a, weights, y, np.zeros((1, 4), np.intp))

@@ -14,7 +14,7 @@ from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import normal_axis, require
 from minirt.opdefs.boxes import SuppressBoxes
-from minirt.opdefs.elementwise import Add, Less, Where
+from minirt.opdefs.elementwise import Add, Less, Sub, Where
 from minirt.opdefs.indexing import GatherElements, GatherND, ScatterElements, ScatterND
 from minirt.opdefs.regions import RoiAlign
 from minirt.opdefs.search import ArgExtreme, ArgMax, ArgMin, NonZero, TopK
@@ -105,6 +105,25 @@ def one_hot(builder: Builder, indices: Value, depth: np.ndarray, values: Value, 
 
 
 @per_shape
+def counting(length: int) -> np.ndarray:
+    return np.arange(length, dtype=INT64)
+
+
+def reverse_sequence(
+    builder: Builder, x: Value, lengths: Value, *, batch_axis: Literal[0, 1] = 1, time_axis: Literal[0, 1] = 0
+) -> Value:
+    require(x.ndim >= 2 and batch_axis != time_axis, f"needs a batch axis and a time axis, got shape {x.shape}")
+    steps, batch = x.shape[time_axis], x.shape[batch_axis]
+    builder.require_table((steps,))
+    times, ends = builder.constant(counting(steps)), builder.reshape(lengths, (batch, 1))
+    mirrored = builder.emit(Sub(), builder.emit(Sub(), ends, builder.constant(1, INT64)), times)
+    sources = builder.emit(Where(), builder.emit(Less(), times, ends), mirrored, times)
+    order = (batch_axis, time_axis, *range(2, x.ndim))
+    y = builder.emit(GatherND(1), builder.transpose(x, order), builder.reshape(sources, (batch, steps, 1)))
+    return builder.transpose(y, order)
+
+
+@per_shape
 def triangle(rows: int, columns: int, k: int, upper: bool) -> np.ndarray:
     offsets = np.arange(columns) - np.arange(rows)[:, None]
     return offsets >= k if upper else offsets <= k
@@ -147,6 +166,7 @@ TABLE = (
     Converter("NonMaxSuppression", non_max_suppression, then=(selected_boxes, 2)),
     Converter("NonZero", non_zero, then=(non_zero_indices, 1)),
     Converter("OneHot", one_hot),
+    Converter("ReverseSequence", reverse_sequence),
     Converter("RoiAlign", roi_align("output_half_pixel")),
     Converter("RoiAlign", roi_align("half_pixel"), since=16),
     Converter("Trilu", trilu),

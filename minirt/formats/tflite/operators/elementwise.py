@@ -7,6 +7,8 @@ import numpy as np
 
 from minirt.core.dtypes import FLOAT32, FLOAT64, INT64, is_float
 from minirt.formats.tflite.converter import Call, Converter, Domain
+from minirt.formats.tflite.operators.signal import complex_part
+from minirt.formats.tflite.schema import COMPLEX
 from minirt.graph import compose
 from minirt.graph.ir import Value
 from minirt.opdefs import elementwise as ops
@@ -96,7 +98,9 @@ def gelu(call: Call) -> Value:
 
 def cast(call: Call) -> Value:
     """From a float it saturates. The top of a wide integer is no float, so the largest float below it stands in."""
-    x, to = call.x, call.output.dtype
+    x, to, source = call.x, call.output.dtype, call.operator.inputs[0]
+    require(call.output.kind != COMPLEX, "cannot cast to complex numbers")
+    x = complex_part(call, 0) if source and source.kind == COMPLEX else x
     if not is_float(x.dtype) or to.kind not in "iu":
         return call.builder.cast(x, to)
     x, limits = call.builder.cast(x, FLOAT32) if x.dtype.itemsize < 4 else x, np.iinfo(to)
@@ -144,7 +148,7 @@ CONVERTERS = {
     "SELECT_V2": plain(ops.Where(), 3),
     "LEAKY_RELU": Converter(leaky_relu, 1, "LeakyReluOptions"),
     "GELU": Converter(gelu, 1, "GeluOptions"),
-    "CAST": Converter(cast, domain=Domain.STORED),
+    "CAST": Converter(cast, domain=Domain.STORED, takes_complex=True),
     "QUANTIZE": Converter(real_numbers, domain=Domain.STORED),
     "DEQUANTIZE": Converter(real_numbers, domain=Domain.STORED),
     "FAKE_QUANT": Converter(fake_quant, 1, "FakeQuantOptions"),
