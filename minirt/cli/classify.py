@@ -70,8 +70,10 @@ def with_progress(paths: Sequence[str]) -> Iterator[str]:
     """The bar is only for a terminal. Results that go to one too are printed above it."""
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    hidden, shared = not console.is_terminal, sys.stdout.isatty()
-    with Progress(*columns, console=console, transient=True, disable=hidden, redirect_stdout=shared) as bar:
+    if not console.is_terminal:
+        yield from paths
+        return
+    with Progress(*columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
         yield from bar.track(paths, description="Classifying")
 
 

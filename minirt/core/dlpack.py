@@ -88,6 +88,9 @@ def adopt(producer: Any, **options: Any) -> np.ndarray:
     if is_bfloat:
         header.element_kind = UNSIGNED
     array = np.from_dlpack(Relay(capsule))
+    if not KNOWS_VERSIONS:  # that NumPy makes it read-only, and then cannot pass it on
+        interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+        array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
     return array.view(as_dtype("bfloat16")) if is_bfloat else array
 
 

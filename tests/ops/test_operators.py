@@ -1,5 +1,6 @@
 """A Tensor's operators and the newer functions against NumPy, both eager and traced."""
 
+import ctypes
 import math
 import operator
 
@@ -104,8 +105,6 @@ def test_a_deep_product_of_equal_terms_hardly_drifts():
 @pytest.mark.skipif(not dlpack.KNOWS_VERSIONS, reason="NumPy 2.0 makes no capsule with flags")
 @pytest.mark.parametrize("copy", [None, True])
 def test_dlpack_says_when_it_has_copied(copy):
-    import ctypes
-
     capsule = Tensor(X).__dlpack__(max_version=(1, 0), copy=copy)
     header = dlpack.header_of(capsule)
     flags = ctypes.c_uint64.from_address(ctypes.addressof(header) - 8).value

@@ -9,6 +9,7 @@ import pytest
 
 import minirt
 from minirt import Tensor, ops
+from minirt.core.dlpack import KNOWS_VERSIONS
 from minirt.core.dtypes import ALL_TYPES, as_dtype
 from tests.model.test_pickling import released
 from tests.test_tensor import OldDLPack, OnlyDLPack
@@ -42,6 +43,7 @@ def test_any_array_arrives_as_it_was_when_it_was_sent(device):
         np.testing.assert_array_equal(tensor.numpy(), expected)
 
 
+@pytest.mark.skipif(not KNOWS_VERSIONS, reason="NumPy 2.0 has only the older DLPack")
 def test_leaving_the_gpu_is_a_copy(device):
     tensor = Tensor([1.0, 2.0], device=device)
     tensor.numpy()[0] = 5

@@ -6,6 +6,7 @@ import pytest
 import minirt
 from minirt import Tensor, ops
 from minirt.core.dtypes import FLOATS, NUMBERS, as_dtype
+from minirt.core.limits import UNLIMITED
 from minirt.dispatch.registry import REFERENCE, select_kernel
 from minirt.graph.ir import Value
 from minirt.ops.recording import Recording, TracedTensor
@@ -35,7 +36,7 @@ def test_no_eager_op_lacks_a_kernel(name):
     """For every dtype that the op takes. It asks only the registry, so it needs no GPU."""
     taken = []
     for dtype in map(as_dtype, NUMBERS):
-        recording = Recording("cuda:0")
+        recording = Recording("cuda:0", UNLIMITED)
         try:
             call_with(name, lambda x: TracedTensor(recording, Value(x.shape, dtype)))  # noqa: B023
         except minirt.MinirtError:
