@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 NATIVE_SOURCES := $(shell find minirt/_kernels -name '*.pyx' -o -name '*.px[di]' -o -name '*.h')
-CYTHON_SOURCES := $(filter-out %.h,$(NATIVE_SOURCES)) $(wildcard minirt/native/*.pxd examples/*.pyx tests/plugins/*.pyx)
+CYTHON_SOURCES := $(filter-out %.h,$(NATIVE_SOURCES)) $(wildcard minirt/native/*.pxd minirt/course/lessons/*.pyx minirt/course/lessons/*.pxi tests/plugins/*.pyx)
 FLAG_SOURCES := setup.py minirt/_kernels/compiler_flags.py
 
 # How many times the usual number of random cases the long runs try.
@@ -15,7 +15,7 @@ export ORT_DISABLE_TELEMETRY := 1
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 .PHONY: all demo test lint bench docs check-full check-sanitizers check-sanitizer-sample check-pool
-.PHONY: check-fuzz check-service check-avx512 check-arm check-old-x86 check-oldest check-cuda gpu-wheels clean
+.PHONY: check-fuzz check-service check-avx512 check-arm check-old-x86 check-oldest check-course check-cuda gpu-wheels clean
 
 # Bytecode too, since PYTHONDONTWRITEBYTECODE would otherwise make every start compile the package.
 all: build/extensions.stamp
@@ -43,7 +43,7 @@ docs: all
 # check-service takes times, so it runs alone. The others run side by side, the longest first.
 check-full: check-service .venv/pycuda.stamp
 	$(MAKE) --jobs $(JOBS) --keep-going --output-sync=target \
-		check-arm check-cuda check-fuzz check-sanitizers check-avx512 check-old-x86 check-oldest check-pool
+		check-arm check-cuda check-fuzz check-sanitizers check-avx512 check-old-x86 check-oldest check-course check-pool
 
 check-sanitizers: .venv/test.stamp
 	bash scripts/sanitize.sh "$(BIN)/python" tests/backends/cpu
@@ -60,6 +60,9 @@ check-oldest: all .venv/test.stamp
 	"$(BIN)/python" -m pip install --quiet --no-deps --target build/oldest $$("$(BIN)/python" -c \
 		'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"])' | sed 's/>=/==/g')
 	PYTHONPATH="$(CURDIR)/build/oldest" "$(BIN)/python" -m pytest $(PARALLEL) $(ARGS)
+
+check-course:
+	PYTHON=$(PYTHON) bash scripts/check_course.sh
 
 check-pool:
 	bash scripts/check_pool.sh

@@ -25,6 +25,7 @@ __all__ = [
     "build",
     "define_op",
     "devices",
+    "emulator",
     "kernel",
     "load",
     "ops",

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from minirt.compiler.pins import Choice
 from minirt.core.device import CPU
 from minirt.core.errors import DTypeError, InputError, MinirtError, with_context
 from minirt.core.limits import UNLIMITED, Limits, machine_limits
@@ -25,7 +26,7 @@ def trace(
     *examples: Any,
     device: str = CPU,
     threads: int | None = None,
-    kernels: str | Mapping[str, str] | None = None,
+    kernels: Choice = None,
     autotune: bool = False,
     precision: str = FULL,
     limits: Mapping[str, int] | None = None,

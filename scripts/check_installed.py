@@ -13,7 +13,8 @@ from minirt.cli import digits
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 PACKAGE = Path(minirt.__file__).resolve().parent
-NEEDED_AT_RUN_TIME = ("*.py", "*.typed", "*.pxd", "*.h", "*.cu", "*.cuh", "*.onnx", "*.npz", "NOTICE")
+NEEDED_AT_RUN_TIME: tuple[str, ...] = ("*.py", "*.typed", "*.pxd", "*.h", "*.cu", "*.cuh", "*.onnx", "*.npz", "NOTICE")
+NEEDED_AT_RUN_TIME += ("*.cpp", "nvcc", "lessons/*.*")
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Every example runs. The lessons check their own numbers."""
+"""Every example runs."""
 
 import os
 import subprocess
@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-EXAMPLES = sorted(set(ROOT.glob("examples/*.py")) - {ROOT / "examples" / "measuring.py"})
+EXAMPLES = sorted(ROOT.glob("examples/*.py"))
 CANNOT_RUN_HERE = 77  # an example exits with this, and its reason, if it lacks a GPU, a package or a download
 
 
@@ -21,7 +21,6 @@ def test_example_runs(example, tmp_path):
         "HF_HUB_OFFLINE": "1",
         "XDG_CACHE_HOME": str(tmp_path),
         "PYTHONPATH": str(ROOT),
-        "MINIRT_LESSON_QUICK": "1",
     }
     process = subprocess.run([sys.executable, example], cwd=tmp_path, env=environment, capture_output=True, text=True)
     if process.returncode == CANNOT_RUN_HERE:

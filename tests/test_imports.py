@@ -25,7 +25,7 @@ LAYERS = [
     ["runtime"],
     ["plugins", "reports", "tensor", "ops", "model", "tracing"],
     ["__init__"],
-    ["testing", "compat", "cli", "__main__"],
+    ["testing", "compat", "emulator", "course", "cli", "__main__"],
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 

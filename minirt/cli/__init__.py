@@ -12,6 +12,7 @@ from minirt.core.errors import MinirtError, out_of_memory, printable
 
 # What a shell reports for a command that SIGINT or SIGPIPE ended.
 INTERRUPTED, PIPE_CLOSED = 130, 141
+MODULES = {"try": "tryout"}  # a keyword cannot be imported
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         try:
             arguments = make_parser().parse_args(argv)
-            importlib.import_module(f"minirt.cli.{arguments.command}").main(arguments)
+            importlib.import_module(f"minirt.cli.{MODULES.get(arguments.command, arguments.command)}").main(arguments)
         finally:
             print(end="", flush=True)  # so that a closed pipe shows here, and not while Python exits
     except MinirtError as error:

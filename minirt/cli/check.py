@@ -14,6 +14,8 @@ from minirt.testing.suite import usual_count
 def main(arguments: Namespace) -> None:
     if arguments.cases is not None and arguments.cases < 1:
         raise InputError(f"--cases must be at least 1, got {arguments.cases}")
+    if arguments.seed < 0:
+        raise InputError(f"--seed must be at least 0, got {arguments.seed}")
     load_plugins(arguments.plugin)
     kernels = chosen_kernels(arguments)
     everything = not arguments.plugin and not arguments.kernel
@@ -22,7 +24,9 @@ def main(arguments: Namespace) -> None:
         checker = Checker(kernel, isolate=True)
         try:
             passed = sum(
-                checker.check_drawn(subject, arguments.cases or (usual_count(subject) if everything else CASES), 0)
+                checker.check_drawn(
+                    subject, arguments.cases or (usual_count(subject) if everything else CASES), arguments.seed
+                )
                 for subject in checker.subjects()
             )
         except Failure as failure:

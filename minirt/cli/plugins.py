@@ -8,6 +8,8 @@ import traceback
 from collections.abc import Sequence
 
 from minirt.core.errors import InputError, KernelError, MinirtError, MissingFileError
+from minirt.dispatch.backend import KINDS
+from minirt.dispatch.registry import all_kernels
 
 
 def load_plugins(paths: Sequence[str]) -> None:
@@ -19,7 +21,7 @@ def load_plugin(path: str) -> None:
     """Run a file as a module, so that what it guards with `__name__ == "__main__"` stays out."""
     if not os.path.isfile(path):
         raise MissingFileError(f"the plugin {path} does not exist")
-    if path.endswith((".pyx", ".cu", ".so")):
+    if path.endswith((".pyx", ".c", ".cu", ".so")):
         raise InputError(f"a plugin is a Python file that calls minirt.build and registers the kernels, got {path}")
     name = f"minirt_plugin_{len(sys.modules)}"
     spec = importlib.util.spec_from_file_location(name, path, loader=SourceOnly(name, path))
@@ -51,10 +53,11 @@ def kernel_pairs(choices: Sequence[str]) -> list[tuple[str, str]]:
     return pairs
 
 
-def kernel_choice(choices: Sequence[str]) -> dict[str, str] | None:
+def kernel_choice(choices: Sequence[str]) -> dict[str, str | list[str]] | None:
     """The `kernels` argument of `minirt.load`."""
     labels: dict[str, str] = {}
     for key, label in kernel_pairs(choices):
         if labels.setdefault(key, label) != label:
             raise InputError(f"--kernel gives {key!r} two labels: {labels[key]!r} and {label!r}")
-    return labels or None
+    known = {kernel.label for device in KINDS for kernel in all_kernels(device)} if "," in "".join(choices) else ()
+    return {key: x.split(",") if "," in x and x not in known else x for key, x in labels.items()} or None

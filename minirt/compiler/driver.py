@@ -56,6 +56,7 @@ def optimize(expand: Callable[[], Graph], settings: Settings) -> Graph:
     graph = settings.pins.apply(graph) if settings.pins else graph
     graph = use_integers(graph, has_kernel)
     graph = fold_constants(graph)
+    graph = settings.pins.apply_preferences(graph) if settings.pins else graph
     graph = recognise_activations(graph, has_kernel)  # before the affine pass, which would fold a hard-sigmoid's x + 3
     graph = simplify_windows(graph, has_kernel)
     graph = fold_affine(graph, has_kernel, settings.limits.memory_bytes)

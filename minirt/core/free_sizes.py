@@ -126,7 +126,7 @@ class Trace:
                 parts = {name: self.lift(part) for name, part in (thing if kind is dict else vars(thing)).items()}
                 if free := {name: part for name, part in parts.items() if isinstance(part, Symbol)}:
                     lifted = self.entry(native.changed, thing, (*free,), *free.values())
-            elif kind in STRUCTURES:
+            elif kind in STRUCTURES and (kind is not functools.partial or thing.args):
                 take_apart, put_together = STRUCTURES[kind]
                 pieces = [*map(self.lift, take_apart(thing))]
                 if any(isinstance(piece, Symbol) for piece in pieces):

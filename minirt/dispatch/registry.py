@@ -52,6 +52,7 @@ class Kernel(Record):
     in_python: bool = False  # a user's function of NumPy arrays
     tolerance: float = 1e-5  # relative to the largest output, in float32
     prepare: Prepare = lambda node, bench: None
+    late_refusal: Refusal = lambda node: None  # what only calling a user's function tells
 
     def refusal(self, node: Node) -> str | None:
         """Why this kernel cannot run the node, or None if it can."""
@@ -69,6 +70,9 @@ class Kernel(Record):
             if reason := refuse(node):
                 return reason
         return None
+
+    def tried_refusal(self, node: Node) -> str | None:
+        return self.refusal(node) or self.late_refusal(node)
 
     def is_offered(self, node: Node) -> bool:
         """Whether the user's choices let it compete for the node."""
@@ -128,7 +132,8 @@ def candidates(node: Node, device: str, refusals: dict[str, str] | None = None) 
 
 def has_fast_kernel(node: Node, device: str) -> bool:
     kernels = (kernel for kernel in kernels_of(node.op.name, device).values() if kernel.is_offered(node))
-    return any(kernel.built_in and kernel.label != REFERENCE and not kernel.refusal(node) for kernel in kernels)
+    may_merge = (k for k in kernels if (k.built_in or k.fuses or k.quantized) and k.label != REFERENCE)
+    return any(not kernel.tried_refusal(node) for kernel in may_merge)
 
 
 def required_candidates(node: Node, device: str, refusals: dict[str, str] | None = None) -> list[Kernel]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from minirt.compiler.pins import Pins
+from minirt.compiler.pins import Choice, Pins
 from minirt.compiler.settings import Settings
 from minirt.core.device import CPU, Array
 from minirt.core.dtypes import TensorType
@@ -224,7 +224,7 @@ def load(
     *,
     device: str = CPU,
     threads: int | None = None,
-    kernels: str | Mapping[str, str] | None = None,
+    kernels: Choice = None,
     autotune: bool = False,
     precision: str = FULL,
     limits: Mapping[str, int] | None = None,
@@ -235,6 +235,7 @@ def load(
 
     `threads` defaults to the cores that this process may use. `kernels` pins kernels by label: one label for every
     node that has it, such as "reference", or a dict whose keys are op names, node names or globs over node names.
+    A list in the place of a label is an order of preference, in which "auto" stands for the usual choice.
     `autotune` times the kernels that take each node when a plan is made, and keeps the winners in a cache on disk.
     `precision="fast"` lets each layer take the quickest arithmetic that is closer to float32 than bfloat16 is.
     On a GPU, `precision="float16"` keeps the weights and activations of a float32 model in half precision.

@@ -14,6 +14,7 @@ from minirt.core.free_sizes import fixed
 from minirt.dispatch.steps import NativeStep, View
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
+from minirt.plugins.fusion import fused_arguments, residual_of, with_real_bias
 from minirt.plugins.user_functions import UserFunction
 
 # A guess, which only decides whether a step is worth waking more threads for.
@@ -79,9 +80,12 @@ class Bench:
 
 
 def prepare_native(user: UserFunction, node: Node, workbench: Workbench, device: str) -> None:
+    node = with_real_bias(node)
+    residual = residual_of(node)
     bench, known_steps = Bench(node, workbench, device, user.title), len(workbench.steps)
     try:
-        user(fixed(node.op), [value and bench._operand(value) for value in node.inputs], bench)
+        fused = fused_arguments(node, user.fused, bench._operand(residual) if residual else None)
+        user(fixed(node.op), [value and bench._operand(value) for value in node.inputs], bench, **fused)
         if len(workbench.steps) == known_steps:
             raise KernelError(f"{user.title} added no step, so nothing would write the output")
     except MinirtError as error:

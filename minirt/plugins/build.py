@@ -1,4 +1,4 @@
-"""Compiles a user's Cython file as minirt's own kernels are compiled, and keeps the result.
+"""Compiles a user's Cython or C file as minirt's own kernels are compiled, and keeps the result.
 
 cache: <recipe>.inputs lists the files that a build read, and <recipe>-<digest of those files>.so is its result
 """
@@ -17,21 +17,29 @@ from typing import Any
 from minirt._kernels import compiler_flags
 from minirt.core.errors import DTypeError, FileError, KernelError, MissingFileError
 from minirt.core.files import cache_folder, replacing
+from minirt.plugins import c_source
+
+C_CHECKS = ("-Werror=return-type", "-Werror=implicit-function-declaration", "-Werror=incompatible-pointer-types")
+FIRST_ERROR = re.compile(r"(?s).*?:\d+:\d+: [^\n]*|.*")
+RANGE_HINT = (
+    "Cython makes a C loop of range() only if its step is a literal number, which LANES is not. Count vectors instead: "
+    "`for i in range(ceil_div(count, LANES))`, and start at `i * LANES`."
+)
 
 _modules: dict[Path, Any] = {}  # by library: an extension can be initialised only once
 
 
 def build(path: str | os.PathLike[str]) -> Any:
-    """Compile a `.pyx` or `.cu` file of kernels, and return it as a module.
+    """Compile a `.pyx`, `.c` or `.cu` file of kernels, and return it as a module.
 
-    Cython is compiled with minirt's own flags, for the instruction set in use. The result is kept in
+    Cython and C are compiled with minirt's own flags, for the instruction set in use. The result is kept in
     `~/.cache/minirt`, and built again when the file, anything that it includes, or minirt changes.
     """
     if not isinstance(path, str | os.PathLike):
-        raise DTypeError(f"build takes the path of a .pyx or .cu file, got {type(path).__name__}")
+        raise DTypeError(f"build takes the path of a .pyx, .c or .cu file, got {type(path).__name__}")
     source = Path(os.path.abspath(os.fsdecode(path)))
-    if source.suffix not in (".pyx", ".cu"):
-        raise KernelError(f"build takes the path of a .pyx or .cu file, got {source.name!r}")
+    if source.suffix not in (".pyx", ".c", ".cu"):
+        raise KernelError(f"build takes the path of a .pyx, .c or .cu file, got {source.name!r}")
     if not os.path.isfile(source):
         raise MissingFileError(f"the source file {source} does not exist")
     if source.suffix == ".cu":
@@ -51,7 +59,7 @@ def digest(pieces: Iterable[bytes]) -> str:
 
 
 class Recipe:
-    """The two commands that turn a source into a library."""
+    """The commands that turn a source into a library."""
 
     def __init__(self, source: Path) -> None:
         import Cython
@@ -63,13 +71,20 @@ class Recipe:
         self.source = source
         # Bound functions have signatures, which say what attributes a kernel takes.
         directives = compiler_flags.CYTHON_DIRECTIVES | {"binding": True}
-        self.translate = ["-P", "-m", "cython", f"-I{source.parent}", f"-I{PACKAGE.parent}"]
+        self.translate = ["-P", "-m", "cython", f"-I{source.parent}", f"-I{PACKAGE.parent}", "--line-directives"]
         self.translate += ["-X", ",".join(f"{name}={value}" for name, value in directives.items())]
-        folders = (PACKAGE / "_kernels" / "simd", source.parent, sysconfig.get_path("include"), numpy.get_include())
+        folders = (
+            PACKAGE / "_kernels/simd",
+            PACKAGE / "native",
+            source.parent,
+            sysconfig.get_path("include"),
+            numpy.get_include(),
+        )
         self.compile = [
             *shlex.split(compiler_flags.compiler()),
             *compiler_flags.kernel_flags(native.instruction_set),
             *("-shared", "-fPIC", "-DNDEBUG", f'-DMINIRT_BUILD_STAMP="{current_stamp()}"'),
+            *(C_CHECKS if source.suffix == ".c" else ()),
             *(("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ()),
             *(f"-I{folder}" for folder in folders),
         ]
@@ -79,6 +94,8 @@ class Recipe:
 
     def module(self) -> Any:
         library = self.cached_library() or self.make_library()
+        if self.source.suffix == ".c":
+            return c_source.module(self.source, library)
         if library not in _modules:
             spec = importlib.util.spec_from_file_location(self.name, library)
             assert spec and spec.loader
@@ -110,9 +127,14 @@ class Recipe:
             work = Path(name).resolve()  # Cython's paths are relative to it
             started = work.stat().st_mtime_ns
             outputs = ["--depfile", "--module-name", self.name, "-o", "out.c"]
-            self.run([sys.executable, *self.translate, *outputs, str(self.source)], work)
+            if self.source.suffix == ".c":
+                (work / "out.c").write_text(c_source.translation_unit(self.source), encoding="utf-8")
+                read = {self.source, Path(c_source.__file__)}
+            else:
+                self.run([sys.executable, *self.translate, *outputs, str(self.source)], work)
+                read = {*prerequisites(work / "out.c.dep")}
             self.run([*self.compile, "-MMD", "-MF", "out.d", "out.c", "-o", "out.so", "-lm"], work)
-            read = {*prerequisites(work / "out.c.dep"), *prerequisites(work / "out.d")} - {work / "out.c"}
+            read = {*read, *prerequisites(work / "out.d")} - {work / "out.c"}
             finished = (work / "out.so").stat().st_mtime_ns
             if any(started < path.stat().st_mtime_ns <= finished for path in read):
                 raise KernelError(f"{self.source} or a file that it includes changed meanwhile; build it again")
@@ -131,7 +153,10 @@ class Recipe:
         except OSError as error:
             raise KernelError(f"cannot run the C compiler {command[0]!r} ({error.strerror}); set CC to one") from None
         if process.returncode:
-            raise KernelError(f"cannot compile {self.source}:\n{(process.stdout + process.stderr).strip()}")
+            report = (process.stdout + process.stderr).strip()
+            if "without gil" in report and re.search(r"(?m)range\(.*,.*,.*\).*\n *\^", report):
+                report = f"{FIRST_ERROR.match(report)[0]}\n{RANGE_HINT}"  # type: ignore[index]
+            raise KernelError(f"cannot compile {self.source}:\n{report}")
 
 
 def prerequisites(rule: Path) -> list[Path]:

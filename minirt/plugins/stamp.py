@@ -11,6 +11,7 @@ PACKAGE = Path(__file__).parent.parent
 HEADERS = (
     "native/step.pxd",
     "native/simd.pxd",
+    "native/minirt.h",
     "_kernels/executor/step.pxd",
     "_kernels/simd/__init__.pxd",
     "_kernels/simd/simd.h",

@@ -13,6 +13,7 @@ from minirt.core.errors import KernelError
 from minirt.graph.ir import Node
 from minirt.opdefs.base import Op
 from minirt.opdefs.custom import CustomOp
+from minirt.plugins.fusion import EXTRAS, fusion_refusal
 
 # Attributes that have no default, with the test for the value that changes nothing.
 NEUTRAL: dict[str, Callable[[Any], bool]] = {
@@ -49,12 +50,14 @@ class UserFunction:
         attributes = {field.name for field in dataclasses.fields(op)}
         takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
         self.attributes = attributes if takes_all else attributes & {parameter.name for parameter in parameters}
+        wanted = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY and p.default is p.empty]
+        self.fused = [name for name in wanted if name in EXTRAS and name not in attributes]
         positional = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD and p.name not in attributes][extras:]
         self.most_inputs = None if has_variadic(parameters) else len(positional)
         self.least_inputs = min(len(positional), len(op.input_names()))
 
         spare = [] if has_variadic(parameters_of(op.reference)) else positional[self.least_inputs :]
-        spare += [p for p in parameters if p.kind is p.KEYWORD_ONLY and p.name not in attributes]
+        spare += [p for p in parameters if p.kind is p.KEYWORD_ONLY and p.name not in (*attributes, *self.fused)]
         if unknown := [parameter.name for parameter in spare if parameter.default is parameter.empty]:
             raise KernelError(
                 f"{title} has a parameter {unknown[0]!r} that {op.name} has nothing for: its inputs are "
@@ -71,16 +74,19 @@ class UserFunction:
                 value = getattr(node.op, field.name)
                 if not is_neutral(node.op, field, value):
                     return f"has no parameter for {field.name}={value!r}"
-        return None
+        return fusion_refusal(node, self.fused)
 
-    def __call__(self, op: Op, inputs: Sequence[Any], *extras: Any) -> Any:
+    def __call__(self, op: Op, inputs: Sequence[Any], *extras: Any, **fused: Any) -> Any:
         absent = [None] * (self.least_inputs - len(inputs))
+        attributes = {name: getattr(op, name) for name in self.attributes}
         with self.blamed():
-            return self.function(*extras, *inputs, *absent, **{name: getattr(op, name) for name in self.attributes})
+            return self.function(*extras, *inputs, *absent, **attributes, **fused)
 
-    def arrays(self, op: Op, inputs: Sequence[np.ndarray | None], expected: Sequence[TensorType]) -> list[np.ndarray]:
+    def arrays(
+        self, op: Op, inputs: Sequence[np.ndarray | None], expected: Sequence[TensorType], **fused: Any
+    ) -> list[np.ndarray]:
         """Call a function of arrays, and check the types of its results."""
-        returned = self(op, inputs)
+        returned = self(op, inputs, **fused)
         with self.blamed():
             results = [np.asarray(y) for y in (returned if isinstance(returned, tuple) else (returned,))]
         got, wanted = ([TensorType(y.shape, y.dtype) for y in group] for group in (results, expected))

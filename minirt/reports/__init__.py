@@ -11,7 +11,19 @@ from typing import Any
 
 from minirt.core.errors import printable
 
-NUMERIC_COLUMNS = ("ms", "share", "GFLOP/s", "nominal", "moved", "roofline", "MFLOP", "weights", "memory", "error")
+NUMERIC_COLUMNS: tuple[str, ...] = (
+    "ms",
+    "share",
+    "GFLOP/s",
+    "nominal",
+    "moved",
+    "roofline",
+    "MFLOP",
+    "weights",
+    "memory",
+    "error",
+)
+NUMERIC_COLUMNS += ("built-in ms", "speed", "built-in")
 
 Rows = Sequence[dict[str, str]]
 

@@ -13,6 +13,7 @@ from minirt.opdefs.base import OPS
 from minirt.opdefs.custom import find_custom_op
 from minirt.testing import snippet
 from minirt.testing.compare import WrongResults
+from minirt.testing.diagnosis import NeverWritten, ReadTooEarly, StrayRead
 from minirt.testing.given import given_trials
 from minirt.testing.guarded import StrayWrite
 from minirt.testing.isolation import Item, Verdicts, in_a_child, in_this_process
@@ -25,7 +26,8 @@ FEWEST_CASES = 10  # a kernel that takes fewer has not been tested, and must not
 ATTEMPTS = 2_000  # at drawing CASES that a kernel takes
 MOST_FLOPS_IN_PYTHON = 1_000_000  # in a case, so that even plain loops finish
 SHRINKING_SECONDS = 20
-JUDGED_KINDS = {kind.__name__ for kind in (WrongResults, StrayWrite, UnsteadyResults)}  # the kernel ran to its end
+# The failures after which the kernel has run to its end.
+JUDGED_KINDS = {k.__name__ for k in (WrongResults, NeverWritten, ReadTooEarly, StrayRead, StrayWrite, UnsteadyResults)}
 
 
 def check_kernel(
@@ -120,8 +122,10 @@ class Checker:
         return passed
 
     def check_given(self, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> None:
+        self.check_trials(given_trials(self.kernel, inputs, attributes))
+
+    def check_trials(self, trials: Sequence[Trial]) -> None:
         skips = []
-        trials = given_trials(self.kernel, inputs, attributes)
         with self.verdicts(judge, trials) as verdicts:
             for each, verdict in verdicts:
                 if verdict.failed:

@@ -51,13 +51,18 @@ class GuardedPlan:
         if any(value.size for value in case.node.outputs):
             kernel.prepare(case.node, bench)
         # Any step is then worth the pool's while, however small.
-        own_steps = [replace(s, cycles=math.inf) if isinstance(s, NativeStep) else s for s in bench.steps]
+        self.own_steps = own_steps = [
+            replace(s, cycles=math.inf) if isinstance(s, NativeStep) else s for s in bench.steps
+        ]
 
         self.offsets, self.nbytes = {}, GUARD_BYTES
         for slot, nbytes in bench.buffers.items():
             self.offsets[slot] = self.nbytes
             self.nbytes += round_up(nbytes, GUARD_BYTES) + GUARD_BYTES
         self.constants, bench.constants = bench.constants, {}
+        self.output_slots = [bench.views[value].slot for value in case.node.outputs]
+        known = {*self.constants, *(bench.views[value].slot for value in places)}
+        self.temporary_slots = [slot for slot in self.offsets if slot not in known]
 
         before, block, after = (bench.temporary((self.nbytes // INT64.itemsize,), INT64) for _ in range(3))
         bench.steps = [*self.copy(before, block), *own_steps, *self.copy(block, after)]
@@ -80,23 +85,39 @@ class GuardedPlan:
         view = self.bench.views[value]
         return view.array(self.bytes_of(view.slot, block))
 
-    def poisoned_arena(self, threads: int, seed: int) -> np.ndarray:
+    def poisoned_arena(self, threads: int, seed: int | None) -> np.ndarray:
         """The CPU keeps its threads' scratch in the arena, just below the block, whose first guard sees an overrun."""
         scratch = max(step.scratch for step in self.plan.steps if isinstance(step, NativeStep)) + GUARD_BYTES
         arena = allocate(self.nbytes + threads * scratch + len(self.bench.buffers) * INT64.itemsize + GUARD_BYTES)
-        arena[:] = poison(arena.size, seed)
+        arena[:] = 0 if seed is None else poison(arena.size, seed)
         return arena
 
-    def run(self, threads: int, seed: int) -> list[np.ndarray]:
-        """The node's results. Raises StrayWrite if anything changed that the kernel has no right to change."""
-        before = poison(self.nbytes, seed)
+    def filled(self, block: np.ndarray) -> np.ndarray:
+        """With the inputs and the constants put in."""
         for slot, data in self.constants.items():
-            self.bytes_of(slot, before)[:] = data
+            self.bytes_of(slot, block)[:] = data
         for value, array in self.case.feeds.items():
-            self.array_of(value, before)[...] = array
+            self.array_of(value, block)[...] = array
+        return block
+
+    def roles(self) -> dict[int, str]:
+        roles = dict.fromkeys(self.temporary_slots, "a temporary") | dict.fromkeys(self.constants, "a constant")
+        roles |= {self.bench.views[value].slot: f"the input {value}" for value in self.case.feeds}
+        return roles | {self.bench.views[value].slot: f"the output {value}" for value in self.case.node.outputs}
+
+    def run(self, threads: int, seed: int, cleared: str = "") -> list[np.ndarray]:
+        """The node's results. Raises StrayWrite if anything changed that the kernel has no right to change.
+
+        `cleared` is the memory that holds zeros and not poison: "outputs", "temporaries", "scratch" or "surroundings".
+        """
+        before = poison(self.nbytes, seed) * np.uint8(cleared != "surroundings")
+        for name, slots in (("outputs", self.output_slots), ("temporaries", self.temporary_slots)):
+            for slot in slots if cleared else ():
+                self.bytes_of(slot, before)[:] = 0 if cleared == name else NAN_BYTE
+        self.filled(before)
         backend = open_backend(self.device)
         if backend.is_host:
-            backend.idle_arenas.append(self.poisoned_arena(threads, seed))
+            backend.idle_arenas.append(self.poisoned_arena(threads, None if cleared == "scratch" else seed))
         outputs = backend.link(replace(self.plan, threads=threads)).run({"before": before.view(INT64)})
         assert outputs is not None
         after = np.array(outputs["after"]).view(np.uint8)
@@ -105,12 +126,10 @@ class GuardedPlan:
         return results
 
     def check_untouched(self, before: np.ndarray, after: np.ndarray) -> None:
-        roles = dict.fromkeys(self.offsets, "a temporary") | dict.fromkeys(self.constants, "a constant")
-        roles |= {self.bench.views[value].slot: f"the input {value}" for value in self.case.feeds}
+        roles = self.roles()
         for value in self.case.node.outputs:
-            roles[self.bench.views[value].slot] = f"the output {value}"
             self.array_of(value, after)[...] = self.array_of(value, before)
-        for slot in (slot for slot, role in roles.items() if role == "a temporary"):
+        for slot in self.temporary_slots:
             self.bytes_of(slot, after)[:] = self.bytes_of(slot, before)
         if np.array_equal(before, after):
             return

@@ -15,7 +15,8 @@ from collections.abc import Callable, Generator, Iterable
 from multiprocessing import Pipe
 from typing import Any, TypeVar
 
-from minirt.testing.verdict import CRASHED, HUNG, Verdict
+from minirt.testing import crash_note
+from minirt.testing.verdict import CRASHED, FENCED, HUNG, Verdict
 
 Item = TypeVar("Item")
 Verdicts = Generator[tuple[Item, Verdict], None, None]
@@ -42,6 +43,7 @@ def in_a_child(judge: Callable[[Item], Verdict], items: Iterable[Item]) -> Verdi
 class Child:
     def __init__(self, judge: Callable[[Any], Verdict], items: Iterable[Any]) -> None:
         self.connection, far_end = Pipe()
+        self.note = crash_note.new_note()
         flush_output()  # or both would print what is buffered
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # about threads, and our pool survives a fork
@@ -49,6 +51,7 @@ class Child:
         if self.pid == 0:
             try:
                 self.connection.close()
+                crash_note.adopt(self.note)
                 serve(judge, items, far_end)
             except (EOFError, KeyboardInterrupt):
                 pass
@@ -66,6 +69,8 @@ class Child:
                 return self.connection.recv()
         except (EOFError, ConnectionError):
             code = self.end()
+            if note := crash_note.read(self.note):
+                return Verdict(FENCED, note)
             cause = f"{signal.Signals(-code).name} ({signal.strsignal(-code)})" if code < 0 else f"exit status {code}"
             return Verdict(CRASHED, f"it crashed with {cause}")
         self.end()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from minirt.core.device import CPU
 from minirt.core.dtypes import FLOAT32, as_dtype
 from minirt.core.immutable import Record, replace
 from minirt.dispatch.registry import Kernel
@@ -12,13 +13,16 @@ from minirt.graph.ir import Value
 from minirt.opdefs.base import OPS
 from minirt.opdefs.conv import Convolution
 from minirt.opdefs.matmul import MatMul
+from minirt.testing import crash_note
 from minirt.testing.case import Case, Draw
 from minirt.testing.cases import generator_of
 from minirt.testing.cases.epilogues import with_epilogue
 from minirt.testing.cases.quantized import BYTES, calibrated, quantized
-from minirt.testing.compare import check_close, tolerance_for
+from minirt.testing.compare import WrongResults, check_close, tolerance_for
+from minirt.testing.diagnosis import diagnosed
 from minirt.testing.guarded import GuardedPlan
 from minirt.testing.placement import Place, choose_place, dense
+from minirt.testing.probes import Probe
 
 THREAD_COUNTS = (1, 2, 3, 5)
 
@@ -101,11 +105,19 @@ def run_trial(trial: Trial, expected: Sequence[np.ndarray], thread_counts: Seque
     assert kernel.cost(case.node) >= 0, "the estimate of the cost is negative or NaN"
     plan = GuardedPlan(kernel, case, trial.places)
     first = plan.run(thread_counts[0], seed=0)
-    for got, wanted in zip(first, expected, strict=True):
-        check_close(got, wanted, case.accuracy, tolerance_of(kernel, case, wanted.dtype))
-    for seed, threads in enumerate(thread_counts[1:], 1):
-        if [y.tobytes() for y in plan.run(threads, seed)] != [y.tobytes() for y in first]:
-            raise UnsteadyResults(f"the results change with {threads} thread(s) and other bytes in unused memory")
+    probe = Probe(plan) if kernel.device == CPU and not (kernel.built_in or kernel.in_python) else None
+    if probe:
+        probe.check_items()
+    try:
+        for got, wanted in zip(first, expected, strict=True):
+            check_close(got, wanted, case.accuracy, tolerance_of(kernel, case, wanted.dtype))
+        for seed, threads in enumerate(thread_counts[1:], 1):
+            if [y.tobytes() for y in plan.run(threads, seed)] != [y.tobytes() for y in first]:
+                raise UnsteadyResults(f"the results change with {threads} thread(s) and other bytes in unused memory")
+    except (WrongResults, UnsteadyResults) as finding:
+        raise (finding if kernel.in_python else diagnosed(plan, first, finding)) from None
+    if probe and crash_note.may_crash():
+        probe.check_reads()
 
 
 def tolerance_of(kernel: Kernel, case: Case, dtype: np.dtype) -> float:

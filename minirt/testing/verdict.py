@@ -21,6 +21,7 @@ class Verdict(Record):
 
 
 PASSED, SKIPPED, CRASHED, HUNG = "passed", "skipped", "crashed", "hung"
+FENCED = "ran into an unreadable page"
 
 
 def judge(trial: Trial) -> Verdict:

@@ -117,7 +117,7 @@ def test_a_wrong_numpy_kernel(bug, finding):
     ("bug", "finding"),
     [
         ("ZEROS", "1 of 1 results are wrong"),
-        ("DROPPED_TAIL", "1 of 1 results are wrong: .* got nan"),
+        ("DROPPED_TAIL", "never writes 1 of 1 outputs"),
         ("PAST_THE_END", "wrote where it must not: at byte 4 of the 4 that hold the output"),
         ("MODIFIED_INPUT", "wrote where it must not.*the input"),
         ("CRASH", r"crashed with SIGSEGV.*\n.*of float32\[1?\]"),

@@ -27,7 +27,8 @@ CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 def find_nvcc() -> str:
     toolkit = os.environ.get("CUDA_HOME") or USUAL_TOOLKIT
-    found = shutil.which("nvcc") or shutil.which("nvcc", path=os.path.join(toolkit, "bin"))
+    of_toolkit = shutil.which("nvcc", path=os.path.join(toolkit, "bin"))
+    found = (os.environ.get("CUDA_HOME") and of_toolkit) or shutil.which("nvcc") or of_toolkit
     if found is None:
         raise DeviceError(
             f"nvcc compiles the kernels, but it is neither on the PATH nor in {toolkit}/bin; "
@@ -55,8 +56,10 @@ def headers_digest(headers: tuple[tuple[str, str], ...]) -> str:
     return hashlib.sha256(repr(headers).encode()).hexdigest()
 
 
-def cache_path(source: str, architecture: str, suffix: str) -> Path:
-    facts = (source, architecture, OPTIONS, headers_digest(tuple(sources.files().items())))
+def cache_path(source: str, gpu: Gpu, suffix: str) -> Path:
+    """The emulator's modules are of another kind, and differ with its own toolkit."""
+    target = gpu.architecture, gpu.is_emulated and os.environ.get("CUDA_HOME")
+    facts = (source, target, OPTIONS, headers_digest(tuple(sources.files().items())))
     return cache_folder("cuda") / (hashlib.sha256(repr(facts).encode()).hexdigest()[:32] + suffix)
 
 
@@ -78,7 +81,7 @@ def adopt(gpu: Gpu, module: Any, function: Function) -> None:
 
 
 def load_cached(gpu: Gpu, function: Function) -> None:
-    name = os.fsdecode(read_cache(cache_path(function.source, gpu.architecture, ".instance")) or b"")
+    name = os.fsdecode(read_cache(cache_path(function.source, gpu, ".instance")) or b"")
     with contextlib.suppress(gpu.cuda.Error):  # it may come from a toolkit that this driver does not know
         if name and name not in gpu.modules and (cubin := read_cache(cache_folder("cuda") / name)):
             gpu.modules.setdefault(name, gpu.cuda.module_from_buffer(cubin))
@@ -93,10 +96,10 @@ def load_new(gpu: Gpu, functions: set[Function], plugin: Any) -> None:
     for function in functions:
         adopt(gpu, module, function)
     if not plugin:  # whose headers may change unseen
-        path = cache_path(source, gpu.architecture, ".cubin")
+        path = cache_path(source, gpu, ".cubin")
         store(path, cubin)
         for function in functions:
-            store(cache_path(function.source, gpu.architecture, ".instance"), os.fsencode(path.name))
+            store(cache_path(function.source, gpu, ".instance"), os.fsencode(path.name))
 
 
 def load_functions(gpu: Gpu, functions: Iterable[Function]) -> None:

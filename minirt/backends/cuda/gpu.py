@@ -23,6 +23,7 @@ class Gpu:
 
     def __init__(self, driver: Driver, index: int) -> None:
         self.driver, self.cuda, self.device = driver, driver.pycuda, f"cuda:{index}"
+        self.is_emulated = hasattr(driver.library, "mock_context_depth")
         try:
             hardware = self.cuda.Device(index)
             self.name: str = hardware.name()

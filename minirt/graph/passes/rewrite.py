@@ -42,7 +42,7 @@ class Neighbourhood:
         return merged
 
     def keeps_pins(self, replacement: Node, original: Node, has_kernel: HasKernel) -> bool:
-        """A pinned node never goes away. It may take in its neighbours, if its kernel is ours and still takes it."""
+        """A pinned node never goes away. It may take in its neighbours, if its kernel fuses and still takes it."""
         pinned = [(type(node.op), node.pin) for node in self.merged_into(replacement, original) if node.pin]
         return not pinned or (pinned == [(type(replacement.op), replacement.pin)] and has_kernel(replacement))
 

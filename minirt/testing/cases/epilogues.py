@@ -57,6 +57,8 @@ def with_epilogue(draw: Draw, case: Case) -> Case:
     if count and isinstance(node.op, ops.Elementwise):
         node = replace(node, inputs=tamed(draw, node))
     stages += tuple(stage(draw, node.x, node.y) for _ in range(count))
+    if not count and not isinstance(node.op, ops.Elementwise) and draw.chance(0.4):  # the end of a residual block
+        stages = (Stage(ops.Add(), draw.value(near_one(draw, node.y.shape, node.y.dtype))), *stages)
     if not stages:
         return case
     accuracy = case.accuracy

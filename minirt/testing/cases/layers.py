@@ -13,6 +13,7 @@ from minirt.opdefs.matmul import MatMul
 from minirt.opdefs.window import Window
 from minirt.testing.case import BLOCK_EDGES, EDGES, SUMMED, Case, Draw
 from minirt.testing.cases.geometry import any_window, common_window, window_and_extent
+from minirt.testing.cases.real_sizes import MANY_CHANNELS, REAL_SHARE, real_layer
 
 MOST_PRODUCTS = 30_000_000  # in one case, which keeps the reference quick
 
@@ -51,7 +52,17 @@ def conv_operands(draw: Draw, window: Window, extent: Shape) -> tuple[int, Value
     return groups, x, weights(draw, (*window.size, ins, groups * outs), window.taps * ins)
 
 
+def real_convolution(draw: Draw, kind: Any) -> Case:
+    window, extent, channels = real_layer(draw)
+    ins, outs = (1, channels) if kind is DepthwiseConv else draw.pick(((channels, 16), (min(channels, 16), channels)))
+    x = draw.value(draw.numbers((1, *extent, channels if kind is DepthwiseConv else ins)))
+    w = weights(draw, (*window.size, ins, outs), window.taps * ins)
+    return draw.case(kind(window.stride, window.dilation, window.padding), [x, w, bias(draw, outs)], SUMMED)
+
+
 def conv(draw: Draw, kind: Any) -> Case:
+    if draw.chance(REAL_SHARE):
+        return real_convolution(draw, kind)
     window, extent = window_and_extent(draw, large=draw.chance(0.2))
     groups, x, w = conv_operands(draw, window, extent)
     if len(extent) > 1 and draw.chance(0.12):  # a network's usual 3x3 layer, as Winograd wants it
@@ -64,6 +75,8 @@ def conv(draw: Draw, kind: Any) -> Case:
 
 
 def depthwise(draw: Draw, kind: Any) -> Case:
+    if draw.chance(REAL_SHARE):
+        return real_convolution(draw, kind)
     window, extent = window_and_extent(draw, large=draw.chance(0.1))
     multiplier = draw.pick((1, 1, 1, 1, 2, 3, 8))
     channels = draw.pick(BLOCK_EDGES if draw.chance(0.3) else EDGES)
@@ -108,6 +121,9 @@ def fused_conv(draw: Draw, kind: Any) -> Case:
 def matmul(draw: Draw, kind: Any) -> Case:
     rows, depth, columns = (draw.pick(BLOCK_EDGES if draw.chance(0.2) else EDGES) for _ in range(3))
     rows, depth = draw.pick(((rows, depth),) * 12 + ((1, depth), (1, 1031), (6, 1031), (0, depth), (rows, 0)))
+    if draw.chance(REAL_SHARE):
+        many = draw.pick((*MANY_CHANNELS, 2304))
+        rows, depth, columns = draw.pick(((many, 8, 8), (3, many, 17), (1, many, 70), (3, 16, many)))
     batch = tuple(draw.between(1, 3) for _ in range(draw.pick((0, 0, 1, 1, 2, 3))))
     a = draw.value(draw.numbers((*draw.pick((batch, draw.broadcastable(batch))), rows, depth)), constant=0.05)
     b = weights(draw, (*draw.pick(((), draw.broadcastable(batch))), depth, columns), depth)

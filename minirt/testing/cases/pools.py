@@ -9,11 +9,15 @@ from minirt.opdefs.pool import AvgPool, AvgPoolGrad, MaxPool, MaxPoolGrad
 from minirt.opdefs.unpool import MaxPoolIndices, MaxUnpool
 from minirt.testing.case import BLOCK_EDGES, EDGES, EXACT, SUMMED, Case, Draw
 from minirt.testing.cases.geometry import window_and_extent
+from minirt.testing.cases.real_sizes import REAL_SHARE, real_layer
 
 MOST_READS = 2_000_000  # in one case, which keeps the reference quick
 
 
 def pool_and_shape(draw: Draw, kind: Any) -> tuple[Any, Shape]:
+    if draw.chance(REAL_SHARE):
+        window, extent, channels = real_layer(draw, sizes=(2, 3))
+        return kind(window.size, window.stride, window.dilation, window.padding), (1, *extent, channels)
     window, extent = window_and_extent(draw, large=draw.chance(0.1))
     channels = draw.pick(BLOCK_EDGES if draw.chance(0.25) else EDGES)
     while channels > 1 and channels * math.prod(extent) * window.taps > MOST_READS:

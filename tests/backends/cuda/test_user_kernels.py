@@ -1,6 +1,5 @@
 """A user's own CUDA source. The planted bugs also show what the emulator catches."""
 
-import runpy
 from pathlib import Path
 
 import numpy as np
@@ -112,8 +111,3 @@ def test_refuses_a_file_that_it_cannot_launch_from(tmp_path, source, message):
     (tmp_path / "bad.cu").write_text(source)
     with pytest.raises(minirt.MinirtError, match=message):
         minirt.build(tmp_path / "bad.cu")
-
-
-def test_the_lesson_runs(device, capsys):
-    runpy.run_path(str(SOURCE.parents[3] / "examples" / "07_first_cuda_kernel.py"), run_name="__main__")
-    assert "The careful one passes" in capsys.readouterr().out

@@ -1,0 +1,421 @@
+// A mock libcuda.so.1, with the calls that minirt and PyCUDA make, and as strict as the real one may be.
+//
+// Work on a stream is only queued, and runs when the host waits for it. So a result that is read too early, or a pinned
+// buffer that is reused too early, is wrong here every time. Fresh memory is poisoned and ends at a guard page, every
+// copy must stay within one allocation, and calls need the right context.
+
+#include <dlfcn.h>
+#include <elf.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "threads.h"
+
+enum Result {
+    SUCCESS = 0,
+    INVALID_VALUE = 1,
+    OUT_OF_MEMORY = 2,
+    NO_DEVICE = 100,
+    INVALID_DEVICE = 101,
+    INVALID_IMAGE = 200,
+    INVALID_CONTEXT = 201,
+    NOT_FOUND = 500,
+    NOT_READY = 600,
+    LAUNCH_FAILED = 719,
+    CAPTURE_UNSUPPORTED = 900,
+};
+
+using emulator::Traffic;
+
+// Python reads and writes this.
+struct Controls {
+    int64_t devices;
+    int64_t memory_limit;
+    int64_t memory_used;
+    int64_t allocations;
+    int64_t uploads;
+    int64_t downloads;
+    int64_t launches;
+    int64_t replays;
+    int64_t graphs;  // that are alive
+    Traffic loads_and_stores;
+};
+
+Controls controls = {atoi(getenv("MINIRT_EMULATED_GPUS") ?: "0"), 16ll << 30};
+Traffic& emulator::traffic = controls.loads_and_stores;
+
+namespace {
+
+constexpr size_t PAGE = 64 << 10;
+constexpr size_t ALIGNMENT = 256;
+
+using Work = std::vector<std::function<void()>>;
+
+struct Stream {
+    int device;
+    Work queued;
+    std::unique_ptr<Work> captured;
+};
+
+struct Allocation {
+    size_t bytes;
+    int device;  // or -1 for pinned memory
+    char* pages;
+    size_t mapped;
+};
+
+struct Function {
+    const emulator::Kernel* kernel;
+    int device;
+    bool backwards;
+};
+
+struct Event {
+    bool done;
+    std::chrono::steady_clock::time_point time;
+};
+
+std::mutex mutex;
+auto& allocations = *new std::map<char*, Allocation>;  // never destroyed, since Python frees things late
+thread_local std::vector<int> contexts;                // a context is the number of its device, plus one
+thread_local bool capturing;
+const char* fault;
+const char* reported_fault = "";
+
+bool is_current(int device) {
+    return !contexts.empty() && contexts.back() == device + 1;
+}
+
+const Allocation* allocation_of(const void* address, size_t bytes) {
+    auto after = allocations.upper_bound((char*)address);
+    if (after == allocations.begin()) {
+        return nullptr;
+    }
+    auto& [start, allocation] = *std::prev(after);
+    return (char*)address + bytes <= start + allocation.bytes ? &allocation : nullptr;
+}
+
+bool is_on(const Stream* stream, const void* address, size_t bytes) {
+    const Allocation* allocation = allocation_of(address, bytes);
+    return allocation && allocation->device == stream->device;
+}
+
+Result allocate(char** address, size_t bytes, int device) {
+    if (bytes == 0) {
+        return INVALID_VALUE;
+    }
+    if (device >= 0 && bytes > uint64_t(std::max<int64_t>(0, controls.memory_limit - controls.memory_used))) {
+        return OUT_OF_MEMORY;
+    }
+    size_t usable = (bytes + PAGE - 1) / PAGE * PAGE;
+    char* pages = (char*)mmap(nullptr, usable + 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED || mprotect(pages + PAGE, usable, PROT_READ | PROT_WRITE)) {
+        return OUT_OF_MEMORY;
+    }
+    *address = pages + PAGE + (usable - bytes) / ALIGNMENT * ALIGNMENT;
+    memset(*address, emulator::POISON, bytes);
+    allocations[*address] = {bytes, device, pages, usable + 2 * PAGE};
+    controls.memory_used += device >= 0 ? bytes : 0;
+    controls.allocations++;
+    emulator::mark_global(*address, bytes, device >= 0);
+    return SUCCESS;
+}
+
+Result release(char* address) {
+    auto found = allocations.find(address);
+    if (found == allocations.end()) {
+        return INVALID_VALUE;
+    }
+    controls.memory_used -= found->second.device >= 0 ? found->second.bytes : 0;
+    emulator::mark_global(address, found->second.bytes, false);
+    munmap(found->second.pages, found->second.mapped);
+    allocations.erase(found);
+    return SUCCESS;
+}
+
+Result enqueue(Stream* stream, std::function<void()> work) {
+    (stream->captured ? *stream->captured : stream->queued).push_back(std::move(work));
+    return SUCCESS;
+}
+
+Result finish(Stream* stream) {
+    if (capturing) {
+        return CAPTURE_UNSUPPORTED;
+    }
+    for (auto& work : std::exchange(stream->queued, {})) {
+        if (!fault) {
+            work();
+        }
+    }
+    if (!fault) {
+        return SUCCESS;
+    }
+    reported_fault = std::exchange(fault, nullptr);
+    return LAUNCH_FAILED;
+}
+
+}  // namespace
+
+#define REQUIRE(condition, result) \
+    if (!(condition)) {            \
+        return result;             \
+    }
+
+#define IN_CONTEXT               \
+    std::lock_guard lock(mutex); \
+    REQUIRE(!contexts.empty(), INVALID_CONTEXT)
+
+#define ON_STREAM \
+    IN_CONTEXT    \
+    REQUIRE(stream && is_current(stream->device), INVALID_CONTEXT)
+
+extern "C" {
+
+Result cuInit(unsigned) {
+    return controls.devices ? SUCCESS : NO_DEVICE;
+}
+
+Result cuGetErrorString(Result result, const char** text) {
+    thread_local std::string message;
+    message = result == LAUNCH_FAILED ? reported_fault : "error " + std::to_string(result) + " of the mock driver";
+    *text = message.c_str();
+    return SUCCESS;
+}
+
+Result cuDeviceGetCount(int* count) {
+    *count = controls.devices;
+    return SUCCESS;
+}
+
+Result cuDeviceGet(int* device, int index) {
+    *device = index;
+    return index < controls.devices ? SUCCESS : INVALID_DEVICE;
+}
+
+Result cuDeviceGetName(char* name, int length, int) {
+    strncpy(name, "emulator", length);
+    return SUCCESS;
+}
+
+Result cuDeviceComputeCapability(int* major, int* minor, int) {
+    *major = 9;
+    *minor = 0;
+    return SUCCESS;
+}
+
+Result cuDevicePrimaryCtxRetain(intptr_t* context, int device) {
+    *context = device + 1;
+    return SUCCESS;
+}
+
+Result cuCtxPushCurrent_v2(intptr_t context) {
+    contexts.push_back(context);
+    return SUCCESS;
+}
+
+Result cuCtxPopCurrent_v2(intptr_t* context) {
+    REQUIRE(!contexts.empty(), INVALID_CONTEXT)
+    *context = contexts.back();
+    contexts.pop_back();
+    return SUCCESS;
+}
+
+int mock_context_depth() {
+    return contexts.size();
+}
+
+Result cuMemAlloc_v2(char** address, size_t bytes) {
+    IN_CONTEXT
+    REQUIRE(!capturing, CAPTURE_UNSUPPORTED)
+    return allocate(address, bytes, contexts.back() - 1);
+}
+
+Result cuMemHostAlloc(char** address, size_t bytes, unsigned) {
+    IN_CONTEXT
+    return allocate(address, bytes, -1);
+}
+
+Result cuMemFree_v2(char* address) {
+    IN_CONTEXT
+    return release(address);
+}
+
+Result cuMemFreeHost(char* address) {
+    return cuMemFree_v2(address);
+}
+
+Result cuPointerGetAttribute(int* device, int, char* address) {
+    std::lock_guard lock(mutex);
+    const Allocation* allocation = allocation_of(address, 1);
+    REQUIRE(allocation && allocation->device >= 0, INVALID_VALUE)
+    *device = allocation->device;
+    return SUCCESS;
+}
+
+Result cuStreamCreate(Stream** stream, unsigned) {
+    IN_CONTEXT
+    *stream = new Stream{contexts.back() - 1};
+    return SUCCESS;
+}
+
+Result cuStreamSynchronize(Stream* stream) {
+    IN_CONTEXT
+    return uintptr_t(stream) <= 2 ? SUCCESS : finish(stream);  // nothing is ever queued on the default streams
+}
+
+// Only pinned memory is read or written later. Ordinary memory is dealt with before the call returns.
+Result cuMemcpyHtoDAsync_v2(char* target, const char* source, size_t bytes, Stream* stream) {
+    ON_STREAM
+    REQUIRE(is_on(stream, target, bytes), INVALID_VALUE)
+    controls.uploads++;
+    if (allocation_of(source, bytes)) {
+        return enqueue(stream, [=] { memcpy(target, source, bytes); });
+    }
+    return enqueue(stream, [=, data = std::string(source, bytes)] { memcpy(target, data.data(), bytes); });
+}
+
+Result cuMemcpyDtoHAsync_v2(char* target, const char* source, size_t bytes, Stream* stream) {
+    ON_STREAM
+    REQUIRE(is_on(stream, source, bytes), INVALID_VALUE)
+    controls.downloads++;
+    enqueue(stream, [=] { memcpy(target, source, bytes); });
+    return allocation_of(target, bytes) ? SUCCESS : finish(stream);
+}
+
+Result cuMemcpyDtoDAsync_v2(char* target, const char* source, size_t bytes, Stream* stream) {
+    ON_STREAM
+    REQUIRE(is_on(stream, target, bytes) && is_on(stream, source, bytes), INVALID_VALUE)
+    return enqueue(stream, [=] { memcpy(target, source, bytes); });
+}
+
+Result cuEventCreate(std::shared_ptr<Event>** event, unsigned) {
+    IN_CONTEXT
+    *event = new std::shared_ptr<Event>(new Event{});
+    return SUCCESS;
+}
+
+Result cuEventRecord(std::shared_ptr<Event>* handle, Stream* stream) {
+    ON_STREAM
+    return enqueue(stream, [event = *handle] { *event = {true, std::chrono::steady_clock::now()}; });
+}
+
+Result cuEventElapsedTime_v2(float* milliseconds, std::shared_ptr<Event>* start, std::shared_ptr<Event>* end) {
+    IN_CONTEXT
+    REQUIRE((*start)->done && (*end)->done, NOT_READY)
+    *milliseconds = std::chrono::duration<float, std::milli>((*end)->time - (*start)->time).count();
+    return SUCCESS;
+}
+
+Result cuEventElapsedTime(float* milliseconds, std::shared_ptr<Event>* start, std::shared_ptr<Event>* end) {
+    return cuEventElapsedTime_v2(milliseconds, start, end);
+}
+
+Result cuEventDestroy_v2(std::shared_ptr<Event>* event) {
+    IN_CONTEXT
+    delete event;
+    return SUCCESS;
+}
+
+// The image is a shared library. Its section headers come last, which gives its size.
+Result cuModuleLoadDataEx(void** module, const Elf64_Ehdr* image, unsigned count, int*, void** options) {
+    IN_CONTEXT
+    for (unsigned index = 1; index < count; index += 2) {
+        options[index] = nullptr;  // PyCUDA asks for two logs and their sizes
+    }
+    REQUIRE(memcmp(image->e_ident, ELFMAG, SELFMAG) == 0, INVALID_IMAGE)
+    dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);  // the image needs this library's symbols
+    std::string path = std::filesystem::temp_directory_path() / ("cubin-" + std::to_string(clock()) + "-XXXXXX");
+    int file = mkstemp(path.data());
+    ssize_t bytes = image->e_shoff + image->e_shnum * image->e_shentsize;
+    *module = write(file, image, bytes) == bytes ? dlopen(path.c_str(), RTLD_NOW) : nullptr;
+    close(file);
+    unlink(path.c_str());
+    return *module ? SUCCESS : INVALID_IMAGE;
+}
+
+Result cuModuleGetFunction(Function** function, void* module, const char* name) {
+    IN_CONTEXT
+    auto kernel = static_cast<const emulator::Kernel*>(dlsym(module, ("emulated_" + std::string(name)).c_str()));
+    REQUIRE(kernel, NOT_FOUND)
+    *function = new Function{kernel, contexts.back() - 1};
+    return SUCCESS;
+}
+
+Result cuFuncSetBlockShape(Function*, int, int, int) {
+    return SUCCESS;
+}
+
+// PyCUDA passes the arguments as one buffer: extra is {tag, buffer, tag, &size, end}.
+Result cuLaunchKernel(
+    Function* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
+    unsigned block_z, unsigned, Stream* stream, void**, void** extra
+) {
+    ON_STREAM
+    REQUIRE(is_current(function->device), INVALID_CONTEXT)
+    size_t threads = size_t(block_x) * block_y * block_z;
+    REQUIRE(threads && threads <= emulator::MOST_THREADS && block_z <= 64, INVALID_VALUE)
+    REQUIRE(grid_x && grid_y && grid_z && grid_x < 1u << 31 && grid_y <= 65535 && grid_z <= 65535, INVALID_VALUE)
+    size_t bytes = *static_cast<size_t*>(extra[3]);
+    REQUIRE(bytes == function->kernel->argument_bytes, INVALID_VALUE)
+    controls.launches += !stream->captured;
+    std::vector<char> arguments((char*)extra[1], (char*)extra[1] + bytes);
+    return enqueue(stream, [=] {
+        dim3 grid = {grid_x, grid_y, grid_z};
+        dim3 block = {block_x, block_y, block_z};
+        function->backwards = !function->backwards;
+        fault = emulator::run(*function->kernel, grid, block, arguments.data(), function->backwards);
+    });
+}
+
+Result cuStreamBeginCapture_v2(Stream* stream, int) {
+    ON_STREAM
+    REQUIRE(!stream->captured, CAPTURE_UNSUPPORTED)
+    stream->captured = std::make_unique<Work>();
+    capturing = true;
+    return SUCCESS;
+}
+
+Result cuStreamEndCapture(Stream* stream, Work** graph) {
+    ON_STREAM
+    REQUIRE(stream->captured && capturing, INVALID_VALUE)
+    *graph = stream->captured.release();
+    capturing = false;
+    controls.graphs++;
+    return SUCCESS;
+}
+
+Result cuGraphInstantiateWithFlags(Work** executable, Work* graph, uint64_t) {
+    IN_CONTEXT
+    *executable = new Work(*graph);
+    controls.graphs++;
+    return SUCCESS;
+}
+
+Result cuGraphLaunch(Work* executable, Stream* stream) {
+    ON_STREAM
+    controls.replays++;
+    stream->queued.insert(stream->queued.end(), executable->begin(), executable->end());
+    return SUCCESS;
+}
+
+Result cuGraphDestroy(Work* graph) {
+    IN_CONTEXT
+    delete graph;
+    controls.graphs--;
+    return SUCCESS;
+}
+
+Result cuGraphExecDestroy(Work* executable) {
+    return cuGraphDestroy(executable);
+}
+
+}  // extern "C"

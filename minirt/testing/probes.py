@@ -1,0 +1,118 @@
+"""Calls a user's native steps directly, to see what a run on the pool shows only by luck.
+
+Each buffer has pages of its own here, so one of them can be put against a page that cannot be read.
+"""
+
+import ctypes
+import mmap
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from minirt.core.rounding import round_up
+from minirt.dispatch.steps import NativeStep
+from minirt.testing import crash_note
+from minirt.testing.guarded import GUARD_BYTES, GuardedPlan, poison
+
+MOST_ITEMS = 2048  # of a step, that are told apart
+Memory = dict[int, np.ndarray]  # by slot
+Masks = dict[int, np.ndarray]
+
+
+class Frame(ctypes.Structure):
+    """As in step.pxd."""
+
+    _fields_ = (("buffers", ctypes.c_void_p), ("scratch", ctypes.c_void_p), ("resumes", ctypes.c_int))
+
+
+STEP = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.POINTER(Frame), ctypes.c_ssize_t, ctypes.c_ssize_t)
+
+
+class IgnoredBegin(AssertionError):
+    """A step does not start at the item that it is told to."""
+
+
+class Race(AssertionError):
+    """Two work items write the same byte."""
+
+
+def fenced(contents: np.ndarray, at_end: bool, margin: int = 0) -> np.ndarray:
+    """A copy between two unreadable pages, `margin` bytes from one of them."""
+    room = round_up(contents.size + 2 * margin + 1, mmap.PAGESIZE)
+    pages = np.frombuffer(mmap.mmap(-1, room + 2 * mmap.PAGESIZE, flags=mmap.MAP_PRIVATE), np.uint8)
+    for offset in (0, mmap.PAGESIZE + room):
+        ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages.ctypes.data + offset), ctypes.c_size_t(mmap.PAGESIZE), 0)
+    copy = pages[mmap.PAGESIZE + (room - contents.size - margin if at_end else margin) :][: contents.size]
+    copy[:] = contents
+    return copy
+
+
+class Probe:
+    def __init__(self, plan: GuardedPlan) -> None:
+        self.plan, self.steps = plan, [step for step in plan.own_steps if isinstance(step, NativeStep)]
+        block, self.roles = plan.filled(poison(plan.nbytes, seed=1)), plan.roles()
+        self.start = {slot: plan.bytes_of(slot, block) for slot in self.roles}
+        self.read_only = [slot for slot in self.roles if slot not in (*plan.output_slots, *plan.temporary_slots)]
+
+    def roomy_memory(self) -> Memory:
+        """Stray reads near a buffer are harmless in it, since they are found in another way."""
+        return {slot: fenced(data, False, 256 * GUARD_BYTES) for slot, data in self.start.items()}
+
+    def call(self, step: NativeStep, memory: Memory, ranges: Iterable[tuple[int, int]]) -> None:
+        addresses = np.zeros(max(memory) + 1, np.uintp)
+        addresses[list(memory)] = [data.ctypes.data for data in memory.values()]
+        scratch = fenced(np.zeros(step.scratch, np.uint8), False, GUARD_BYTES)
+        function, frame = STEP(step.function), Frame(addresses.ctypes.data, scratch.ctypes.data, 0)
+        for begin, end in ranges:
+            function(step.params, frame, begin, end)
+
+    def written(self, step: NativeStep, memory: Memory, ranges: Iterable[tuple[int, int]]) -> Masks:
+        """The bytes that these items change. The memory is then put back."""
+        before = {slot: data.copy() for slot, data in memory.items() if slot not in self.read_only}
+        self.call(step, memory, ranges)
+        masks = {slot: memory[slot] != data for slot, data in before.items()}
+        for slot, data in before.items():
+            memory[slot][:] = data
+        return masks
+
+    def check_items(self) -> None:
+        """Any two items differ in some bit of their numbers. So for each bit, those with it run apart from the rest."""
+        memory = self.roomy_memory()
+        for step in self.steps:
+            count = min(step.items, MOST_ITEMS)
+            for bit in range((count - 1).bit_length() if count else 0):
+                halves = [self.written(step, memory, runs(count, 1 << bit, half)) for half in (0, 1)]
+                for slot, mask in halves[0].items():
+                    if (both := mask & halves[1][slot]).any():
+                        raise self.overlap(step, memory, count, slot, int(both.argmax()))
+            self.call(step, memory, [(0, step.items)])
+
+    def overlap(self, step: NativeStep, memory: Memory, count: int, slot: int, byte: int) -> AssertionError:
+        def writes(item: int) -> np.ndarray:
+            return self.written(step, memory, [(item, item + 1)])[slot]
+
+        first, last, role = writes(0), writes(count - 1), self.roles[slot]
+        if count > 2 and slot in self.plan.output_slots and first.any() and (first & last).sum() > 0.9 * first.sum():
+            return IgnoredBegin(
+                f"it ignores `begin`: asked for item {count - 1} alone, it writes what item 0 does, in {role}"
+            )
+        writers = (str(item) for item in range(count) if writes(item)[byte])
+        hint = ". Memory of a thread's own is `scratch`" * (slot in self.plan.temporary_slots)
+        hint += ". Does it start at `begin`?" * (count == 2 and not hint)
+        pair = " and ".join(next(writers, "another") for _ in range(2))
+        return Race(f"work items {pair} both write byte {byte} of {role}, which is a race between threads{hint}")
+
+    def check_reads(self) -> None:
+        """A stray read is a crash here, so this is only for a process that may die."""
+        memory = self.roomy_memory()
+        for slot in self.read_only:
+            for at_end, where in ((True, "past the end"), (False, "before the start")):
+                hint = ". At a tail, use vload_up_to" * at_end
+                with crash_note.meaning(f"it reads outside an input: {where} of {self.roles[slot]}{hint}"):
+                    own = memory | {slot: fenced(self.start[slot], at_end)}
+                    for step in self.steps:
+                        self.call(step, own, [(0, step.items)])
+
+
+def runs(count: int, length: int, half: int) -> Iterator[tuple[int, int]]:
+    return ((start, min(start + length, count)) for start in range(half * length, count, 2 * length))
