@@ -105,7 +105,7 @@ def test_a_dropped_last_item():
         last = bench.steps.pop()
         bench.add(replace(last, items=last.items - (last.items > 4)))
 
-    expect_failure(twisted("Conv", "direct", twist), "got nan")
+    expect_failure(twisted("Conv", "direct", twist), "never writes")
 
 
 def test_too_little_scratch():

@@ -14,7 +14,7 @@ from minirt.testing.cases.elementwise import with_attributes
 
 CLAMPS = (ops.Relu, ops.Clip)
 ACTIVATIONS = (ops.LeakyRelu, ops.HardSwish, ops.HardSigmoid, ops.Swish, ops.Sigmoid, ops.Tanh, ops.Elu, ops.Gelu)
-WITH_OPERAND = (ops.Add, ops.Add, ops.Sub, ops.Mul, ops.Div, ops.PRelu, ops.Maximum, ops.Minimum)
+WITH_OPERAND = (ops.Add, ops.Add, ops.Sub, ops.Sub, ops.Mul, ops.Div, ops.PRelu, ops.Maximum, ops.Minimum)
 POSITIVE_ONLY = (ops.Log, ops.Sqrt, ops.Rsqrt, ops.Pow)
 LARGEST_RESULT = 4  # of a layer. Its error stays as large when a stage shrinks the result
 

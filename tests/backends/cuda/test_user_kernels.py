@@ -48,7 +48,7 @@ def test_a_barrier_orders_shared_memory(device):
 @pytest.mark.parametrize(
     "name, finding",
     [
-        ("without_barrier", "wrong"),
+        ("without_barrier", "missing barrier"),
         ("past_the_end", "wrote where it must not"),
         ("divergent", "same barrier"),
         ("misaligned", "misaligned"),
