@@ -81,6 +81,7 @@ check-avx512 check-arm check-old-x86: check-%: all .venv/test.stamp
 check-cuda: all .venv/test.stamp .venv/pycuda.stamp
 	CUDA_VISIBLE_DEVICES= MINIRT_TEST_EFFORT=$(EFFORT) "$(BIN)/python" -m pytest -m "not gpu" tests/backends/cuda
 	MINIRT_TEST_EFFORT=$(EFFORT) "$(BIN)/python" -m tests.backends.cuda.nvcc_check
+	"$(BIN)/minirt" emulate -- "$(BIN)/python" -m benchmarks.launches
 
 # What scripts/check_gpu.sh needs on a machine with no network. PYTHON must be of that machine's version.
 gpu-wheels:
@@ -88,8 +89,9 @@ gpu-wheels:
 	$(PYTHON) -m venv --clear build/gpu-venv
 	bash scripts/build_pycuda.sh build/gpu-venv/bin/python build/gpu-wheels
 	build/gpu-venv/bin/python -m pip download --quiet --only-binary :all: --dest build/gpu-wheels \
-		setuptools cython tflite ml_dtypes rich pytest onnx onnxruntime ai-edge-litert
+		setuptools cython tflite ml_dtypes rich pytest pytest-xdist $(ALSO)
 	rm build/gpu-wheels/numpy-*  # the machine's PyTorch keeps its own
+	du -sh build/gpu-wheels
 
 clean:
 	rm -rf build dist minirt.egg-info minirt/_kernels/built/*.so
@@ -112,6 +114,7 @@ build/extensions.stamp: $(FLAG_SOURCES) $(NATIVE_SOURCES) | .venv/base.stamp
 .venv/pycuda.stamp: | .venv/base.stamp
 	bash scripts/build_pycuda.sh "$(BIN)/python" build/pycuda
 	"$(BIN)/python" -m pip install --quiet --no-index --find-links build/pycuda pycuda
+	"$(BIN)/python" -m pip install --quiet nvidia-cuda-nvdisasm
 	@touch $@
 
 # Without its dependencies, which leaves its telemetry package out.

@@ -92,6 +92,13 @@ def shape_arithmetic(node: onnx.NodeProto, model: onnx.ModelProto, inputs: list[
     return ReferenceEvaluator(node, opsets=opsets).run(None, dict(zip(node.input, inputs, strict=True)))[0]  # type: ignore[index]
 
 
+def like(example: torch.Tensor, constant: torch.Tensor) -> torch.Tensor:
+    """On its device, and with its type of float and its order in memory, as `Module.to` would do."""
+    is_last = example.ndim == constant.ndim == 4 and not example.is_contiguous()
+    order = torch.channels_last if is_last else torch.contiguous_format
+    return constant.to(example.device, example.dtype if constant.is_floating_point() else None, memory_format=order)
+
+
 def as_function(path: Path, example: torch.Tensor) -> Callable[[torch.Tensor], torch.Tensor]:
     """For one input like `example`, and one output. What depends only on shapes is worked out here, once."""
     model = onnx.load(path)
@@ -106,7 +113,7 @@ def as_function(path: Path, example: torch.Tensor) -> Callable[[torch.Tensor], t
             continue
         for name in (name for name in node.input if name in constants and name not in variables):
             variables[name] = f"constant{len(scope)}"
-            samples[name] = scope[variables[name]] = torch.tensor(constants[name], device=example.device)
+            samples[name] = scope[variables[name]] = like(example, torch.tensor(constants[name]))
         known = [constants[n].tolist() if n in constants and constants[n].size <= 8 else None for n in node.input]
         attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
         function = scope[f"layer{index}"] = layer(node.op_type, attributes, known, samples[node.input[0]].ndim)

@@ -122,8 +122,10 @@ class Tensor:
     def __init__(self, data: Any, dtype: Any = None, device: str | None = None) -> None:
         array: Array | None = device_array(data)
         target = device_name(device) if device is not None else CPU if array is None else array.device
-        if array is None or (dtype is not None and as_dtype(dtype) != array.dtype):
+        if array is None:
             array = as_array(data, "data") if dtype is None else converted(data, as_dtype(dtype))
+        elif dtype is not None and as_dtype(dtype) != array.dtype:
+            array = self._ops().cast(Tensor._wrap(array), dtype)._array
         self._array: Array = moved(array, target)
 
     @classmethod
@@ -214,7 +216,7 @@ class Tensor:
                 raise BufferError(f"a tensor on {self.device} cannot be shared with DLPack device {dl_device}")
             array, place = self.numpy(), (dlpack.ON_CPU, 0)
         if isinstance(array, DeviceArray):
-            resident: Any = moved(array.numpy(), array.device) if copy else array
+            resident = array.copy_to(array.device) if copy else array
             resident.wait()
             array = dlpack.stand_in(resident.address, self.shape, self.dtype, resident)
         elif copy:
@@ -296,3 +298,8 @@ class Tensor:
 
     def __ge__(self, other: Any) -> "Tensor":
         return self._ops().operators.compare(self._ops().greater_equal, self, other)
+
+
+def borrowed(data: Any) -> Any:
+    """Another library's GPU array as a Tensor, so that it is borrowed only once. Anything else as it is."""
+    return Tensor._wrap(array) if not isinstance(data, Tensor) and (array := device_array(data)) else data

@@ -4,8 +4,8 @@ setup.py runs this file before the package exists, so it imports nothing from mi
 MINIRT_SANITIZE=address,undefined adds those sanitizers. MINIRT_BUILD_ISA=avx2,portable builds only those.
 """
 
+import functools
 import os
-import sys
 import sysconfig
 from typing import NamedTuple
 
@@ -82,7 +82,20 @@ def sanitizer_flags() -> list[str]:
 
 
 def is_gcc() -> bool:
-    return "clang" not in compiler() and sys.platform != "darwin"
+    return "__clang__" not in predefined_macros(compiler())
+
+
+@functools.cache
+def predefined_macros(command: str) -> str:
+    """A compiler's name does not tell what it is: `cc` and even `gcc` may be clang."""
+    import shlex
+    import subprocess
+
+    arguments = [*shlex.split(command), "-dM", "-E", "-xc", os.devnull]
+    try:
+        return subprocess.run(arguments, capture_output=True, text=True).stdout
+    except OSError:  # whoever compiles will report that
+        return ""
 
 
 def base_flags() -> list[str]:

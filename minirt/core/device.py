@@ -27,6 +27,10 @@ class DeviceArray(ABC):
     def wait(self) -> None:
         """Return once everything that minirt has queued for this array is done."""
 
+    @abstractmethod
+    def copy_to(self, device: str) -> "DeviceArray":
+        """A copy on this GPU or another, made without the host."""
+
 
 Array: TypeAlias = np.ndarray | DeviceArray
 

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from minirt.core.device import CPU, CUDA, Array, backend_of, on_cpu
+from minirt.core.device import CPU, CUDA, Array, DeviceArray, backend_of, on_cpu
 from minirt.core.errors import DeviceError
 from minirt.core.immutable import Record
 from minirt.dispatch.plan import Plan
@@ -81,4 +81,8 @@ def device_name(device: object) -> str:
 
 def moved(array: Array, device: str) -> Array:
     """The array on a device, given by its canonical name: itself, if it is there already."""
-    return array if array.device == device else open_backend(device).upload(on_cpu(array))
+    if array.device == device:
+        return array
+    if isinstance(array, DeviceArray) and device != CPU:
+        return array.copy_to(device)
+    return open_backend(device).upload(on_cpu(array))

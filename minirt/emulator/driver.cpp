@@ -1,15 +1,16 @@
 // A mock libcuda.so.1, with the calls that minirt and PyCUDA make, and as strict as the real one may be.
 //
-// Work on a stream is only queued, and runs when the host waits for it. So a result that is read too early, or a pinned
-// buffer that is reused too early, is wrong here every time. Fresh memory is poisoned and ends at a guard page, every
+// Work on a stream is only queued, and runs when the host waits for it. So a result that is read too early, or a
+// source that is reused too early, is wrong here every time. Fresh memory is poisoned and ends at a guard page, every
 // copy must stay within one allocation, and calls need the right context.
+//
+// Its clock is made up, and models one thing: a host takes longer to issue a launch than a GPU to run a small kernel.
 
 #include <dlfcn.h>
 #include <elf.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <chrono>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -28,6 +29,7 @@ enum Result {
     INVALID_DEVICE = 101,
     INVALID_IMAGE = 200,
     INVALID_CONTEXT = 201,
+    NO_BINARY_FOR_GPU = 209,
     NOT_FOUND = 500,
     NOT_READY = 600,
     LAUNCH_FAILED = 719,
@@ -40,6 +42,7 @@ using emulator::Traffic;
 struct Controls {
     int64_t devices;
     int64_t memory_limit;
+    int64_t version;
     int64_t memory_used;
     int64_t allocations;
     int64_t uploads;
@@ -50,7 +53,7 @@ struct Controls {
     Traffic loads_and_stores;
 };
 
-Controls controls = {atoi(getenv("MINIRT_EMULATED_GPUS") ?: "0"), 16ll << 30};
+Controls controls = {atoi(getenv("MINIRT_EMULATED_GPUS") ?: "0"), 16ll << 30, 13000};
 Traffic& emulator::traffic = controls.loads_and_stores;
 
 namespace {
@@ -58,41 +61,64 @@ namespace {
 constexpr size_t PAGE = 64 << 10;
 constexpr size_t ALIGNMENT = 256;
 
+constexpr int CAPABILITY = 90;
+constexpr int MULTIPROCESSORS = 132;
+constexpr int MOST_DEVICES = 16;
+constexpr double ISSUE_MICROSECONDS = 10;
+constexpr double KERNEL_MICROSECONDS = 1;
+constexpr double THREAD_MICROSECONDS = 1e-5;
+
 using Work = std::vector<std::function<void()>>;
+using Context = intptr_t;  // one more than its device, plus a multiple of MOST_DEVICES unless it is the primary one
+
+int device_of(Context context) {
+    return (context - 1) % MOST_DEVICES;
+}
 
 struct Stream {
-    int device;
+    Context context;
     Work queued;
     std::unique_ptr<Work> captured;
 };
 
+struct ContextStack : std::vector<Context> {
+    ~ContextStack() {
+        if (!empty()) {  // as PyCUDA does
+            fputs("a thread ended inside a CUDA context\n", stderr);
+            abort();
+        }
+    }
+};
+
 struct Allocation {
     size_t bytes;
-    int device;  // or -1 for pinned memory
+    Context context;  // or 0 for pinned memory
     char* pages;
     size_t mapped;
 };
 
 struct Function {
     const emulator::Kernel* kernel;
-    int device;
+    Context context;
     bool backwards;
 };
 
 struct Event {
     bool done;
-    std::chrono::steady_clock::time_point time;
+    double microseconds;
 };
 
 std::mutex mutex;
 auto& allocations = *new std::map<char*, Allocation>;  // never destroyed, since Python frees things late
-thread_local std::vector<int> contexts;                // a context is the number of its device, plus one
+auto& streams = *new std::vector<Stream*>;
+thread_local ContextStack contexts;
 thread_local bool capturing;
+double host_clock, device_clock;
 const char* fault;
 const char* reported_fault = "";
 
-bool is_current(int device) {
-    return !contexts.empty() && contexts.back() == device + 1;
+bool is_current(Context context) {
+    return !contexts.empty() && contexts.back() == context;
 }
 
 const Allocation* allocation_of(const void* address, size_t bytes) {
@@ -106,14 +132,14 @@ const Allocation* allocation_of(const void* address, size_t bytes) {
 
 bool is_on(const Stream* stream, const void* address, size_t bytes) {
     const Allocation* allocation = allocation_of(address, bytes);
-    return allocation && allocation->device == stream->device;
+    return allocation && device_of(allocation->context) == device_of(stream->context);
 }
 
-Result allocate(char** address, size_t bytes, int device) {
+Result allocate(char** address, size_t bytes, Context context) {
     if (bytes == 0) {
         return INVALID_VALUE;
     }
-    if (device >= 0 && bytes > uint64_t(std::max<int64_t>(0, controls.memory_limit - controls.memory_used))) {
+    if (context && bytes > uint64_t(std::max<int64_t>(0, controls.memory_limit - controls.memory_used))) {
         return OUT_OF_MEMORY;
     }
     size_t usable = (bytes + PAGE - 1) / PAGE * PAGE;
@@ -123,10 +149,10 @@ Result allocate(char** address, size_t bytes, int device) {
     }
     *address = pages + PAGE + (usable - bytes) / ALIGNMENT * ALIGNMENT;
     memset(*address, emulator::POISON, bytes);
-    allocations[*address] = {bytes, device, pages, usable + 2 * PAGE};
-    controls.memory_used += device >= 0 ? bytes : 0;
+    allocations[*address] = {bytes, context, pages, usable + 2 * PAGE};
+    controls.memory_used += context ? bytes : 0;
     controls.allocations++;
-    emulator::mark_global(*address, bytes, device >= 0);
+    emulator::mark_global(*address, bytes, context != 0);
     return SUCCESS;
 }
 
@@ -135,7 +161,7 @@ Result release(char* address) {
     if (found == allocations.end()) {
         return INVALID_VALUE;
     }
-    controls.memory_used -= found->second.device >= 0 ? found->second.bytes : 0;
+    controls.memory_used -= found->second.context ? found->second.bytes : 0;
     emulator::mark_global(address, found->second.bytes, false);
     munmap(found->second.pages, found->second.mapped);
     allocations.erase(found);
@@ -143,6 +169,10 @@ Result release(char* address) {
 }
 
 Result enqueue(Stream* stream, std::function<void()> work) {
+    if (!stream->captured) {
+        host_clock = std::max(host_clock, device_clock) + ISSUE_MICROSECONDS;
+        stream->queued.push_back([issued = host_clock] { device_clock = std::max(device_clock, issued); });
+    }
     (stream->captured ? *stream->captured : stream->queued).push_back(std::move(work));
     return SUCCESS;
 }
@@ -176,7 +206,7 @@ Result finish(Stream* stream) {
 
 #define ON_STREAM \
     IN_CONTEXT    \
-    REQUIRE(stream && is_current(stream->device), INVALID_CONTEXT)
+    REQUIRE(stream && is_current(stream->context), INVALID_CONTEXT)
 
 extern "C" {
 
@@ -188,6 +218,11 @@ Result cuGetErrorString(Result result, const char** text) {
     thread_local std::string message;
     message = result == LAUNCH_FAILED ? reported_fault : "error " + std::to_string(result) + " of the mock driver";
     *text = message.c_str();
+    return SUCCESS;
+}
+
+Result cuDriverGetVersion(int* version) {
+    *version = controls.version;
     return SUCCESS;
 }
 
@@ -207,22 +242,47 @@ Result cuDeviceGetName(char* name, int length, int) {
 }
 
 Result cuDeviceComputeCapability(int* major, int* minor, int) {
-    *major = 9;
-    *minor = 0;
+    *major = CAPABILITY / 10;
+    *minor = CAPABILITY % 10;
     return SUCCESS;
 }
 
-Result cuDevicePrimaryCtxRetain(intptr_t* context, int device) {
+Result cuDeviceGetAttribute(int* value, int attribute, int) {
+    REQUIRE(attribute == 16, INVALID_VALUE)
+    *value = MULTIPROCESSORS;
+    return SUCCESS;
+}
+
+Result cuCtxCreate_v2(Context* context, unsigned, int device) {
+    static int created;
+    contexts.push_back(*context = device + 1 + MOST_DEVICES * ++created);
+    return SUCCESS;
+}
+
+Result cuCtxSynchronize() {
+    IN_CONTEXT
+    for (Stream* stream : streams) {
+        if (is_current(stream->context)) {
+            REQUIRE(!stream->captured, CAPTURE_UNSUPPORTED)
+            if (Result result = finish(stream)) {
+                return result;
+            }
+        }
+    }
+    return SUCCESS;
+}
+
+Result cuDevicePrimaryCtxRetain(Context* context, int device) {
     *context = device + 1;
     return SUCCESS;
 }
 
-Result cuCtxPushCurrent_v2(intptr_t context) {
+Result cuCtxPushCurrent_v2(Context context) {
     contexts.push_back(context);
     return SUCCESS;
 }
 
-Result cuCtxPopCurrent_v2(intptr_t* context) {
+Result cuCtxPopCurrent_v2(Context* context) {
     REQUIRE(!contexts.empty(), INVALID_CONTEXT)
     *context = contexts.back();
     contexts.pop_back();
@@ -236,12 +296,12 @@ int mock_context_depth() {
 Result cuMemAlloc_v2(char** address, size_t bytes) {
     IN_CONTEXT
     REQUIRE(!capturing, CAPTURE_UNSUPPORTED)
-    return allocate(address, bytes, contexts.back() - 1);
+    return allocate(address, bytes, contexts.back());
 }
 
 Result cuMemHostAlloc(char** address, size_t bytes, unsigned) {
     IN_CONTEXT
-    return allocate(address, bytes, -1);
+    return allocate(address, bytes, 0);
 }
 
 Result cuMemFree_v2(char* address) {
@@ -253,17 +313,21 @@ Result cuMemFreeHost(char* address) {
     return cuMemFree_v2(address);
 }
 
-Result cuPointerGetAttribute(int* device, int, char* address) {
+Result cuPointerGetAttribute(void* value, int attribute, char* address) {
     std::lock_guard lock(mutex);
     const Allocation* allocation = allocation_of(address, 1);
-    REQUIRE(allocation && allocation->device >= 0, INVALID_VALUE)
-    *device = allocation->device;
+    REQUIRE(allocation && allocation->context, INVALID_VALUE)
+    if (attribute == 1) {
+        *static_cast<Context*>(value) = allocation->context;
+    } else {
+        *static_cast<int*>(value) = device_of(allocation->context);
+    }
     return SUCCESS;
 }
 
 Result cuStreamCreate(Stream** stream, unsigned) {
     IN_CONTEXT
-    *stream = new Stream{contexts.back() - 1};
+    streams.push_back(*stream = new Stream{contexts.back()});
     return SUCCESS;
 }
 
@@ -272,15 +336,11 @@ Result cuStreamSynchronize(Stream* stream) {
     return uintptr_t(stream) <= 2 ? SUCCESS : finish(stream);  // nothing is ever queued on the default streams
 }
 
-// Only pinned memory is read or written later. Ordinary memory is dealt with before the call returns.
 Result cuMemcpyHtoDAsync_v2(char* target, const char* source, size_t bytes, Stream* stream) {
     ON_STREAM
     REQUIRE(is_on(stream, target, bytes), INVALID_VALUE)
     controls.uploads++;
-    if (allocation_of(source, bytes)) {
-        return enqueue(stream, [=] { memcpy(target, source, bytes); });
-    }
-    return enqueue(stream, [=, data = std::string(source, bytes)] { memcpy(target, data.data(), bytes); });
+    return enqueue(stream, [=] { memcpy(target, source, bytes); });
 }
 
 Result cuMemcpyDtoHAsync_v2(char* target, const char* source, size_t bytes, Stream* stream) {
@@ -297,26 +357,30 @@ Result cuMemcpyDtoDAsync_v2(char* target, const char* source, size_t bytes, Stre
     return enqueue(stream, [=] { memcpy(target, source, bytes); });
 }
 
+// From any GPU.
+Result cuMemcpyAsync(char* target, const char* source, size_t bytes, Stream* stream) {
+    ON_STREAM
+    REQUIRE(is_on(stream, target, bytes) && allocation_of(source, bytes), INVALID_VALUE)
+    return enqueue(stream, [=] { memcpy(target, source, bytes); });
+}
+
 Result cuEventCreate(std::shared_ptr<Event>** event, unsigned) {
     IN_CONTEXT
     *event = new std::shared_ptr<Event>(new Event{});
     return SUCCESS;
 }
 
-Result cuEventRecord(std::shared_ptr<Event>* handle, Stream* stream) {
+Result cuEventRecordWithFlags(std::shared_ptr<Event>* handle, Stream* stream, unsigned is_graph_node) {
     ON_STREAM
-    return enqueue(stream, [event = *handle] { *event = {true, std::chrono::steady_clock::now()}; });
-}
-
-Result cuEventElapsedTime_v2(float* milliseconds, std::shared_ptr<Event>* start, std::shared_ptr<Event>* end) {
-    IN_CONTEXT
-    REQUIRE((*start)->done && (*end)->done, NOT_READY)
-    *milliseconds = std::chrono::duration<float, std::milli>((*end)->time - (*start)->time).count();
-    return SUCCESS;
+    REQUIRE(bool(is_graph_node) == bool(stream->captured), INVALID_VALUE)
+    return enqueue(stream, [event = *handle] { *event = {true, device_clock}; });
 }
 
 Result cuEventElapsedTime(float* milliseconds, std::shared_ptr<Event>* start, std::shared_ptr<Event>* end) {
-    return cuEventElapsedTime_v2(milliseconds, start, end);
+    IN_CONTEXT
+    REQUIRE((*start)->done && (*end)->done, NOT_READY)
+    *milliseconds = ((*end)->microseconds - (*start)->microseconds) / 1e3;
+    return SUCCESS;
 }
 
 Result cuEventDestroy_v2(std::shared_ptr<Event>* event) {
@@ -339,14 +403,18 @@ Result cuModuleLoadDataEx(void** module, const Elf64_Ehdr* image, unsigned count
     *module = write(file, image, bytes) == bytes ? dlopen(path.c_str(), RTLD_NOW) : nullptr;
     close(file);
     unlink(path.c_str());
-    return *module ? SUCCESS : INVALID_IMAGE;
+    REQUIRE(*module, INVALID_IMAGE)
+    auto target = static_cast<const emulator::Target*>(dlsym(*module, "emulator_target"));
+    REQUIRE(target && target->toolkit <= controls.version / 1000, INVALID_IMAGE)
+    REQUIRE(target->is_ptx ? target->capability <= CAPABILITY : target->capability == CAPABILITY, NO_BINARY_FOR_GPU)
+    return SUCCESS;
 }
 
 Result cuModuleGetFunction(Function** function, void* module, const char* name) {
     IN_CONTEXT
     auto kernel = static_cast<const emulator::Kernel*>(dlsym(module, ("emulated_" + std::string(name)).c_str()));
     REQUIRE(kernel, NOT_FOUND)
-    *function = new Function{kernel, contexts.back() - 1};
+    *function = new Function{kernel, contexts.back()};
     return SUCCESS;
 }
 
@@ -360,7 +428,7 @@ Result cuLaunchKernel(
     unsigned block_z, unsigned, Stream* stream, void**, void** extra
 ) {
     ON_STREAM
-    REQUIRE(is_current(function->device), INVALID_CONTEXT)
+    REQUIRE(is_current(function->context), INVALID_CONTEXT)
     size_t threads = size_t(block_x) * block_y * block_z;
     REQUIRE(threads && threads <= emulator::MOST_THREADS && block_z <= 64, INVALID_VALUE)
     REQUIRE(grid_x && grid_y && grid_z && grid_x < 1u << 31 && grid_y <= 65535 && grid_z <= 65535, INVALID_VALUE)
@@ -371,6 +439,7 @@ Result cuLaunchKernel(
     return enqueue(stream, [=] {
         dim3 grid = {grid_x, grid_y, grid_z};
         dim3 block = {block_x, block_y, block_z};
+        device_clock += KERNEL_MICROSECONDS + THREAD_MICROSECONDS * threads * grid_x * grid_y * grid_z;
         function->backwards = !function->backwards;
         fault = emulator::run(*function->kernel, grid, block, arguments.data(), function->backwards);
     });
@@ -403,6 +472,7 @@ Result cuGraphInstantiateWithFlags(Work** executable, Work* graph, uint64_t) {
 Result cuGraphLaunch(Work* executable, Stream* stream) {
     ON_STREAM
     controls.replays++;
+    enqueue(stream, [] {});
     stream->queued.insert(stream->queued.end(), executable->begin(), executable->end());
     return SUCCESS;
 }

@@ -28,7 +28,7 @@ class Controls(ctypes.Structure):
 
     COUNTERS = ("memory_used", "allocations", "uploads", "downloads", "launches", "replays", "graphs")
     TRAFFIC = ("loads", "stores", "loaded_bytes", "stored_bytes")
-    _fields_ = tuple((name, ctypes.c_int64) for name in ("devices", "memory_limit", *COUNTERS, *TRAFFIC))
+    _fields_ = tuple((name, ctypes.c_int64) for name in ("devices", "memory_limit", "version", *COUNTERS, *TRAFFIC))
 
 
 def pycuda_imports() -> list[str]:

@@ -13,8 +13,9 @@ dim3 threadIdx, blockIdx, blockDim, gridDim;
 namespace {
 
 constexpr size_t STACK_BYTES = 64 << 10;
-constexpr int READY = 0;  // or else the line of the barrier at which a fiber waits, or:
-constexpr int DONE = -1;
+constexpr int WARP = 32;
+constexpr int READY = 0;  // above it, the line of the barrier at which a fiber waits for its block
+constexpr int DONE = -1;  // below it, the same for its warp
 
 #ifdef __x86_64__  // swapcontext makes a system call each time, which would take most of the time
 
@@ -75,13 +76,30 @@ void run_thread() {
     yield(DONE);
 }
 
-void fail(const char* why) {
-    fault = why;
-    yield(DONE);
-}
-
 dim3 unravel(size_t index, dim3 sizes) {
     return {unsigned(index % sizes.x), unsigned(index / sizes.x % sizes.y), unsigned(index / sizes.x / sizes.y)};
+}
+
+void require_same_state(int first, int count, const char* otherwise) {
+    for (int index = first; index < first + count && !fault; index++) {
+        fault = fibers[index].state == fibers[first].state ? nullptr : otherwise;
+    }
+}
+
+// Up to the block's next barrier.
+void run_warp(int first, int count, bool backwards) {
+    for (bool goes_on = true; goes_on && !fault;) {
+        goes_on = false;
+        for (int lane = 0; lane < count && !fault; lane++) {
+            current = &fibers[first + (backwards ? count - 1 - lane : lane)];
+            threadIdx = current->index;
+            swap(&scheduler, &current->context);
+            goes_on |= current->state < DONE;
+        }
+        if (goes_on) {
+            require_same_state(first, count, "the threads of a warp did not all reach the same barrier");
+        }
+    }
 }
 
 void run_block(int count, bool backwards) {
@@ -89,17 +107,13 @@ void run_block(int count, bool backwards) {
         fibers[index].state = READY;
         start(&fibers[index].context, fibers[index].stack, run_thread);
     }
+    int warps = (count + WARP - 1) / WARP;
     do {
-        for (int index = 0; index < count && !fault; index++) {
-            current = &fibers[backwards ? count - 1 - index : index];
-            threadIdx = current->index;
-            swap(&scheduler, &current->context);
+        for (int index = 0; index < warps; index++) {
+            int first = WARP * (backwards ? warps - 1 - index : index);
+            run_warp(first, min(WARP, count - first), backwards);
         }
-        for (int index = 0; index < count && !fault; index++) {
-            if (fibers[index].state != fibers[0].state) {
-                fault = "the threads of a block did not all reach the same barrier";
-            }
-        }
+        require_same_state(0, count, "the threads of a block did not all reach the same barrier");
     } while (!fault && fibers[0].state != DONE);
 }
 
@@ -107,6 +121,15 @@ void run_block(int count, bool backwards) {
 
 void emulator::barrier(int line) {
     yield(line);
+}
+
+void emulator::warp_barrier(int line) {
+    yield(DONE - line);
+}
+
+void emulator::fail(const char* why) {
+    fault = why;
+    yield(DONE);
 }
 
 const char* emulator::run(const Kernel& launched, dim3 grid, dim3 block, const char* packed, bool backwards) {
@@ -134,9 +157,9 @@ const char* emulator::run(const Kernel& launched, dim3 grid, dim3 block, const c
 
 // What -fsanitize calls. Its own library would end the process.
 extern "C" void __ubsan_handle_type_mismatch_v1(void*, void*) {
-    fail("misaligned address");
+    emulator::fail("misaligned address");
 }
 
 extern "C" void __ubsan_handle_out_of_bounds(void*, void*) {
-    fail("an index is beyond its array");
+    emulator::fail("an index is beyond its array");
 }

@@ -68,6 +68,7 @@ class Node(Record, Generic[Kind], eq=False):
     absorbed: tuple[str, ...] = ()  # the ops that passes merged into this one, for reports
     pin: str | None = None  # the label of the kernel that the user asked for
     may_round: bool = False  # precision="fast": a kernel may round its operands
+    cores: int | None = None  # of a device whose kernels cut their work to fit, as a GPU's multiprocessors
 
     @property
     def x(self) -> Value:

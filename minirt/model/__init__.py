@@ -25,7 +25,7 @@ from minirt.runtime.cache import RecentlyUsed
 from minirt.runtime.collector import collector_paused
 from minirt.runtime.runner import Runner
 from minirt.runtime.threads import thread_count
-from minirt.tensor import Tensor, device_array
+from minirt.tensor import Tensor, borrowed
 
 if TYPE_CHECKING:
     from minirt.reports import Report
@@ -134,13 +134,14 @@ class Model:
             if recording := getattr(feed, "_recording", None):  # the call is part of a trace
                 return recording.record_model(self, feeds, outputs)
         device = self._settings.backend.device
+        feeds = {name: borrowed(feed) for name, feed in feeds.items()} if isinstance(feeds, Mapping) else feeds
         arrays = checked_feeds(self._program.inputs, feeds, device)
         for name, array in arrays.items():
             self._settings.limits.check("rank", len(array.shape), f"the input {name!r} has")
         if outputs is None:
             self._remember({name: TensorType(x.shape, x.dtype) for name, x in arrays.items()})
         run = self._with_state(self._runner_for(outputs).run, self._output_names if outputs is None else outputs)
-        if not any(isinstance(feed, Tensor) or device_array(feed) for feed in feeds.values()):
+        if not any(isinstance(feed, Tensor) for feed in feeds.values()):
             return run(arrays)
         results = run({name: moved(array, device) for name, array in arrays.items()})
         return {name: Tensor._wrap(moved(array, device)) for name, array in results.items()}

@@ -41,13 +41,21 @@ def require_names(specs: Sequence[TensorSpec], feeds: Any) -> None:
 
 
 def resident_feed(spec: TensorSpec, feed: Any, device: str) -> DeviceArray | None:
-    """A feed that is on the GPU and can be used as it is. One that needs converting goes by way of the CPU."""
+    """A feed that is on the GPU, converted there if need be. None leaves it to `checked_feed` to take or refuse."""
     array = device_array(feed)
-    if array and array.device != device:
+    if array is None:
+        return None
+    if array.device != device:
         raise DeviceError(
             f"{spec.name!r} is on {array.device} but the model is on {device}; move it with .to({device!r})"
         )
-    return array if array and fits(spec, array.shape) and (spec.dtype is None or array.dtype == spec.dtype) else None
+    if not fits(spec, array.shape):
+        return None
+    if spec.dtype is None or array.dtype == spec.dtype:
+        return array
+    if not is_float(array.dtype) or not (is_float(spec.dtype) or spec.quantization):
+        return None
+    return Tensor._ops().operators.stored_as(Tensor._wrap(array), spec.dtype, spec.quantization)._array
 
 
 def checked_feed(spec: TensorSpec, feed: Any) -> np.ndarray:

@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 
 from minirt.core.device import CPU
-from minirt.core.dtypes import FLOAT32, FLOAT64, is_float
+from minirt.core.dtypes import FLOAT32, FLOAT64, Quantization, is_float
 from minirt.core.errors import DTypeError, IndexingError, MinirtError
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
+from minirt.opdefs.quantize import Quantize
 from minirt.ops.apply import apply
 from minirt.ops.arithmetic import cast, div, equal, not_equal
 from minirt.ops.recording import TracedTensor
-from minirt.tensor import Tensor, as_array, device_array, is_python_data
+from minirt.tensor import Tensor, as_array, borrowed, is_python_data
 
 
 def typed(x: Any) -> Any:
     """Python data stays as it is, and takes its type from the other operand."""
-    return x if isinstance(x, Tensor) or is_python_data(x) else Tensor(x) if device_array(x) else as_array(x, "operand")
+    x = borrowed(x)
+    return x if isinstance(x, Tensor) or is_python_data(x) else as_array(x, "operand")
 
 
 def converted(x: Any, dtype: np.dtype) -> Any:
@@ -125,3 +127,14 @@ def build_index(builder: Builder, entries: tuple[Any, ...], shape: tuple[int, ..
     gap = cuts.index(...)
     cuts[gap : gap + 1] = [slice(None)] * (x.ndim + 1 - len(cuts))
     return builder.reshape(builder.slice(x, dict(enumerate(cuts))), shape)
+
+
+def stored_as(x: Tensor, dtype: np.dtype, quantization: Quantization | None) -> Tensor:
+    """Floats as a model's input holds them."""
+    if is_float(dtype):
+        return cast(x, dtype)
+    return apply("quantize", build_quantize, (quantization, dtype), {"x": x}, None)
+
+
+def build_quantize(builder: Builder, quantization: Quantization, dtype: np.dtype, x: Value) -> Value:
+    return builder.emit(Quantize(quantization, dtype.name), builder.cast(x, np.promote_types(x.dtype, FLOAT32)))

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from types import SimpleNamespace
 from typing import Any
 
-from minirt.backends.cpu.epilogue import split_clamp
+from minirt.backends.quantized import split_clamp
 from minirt.core.dtypes import FLOAT32, is_float
 from minirt.core.immutable import replace
 from minirt.graph.ir import Node, Value

@@ -205,3 +205,25 @@ DEVICE Vector<To, N> load_broadcast(const Tensor& tensor, const Position& at) {
     }
     return load<To, T, N>(tensor, at);
 }
+
+// A long sum with few results cannot fill the GPU. So it is cut into slices, one for each blockIdx.y. Every block
+// writes its partial results, and the last one to arrive adds them all up, always in the same order. That takes no
+// second launch, and unlike atomic sums it gives the same bits on every run.
+struct Slices {
+    int32 length;  // of each
+    void* partials;
+    uint32* arrivals;  // for each blockIdx.x. The last arrival sets it back to 0
+};
+
+// Every thread of the block must call this, after it has written its partial results.
+DEVICE bool is_last_slice(const Slices& slices) {
+    __shared__ bool is_last;
+    __threadfence();  // whoever sees the new count also sees the partial results
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        is_last = atomicInc(slices.arrivals + blockIdx.x, gridDim.y - 1) == gridDim.y - 1;
+    }
+    __syncthreads();
+    __threadfence();
+    return is_last;
+}

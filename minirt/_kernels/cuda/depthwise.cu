@@ -4,7 +4,9 @@
 // takes a vector of neighbouring channels, and neighbouring threads the next ones, so every access of a warp is one
 // run of memory. The overlap between windows is left to the caches, and within a thread to registers.
 //
-// w: [1][d][h][w][channels], as the op has it
+// Quantized bytes become floats as they are loaded, in which their sums are still whole numbers.
+//
+// w: [1][d][h][w][channels], as the op has it; beside bytes it is float32
 #pragma once
 
 #include "epilogue.cuh"
@@ -18,13 +20,26 @@ struct DepthwiseParams {
     Window window;
     Divisor multiplier;
     int32 width;  // of the output
+    int32 zero_point;
 };
 
+template <class T> struct Weights { using Type = T; };
+template <> struct Weights<int8> { using Type = float32; };
+template <> struct Weights<uint8> { using Type = float32; };
+template <class T> using Weight = typename Weights<T>::Type;
+template <class T> using Real = Wide<Weight<T>>;
+
 template <class T, int N>
-DEVICE Vector<Wide<T>, N> load_or_zero(const DepthwiseParams& p, const Position& cell) {
-    Vector<Wide<T>, N> x = {};
+DEVICE Vector<Real<T>, N> load_or_zero(const DepthwiseParams& p, const Position& cell) {
+    Vector<Real<T>, N> x = {};
     if (is_inside(p.window, cell)) {
-        x = load<Wide<T>, T, N>(p.x, cell);
+        x = load<Real<T>, T, N>(p.x, cell);
+        if constexpr (sizeof(T) == 1) {
+#pragma unroll
+            for (int lane = 0; lane < N; lane++) {
+                x[lane] -= p.zero_point;
+            }
+        }
     }
     return x;
 }
@@ -46,10 +61,10 @@ DEVICE void depthwise(const DepthwiseParams& p) {
         return;
     }
     Position at = position_in<N>(p.domain, index);
-    Vector<Wide<T>, N> sum = {};
+    Vector<Real<T>, N> sum = {};
     for_each_tap(p.window, at, [&](Position cell, Position tap) {
         cell.c = at.c / p.multiplier;
-        accumulate(sum, load_or_zero<T, N>(p, cell), load<Wide<T>, T, N>(p.w, tap));
+        accumulate(sum, load_or_zero<T, N>(p, cell), load<Real<T>, Weight<T>, N>(p.w, tap));
     });
     Epilogue::store(p.output, at, sum);
 }
@@ -68,17 +83,17 @@ DEVICE void depthwise_square(const DepthwiseParams& p) {
     at.w *= PIXELS;
     Position corner = cell_under(p.window, at, 0, 0, 0);
     corner.c = at.c / p.multiplier;
-    Vector<Wide<T>, N> sums[PIXELS] = {};
+    Vector<Real<T>, N> sums[PIXELS] = {};
 #pragma unroll
     for (int h = 0; h < SIZE; h++) {
-        Vector<Wide<T>, N> row[SPAN];
+        Vector<Real<T>, N> row[SPAN];
 #pragma unroll
         for (int w = 0; w < SPAN; w++) {
             row[w] = load_or_zero<T, N>(p, {corner.n, corner.d, corner.h + h, corner.w + w, corner.c});
         }
 #pragma unroll
         for (int w = 0; w < SIZE; w++) {
-            Vector<Wide<T>, N> weight = load<Wide<T>, T, N>(p.w, {0, 0, h, w, at.c});
+            Vector<Real<T>, N> weight = load<Real<T>, Weight<T>, N>(p.w, {0, 0, h, w, at.c});
 #pragma unroll
             for (int pixel = 0; pixel < PIXELS; pixel++) {
                 accumulate(sums[pixel], row[pixel * STRIDE + w], weight);

@@ -52,10 +52,33 @@ struct Epilogue {
     static constexpr int VECTOR = N;
 
     template <class Result>
-    static DEVICE void store(const Output& output, const Position& at, const Vector<Result, N>& result) {
+    static DEVICE Vector<Stored, N> apply(const Output& output, const Position& at, const Vector<Result, N>& result) {
         Vector<Value, N> x = convert_lanes<Value>(result);
         [[maybe_unused]] int index = 0;
         (Stages::apply(output.stages[index++], at, x), ...);
-        store_vector(address_of<Stored>(output.y, at), convert_lanes<Stored>(x));
+        return convert_lanes<Stored>(x);
+    }
+
+    template <class Result>
+    static DEVICE void store(const Output& output, const Position& at, const Vector<Result, N>& result) {
+        store_vector(address_of<Stored>(output.y, at), apply(output, at, result));
+    }
+};
+
+// A channel shuffle: the results take turns with the channels of one more operand. A channel of y is such a pair.
+template <bool OPERAND_FIRST, class Stored, class Working, int N, class... Stages>
+struct Interleaving : Epilogue<Stored, Working, N, Stages...> {
+    template <class Result>
+    static DEVICE void store(const Output& output, const Position& at, const Vector<Result, N>& result) {
+        Vector<Stored, N> own = Interleaving::apply(output, at, result);
+        Vector<Stored, N> other = load_broadcast<Stored, Stored, N>(output.stages[sizeof...(Stages)].operand, at);
+        Vector<Stored, N> pairs[2];
+#pragma unroll
+        for (int i = 0; i < 2 * N; i++) {
+            pairs[i / N][i % N] = i % 2 == OPERAND_FIRST ? own[i / 2] : other[i / 2];
+        }
+        Stored* y = address_of<Stored>(output.y, at);
+        store_vector(y, pairs[0]);
+        store_vector(y + N * (output.y.c / 2), pairs[1]);
     }
 };

@@ -147,6 +147,7 @@ UNARY(HardSwish, x * clip(alpha * x + beta, T(0), T(1)));
 UNARY(Swish, x * sigmoid(alpha * x));
 UNARY(Gelu, x / 2 * erfc(x * T(-0.70710678118654752)));
 UNARY(GeluTanh, x * sigmoid(T(1.5957691216057308) * (x + T(0.044715) * x * x * x)));  // 1 + tanh(u) = 2 sigmoid(2u)
+UNARY(RoundAndShift, rint(x) + alpha);
 UNARY(Saturate, x > alpha ? minimum(x, beta) : alpha);  // a Clip that sends NaN to the lower bound
 
 // Rounds as a store in type Narrow would.

@@ -9,19 +9,21 @@
 // that it reads from the slab feeds a whole row or column of them. While one slab is multiplied the next is on its way
 // from global memory, and there are two buffers, so a step needs only one barrier.
 //
-// A small map has too few tiles to fill the GPU. Then the depth is cut into slices, each block writes the sums of one
-// slice, and reduce.cu adds them up in a fixed order (split-K, without atomics).
+// A small map has too few tiles to fill the GPU. Then the depth is cut into the Slices of common.cuh (split-K).
 //
-// shared memory: x as [2][DEPTH][ROWS], transposed so that a thread's rows are one vector; w as [2][DEPTH][COLUMNS]
+// The microkernel, which multiplies a slab, is a RegisterTile or the WarpTile of tensor_cores.cuh.
 #pragma once
 
 #include "epilogue.cuh"
+#include "tensor_cores.cuh"
 #include "window.cuh"
 
 struct GemmParams {
     Tensor x;
     Tensor w;  // the pixel strides lead to a product's matrix, and `c` along its rows
     int32 w_depth_stride;
+    Tensor gate;  // a factor for each image and channel of x: the last step of a squeeze-and-excite block
+    Tensor bias;  // may be null
     Output output;
     Window window;
     Domain pixels;
@@ -34,9 +36,9 @@ struct GemmParams {
     int32 channel_step;
     Divisor column_tiles;
     Divisor row_tiles;
-    Divisor slices;
-    int32 slice_depth;
-    int32 slice_step;  // along the output's axis n
+    Slices slices;
+    uint32 padding;  // for Int8x4: the zero point in each byte,
+    uint32 flip;     // and the bits that make uint8 signed
 };
 
 // Four 8-bit channels in one word. To the product they are a single element, multiplied by one dp4a instruction.
@@ -55,8 +57,9 @@ DEVICE T multiply_add(T a, T b, T sum) {
 
 // A thread's rows come in runs of up to 4, and so do its columns. The runs of neighbouring threads are adjacent, so
 // that a warp reads shared memory without bank conflicts.
-template <int ROWS_, int COLUMNS_, int DEPTH_, int THREAD_ROWS_, int THREAD_COLUMNS_>
-struct Tile {
+template <class T, class Sum_, int ROWS_, int COLUMNS_, int DEPTH_, int THREAD_ROWS_, int THREAD_COLUMNS_>
+struct RegisterTile {
+    using Sum = Sum_;
     static constexpr int ROWS = ROWS_;
     static constexpr int COLUMNS = COLUMNS_;
     static constexpr int DEPTH = DEPTH_;
@@ -68,6 +71,26 @@ struct Tile {
     static constexpr int ACROSS = COLUMNS / THREAD_COLUMNS;
     static constexpr int THREADS = DOWN * ACROSS;
 
+    struct alignas(16) Slab {
+        Wide<T> x[DEPTH][ROWS + 4];  // transposed, so that a thread's rows are a vector. The 4 spreads the banks
+        Wide<T> w[DEPTH][COLUMNS];
+
+        template <int N>
+        DEVICE void put_x(int row, int k, const Vector<T, N>& run) {
+#pragma unroll
+            for (int lane = 0; lane < N; lane++) {
+                x[k + lane][row] = convert<Wide<T>>(run[lane]);
+            }
+        }
+
+        template <int N>
+        DEVICE void put_w(int k, int column, const Vector<T, N>& run) {
+            store_vector(&w[k][column], convert_lanes<Wide<T>>(run));
+        }
+    };
+
+    Sum sums[THREAD_ROWS][THREAD_COLUMNS] = {};
+
     // Where in the tile this thread's i-th row and j-th column are.
     static DEVICE int row(int i) {
         return (i / ROW_RUN * DOWN + threadIdx.x / ACROSS) * ROW_RUN + i % ROW_RUN;
@@ -76,18 +99,43 @@ struct Tile {
     static DEVICE int column(int j) {
         return (j / COLUMN_RUN * ACROSS + threadIdx.x % ACROSS) * COLUMN_RUN + j % COLUMN_RUN;
     }
+
+    DEVICE void multiply(const Slab& slab) {
+#pragma unroll
+        for (int k = 0; k < DEPTH; k++) {
+            Vector<Wide<T>, ROW_RUN> x[THREAD_ROWS / ROW_RUN];
+            Vector<Wide<T>, COLUMN_RUN> w[THREAD_COLUMNS / COLUMN_RUN];
+#pragma unroll
+            for (int i = 0; i < THREAD_ROWS; i += ROW_RUN) {
+                x[i / ROW_RUN] = load_vector<ROW_RUN>(&slab.x[k][row(i)]);
+            }
+#pragma unroll
+            for (int j = 0; j < THREAD_COLUMNS; j += COLUMN_RUN) {
+                w[j / COLUMN_RUN] = load_vector<COLUMN_RUN>(&slab.w[k][column(j)]);
+            }
+#pragma unroll
+            for (int i = 0; i < THREAD_ROWS; i++) {
+#pragma unroll
+                for (int j = 0; j < THREAD_COLUMNS; j++) {
+                    Sum& sum = sums[i][j];
+                    sum = multiply_add(x[i / ROW_RUN][i % ROW_RUN], w[j / COLUMN_RUN][j % COLUMN_RUN], sum);
+                }
+            }
+        }
+    }
+
+    DEVICE void finish(Slab (&)[2]) {}
 };
 
-template <class T, class Tile>
-struct alignas(16) Slab {
-    T x[Tile::DEPTH][Tile::ROWS + 4];  // the 4 spreads the transposing stores over the banks
-    T w[Tile::DEPTH][Tile::COLUMNS];
-};
+#if __CUDA_ARCH__ < 800  // TF32 came with Ampere
+template <int ROWS, int COLUMNS, int DEPTH, int THREAD_ROWS, int THREAD_COLUMNS>
+struct WarpTile<float32, float32, ROWS, COLUMNS, DEPTH, THREAD_ROWS, THREAD_COLUMNS>
+    : RegisterTile<float32, float32, ROWS, COLUMNS, DEPTH, THREAD_ROWS, THREAD_COLUMNS> {};
+#endif
 
 // What a block works on. Rows and columns count within its product.
 struct Assignment {
     int product;
-    int slice;
     int row;
     int column;
     int depth_start;
@@ -100,16 +148,17 @@ DEVICE Assignment assignment(const GemmParams& p) {
     Assignment block;
     block.column = take_digit(index, p.column_tiles) * Tile::COLUMNS;
     block.row = take_digit(index, p.row_tiles) * Tile::ROWS;
-    block.slice = take_digit(index, p.slices);
     block.product = index;
-    block.depth_start = block.slice * p.slice_depth;
-    block.depth_end = minimum(block.depth_start + p.slice_depth, p.depth);
+    block.depth_start = blockIdx.y * p.slices.length;
+    block.depth_end = minimum(block.depth_start + p.slices.length, p.depth);
     return block;
 }
 
 // Carries this thread's share of a slab of x from the image, through registers, to shared memory. The thread serves a
 // few fixed rows at one depth, so it finds their pixels once, and works out only one tap for each slab.
-template <class T, class Tile, int VECTOR, bool WINDOWED>
+//
+// Without WINDOWED a row of x is a pixel's channels: a pointwise convolution, or a matmul.
+template <class T, class Tile, int VECTOR, bool WINDOWED, bool GATED>
 struct PatchLoader {
     static constexpr int LANES = Tile::DEPTH / VECTOR;
     static constexpr int ROWS_AT_ONCE = Tile::THREADS / LANES;
@@ -119,6 +168,7 @@ struct PatchLoader {
     Position corners[LOADS];
     int offsets[LOADS];
     Vector<T, VECTOR> held[LOADS];
+    Vector<T, VECTOR> gates[LOADS];
 
     DEVICE PatchLoader(const GemmParams& p, const Assignment& block) {
 #pragma unroll
@@ -146,14 +196,21 @@ struct PatchLoader {
 #pragma unroll
         for (int i = 0; i < LOADS; i++) {
             Position cell = {0, corners[i].d + shift.d, corners[i].h + shift.h, corners[i].w + shift.w, 0};
-            held[i] = {};
+            held[i] = gates[i] = {};
+            if constexpr (is_same<T, Int8x4>) {
+                held[i] = splat<VECTOR>(Int8x4{int32(p.padding)});
+            }
             if (k < end && (!WINDOWED || is_inside(p.window, cell))) {
                 held[i] = load_vector<VECTOR>(static_cast<const T*>(p.x.data) + (offsets[i] + offset));
+                if constexpr (GATED) {
+                    gates[i] = load<T, T, VECTOR>(p.gate, {corners[i].n, 0, 0, 0, corners[i].c + shift.c});
+                }
             }
         }
     }
 
-    DEVICE void deposit(Slab<Wide<T>, Tile>& slab) const {
+    // Arithmetic on x comes only here. In `fetch` it would wait for the loads.
+    DEVICE void deposit(const GemmParams& p, typename Tile::Slab& slab) {
         if (Tile::ROWS < ROWS_AT_ONCE && threadIdx.x / LANES >= Tile::ROWS) {
             return;  // a low tile has more threads than loads
         }
@@ -161,9 +218,13 @@ struct PatchLoader {
         for (int i = 0; i < LOADS; i++) {
 #pragma unroll
             for (int lane = 0; lane < VECTOR; lane++) {
-                int k = threadIdx.x % LANES * VECTOR + lane;
-                slab.x[k][i * ROWS_AT_ONCE + threadIdx.x / LANES] = convert<Wide<T>>(held[i][lane]);
+                if constexpr (GATED) {
+                    held[i][lane] = convert<T>(convert<Wide<T>>(held[i][lane]) * convert<Wide<T>>(gates[i][lane]));
+                } else if constexpr (is_same<T, Int8x4>) {
+                    held[i][lane].word ^= p.flip;
+                }
             }
+            slab.put_x(i * ROWS_AT_ONCE + threadIdx.x / LANES, threadIdx.x % LANES * VECTOR, held[i]);
         }
     }
 };
@@ -176,14 +237,14 @@ struct WeightLoader {
     static constexpr int LOADS = (Tile::DEPTH + DEPTH_AT_ONCE - 1) / DEPTH_AT_ONCE;
     static_assert(Tile::THREADS % LANES == 0);
 
-    const T* top;
+    int top;
     Vector<T, VECTOR> held[LOADS];
 
     DEVICE WeightLoader(const GemmParams& p, const Assignment& block) {
         int column = minimum<int>(block.column + threadIdx.x % LANES * VECTOR, p.columns - VECTOR);
         Position at = position_in(p.pixels, block.product * p.row_step);
         at.c = block.product * p.column_step + column;
-        top = address_of<T>(p.w, at);
+        top = offset_of(p.w, at);
     }
 
     DEVICE void fetch(const GemmParams& p, int start, int end) {
@@ -192,66 +253,87 @@ struct WeightLoader {
             int k = i * DEPTH_AT_ONCE + threadIdx.x / LANES;
             held[i] = {};
             if (k < Tile::DEPTH && start + k < end) {
-                held[i] = load_vector<VECTOR>(top + (start + k) * p.w_depth_stride);
+                held[i] = load_vector<VECTOR>(static_cast<const T*>(p.w.data) + (top + (start + k) * p.w_depth_stride));
             }
         }
     }
 
-    DEVICE void deposit(Slab<Wide<T>, Tile>& slab) const {
+    DEVICE void deposit(typename Tile::Slab& slab) const {
 #pragma unroll
         for (int i = 0; i < LOADS; i++) {
             int k = i * DEPTH_AT_ONCE + threadIdx.x / LANES;
             if (k < Tile::DEPTH) {
-                store_vector(&slab.w[k][threadIdx.x % LANES * VECTOR], convert_lanes<Wide<T>>(held[i]));
+                slab.put_w(k, threadIdx.x % LANES * VECTOR, held[i]);
             }
         }
     }
 };
 
-template <class T, class Sum, class Tile>
-DEVICE void multiply_slab(const Slab<T, Tile>& slab, Sum (&sums)[Tile::THREAD_ROWS][Tile::THREAD_COLUMNS]) {
-    constexpr int ROW_RUN = Tile::ROW_RUN;
-    constexpr int COLUMN_RUN = Tile::COLUMN_RUN;
+// Gives whether this block now has the sums of all the slices.
+//
+// partials: [blockIdx.x][slice][a thread's runs of 4 sums][thread]
+template <class Tile>
+DEVICE bool join_slices(const Slices& slices, Tile& tile) {
+    using Run = Vector<typename Tile::Sum, 4>;
+    constexpr int ACROSS = Tile::THREAD_COLUMNS / 4;
+    constexpr int RUNS = Tile::THREAD_ROWS * ACROSS;
+    Run* partials = static_cast<Run*>(slices.partials) + (blockIdx.x * gridDim.y * RUNS * Tile::THREADS + threadIdx.x);
 #pragma unroll
-    for (int k = 0; k < Tile::DEPTH; k++) {
-        Vector<T, ROW_RUN> x[Tile::THREAD_ROWS / ROW_RUN];
-        Vector<T, COLUMN_RUN> w[Tile::THREAD_COLUMNS / COLUMN_RUN];
+    for (int i = 0; i < RUNS; i++) {
+        Run run;
 #pragma unroll
-        for (int i = 0; i < Tile::THREAD_ROWS; i += ROW_RUN) {
-            x[i / ROW_RUN] = load_vector<ROW_RUN>(&slab.x[k][Tile::row(i)]);
+        for (int lane = 0; lane < 4; lane++) {
+            run[lane] = tile.sums[i / ACROSS][i % ACROSS * 4 + lane];
+            tile.sums[i / ACROSS][i % ACROSS * 4 + lane] = 0;
         }
+        partials[(blockIdx.y * RUNS + i) * Tile::THREADS] = run;
+    }
+    if (!is_last_slice(slices)) {
+        return false;
+    }
+#pragma unroll(RUNS < 4 ? 4 : 1)
+    for (int slice = 0; slice < gridDim.y; slice++) {
 #pragma unroll
-        for (int j = 0; j < Tile::THREAD_COLUMNS; j += COLUMN_RUN) {
-            w[j / COLUMN_RUN] = load_vector<COLUMN_RUN>(&slab.w[k][Tile::column(j)]);
+        for (int i = 0; i < RUNS; i++) {
+            Run run = partials[(slice * RUNS + i) * Tile::THREADS];
+#pragma unroll
+            for (int lane = 0; lane < 4; lane++) {
+                tile.sums[i / ACROSS][i % ACROSS * 4 + lane] += run[lane];
+            }
         }
+    }
+    return true;
+}
+
+// As a stage of the epilogue, the bias would be loaded again for every row, since any store might have changed it.
+template <class Bias, class Tile>
+DEVICE void add_bias(const GemmParams& p, const Assignment& block, Tile& tile) {
+#pragma unroll
+    for (int j = 0; j < Tile::THREAD_COLUMNS; j++) {
+        int channel = block.product * p.column_step + minimum(block.column + Tile::column(j), p.columns - 1);
+        auto bias = load<typename Tile::Sum, Bias, 1>(p.bias, {0, 0, 0, 0, channel})[0];
 #pragma unroll
         for (int i = 0; i < Tile::THREAD_ROWS; i++) {
-#pragma unroll
-            for (int j = 0; j < Tile::THREAD_COLUMNS; j++) {
-                sums[i][j] = multiply_add(x[i / ROW_RUN][i % ROW_RUN], w[j / COLUMN_RUN][j % COLUMN_RUN], sums[i][j]);
-            }
+            tile.sums[i][j] += bias;
         }
     }
 }
 
-template <class Tile, class Epilogue, class Sum>
-DEVICE void store_tile(
-    const GemmParams& p, const Assignment& block, const Sum (&sums)[Tile::THREAD_ROWS][Tile::THREAD_COLUMNS]
-) {
+template <class Epilogue, class Tile>
+DEVICE void store_tile(const GemmParams& p, const Assignment& block, const Tile& tile) {
     constexpr int VECTOR = Epilogue::VECTOR;
 #pragma unroll
     for (int i = 0; i < Tile::THREAD_ROWS; i++) {
         int row = block.row + Tile::row(i);
         Position at = position_in(p.pixels, block.product * p.row_step + row);
-        at.n += block.slice * p.slice_step;
 #pragma unroll
         for (int j = 0; j < Tile::THREAD_COLUMNS; j += VECTOR) {
             int column = block.column + Tile::column(j);
             if (row < p.rows && column < p.columns) {
-                Vector<Sum, VECTOR> result;
+                Vector<typename Tile::Sum, VECTOR> result;
 #pragma unroll
                 for (int lane = 0; lane < VECTOR; lane++) {
-                    result[lane] = sums[i][j + lane];
+                    result[lane] = tile.sums[i][j + lane];
                 }
                 at.c = block.product * p.column_step + column;
                 Epilogue::store(p.output, at, result);
@@ -260,27 +342,33 @@ DEVICE void store_tile(
     }
 }
 
-// Without WINDOWED a row of x is a pixel's channels: a pointwise convolution, or a matmul.
-template <class T, class Sum, class Tile, int X_VECTOR, bool WINDOWED, class Epilogue>
+template <class T, class Bias, class Tile, int X_VECTOR, int W_VECTOR, bool WINDOWED, bool GATED, class Epilogue>
 DEVICE void gemm(const GemmParams& p) {
-    __shared__ Slab<Wide<T>, Tile> slabs[2];
+    __shared__ typename Tile::Slab slabs[2];
     Assignment block = assignment<Tile>(p);
-    PatchLoader<T, Tile, X_VECTOR, WINDOWED> x(p, block);
-    WeightLoader<T, Tile, Epilogue::VECTOR> w(p, block);
-    Sum sums[Tile::THREAD_ROWS][Tile::THREAD_COLUMNS] = {};
+    PatchLoader<T, Tile, X_VECTOR, WINDOWED, GATED> x(p, block);
+    WeightLoader<T, Tile, W_VECTOR> w(p, block);
+    Tile tile;
 
     x.fetch(p, block.depth_start, block.depth_end);
     w.fetch(p, block.depth_start, block.depth_end);
     int buffer = 0;
     for (int k = block.depth_start; k < block.depth_end; k += Tile::DEPTH) {
         // This buffer was last read two steps ago, and every thread has passed a barrier since.
-        x.deposit(slabs[buffer]);
+        x.deposit(p, slabs[buffer]);
         w.deposit(slabs[buffer]);
         __syncthreads();
         x.fetch(p, k + Tile::DEPTH, block.depth_end);
         w.fetch(p, k + Tile::DEPTH, block.depth_end);
-        multiply_slab(slabs[buffer], sums);
+        tile.multiply(slabs[buffer]);
         buffer ^= 1;
     }
-    store_tile<Tile, Epilogue>(p, block, sums);
+    tile.finish(slabs);
+    if (gridDim.y > 1 && !join_slices(p.slices, tile)) {
+        return;
+    }
+    if (p.bias.data) {
+        add_bias<Bias>(p, block, tile);
+    }
+    store_tile<Epilogue>(p, block, tile);
 }

@@ -15,6 +15,7 @@ struct LineParams {
     Output output;
     int32 y_along;  // the stride of a softmax's result
     Scalar start;   // what changes no result: 0 for a sum
+    Slices slices;   // only `reduce` has several
 };
 
 // A thread's view of its team's line. Beyond the last line it is empty, since the thread must still reach the barriers.
@@ -22,17 +23,19 @@ template <class T, class Team>
 struct Line {
     Position at;
     bool exists;
+    int first;  // these two of the block's slice
     int length;
 
     DEVICE Line(const LineParams& p) {
         exists = Team::line() < p.lines.count;
         at = position_in(p.lines, exists ? Team::line() : 0);
-        length = exists ? p.along.count : 0;
+        first = blockIdx.y * p.slices.length;
+        length = exists ? minimum(p.slices.length, p.along.count - first) : 0;
     }
 
     template <class Value>
     DEVICE Value element(const LineParams& p, int index) const {
-        return convert<Value>(address_of<T>(p.x, at)[offset_of(p.x_along, position_in(p.along, index))]);
+        return convert<Value>(address_of<T>(p.x, at)[offset_of(p.x_along, position_in(p.along, first + index))]);
     }
 
     template <class Function, class Value, class Term>
@@ -49,6 +52,20 @@ template <class T, class Sum, class Function, class Team, class Epilogue>
 DEVICE void reduce(const LineParams& p) {
     Line<T, Team> line(p);
     Sum result = line.template fold<Function>(p, value_of<Sum>(p.start), [](Sum x) { return x; });
+    if (gridDim.y > 1) {
+        Sum* partials = static_cast<Sum*>(p.slices.partials) + Team::line() * gridDim.y;
+        if (line.exists && Team::member() == 0) {
+            partials[blockIdx.y] = result;
+        }
+        if (!is_last_slice(p.slices)) {
+            return;
+        }
+        result = value_of<Sum>(p.start);
+        for (int slice = Team::member(); line.exists && slice < gridDim.y; slice += Team::SIZE) {
+            result = Function::apply(result, partials[slice]);
+        }
+        result = Team::template combine<Function>(result);
+    }
     if (line.exists && Team::member() == 0) {
         Epilogue::store(p.output, line.at, splat<1>(result));
     }

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from minirt.backends.cpu.native import ABSENT, family, ref
+from minirt.backends.quantized import split_clamp
 from minirt.core.strides import Strides, pixel_stride
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Stage, Value
 from minirt.opdefs.base import Op
-from minirt.opdefs.elementwise import Add, Clip, Gelu, Mod, Relu
+from minirt.opdefs.elementwise import Add, Gelu, Mod, Relu
 
 MAX_STAGES = 4  # as in epilogue.pxd
 
@@ -25,16 +26,6 @@ def block_function(op: Op) -> tuple[int, tuple[float, ...]]:
     if isinstance(op, Mod):
         return functions["Fmod" if op.fmod else "Mod"], ()
     return functions[op.name], tuple(op.attributes.values())
-
-
-def split_clamp(stages: Sequence[Stage]) -> tuple[float, float, Sequence[Stage]]:
-    """The bounds of the leading clamps, which a microkernel applies in registers, and the stages after them."""
-    low, high = -math.inf, math.inf
-    while stages and isinstance(op := stages[0].op, Relu | Clip):
-        floor, ceiling = (op.low, op.high) if isinstance(op, Clip) else (0, math.inf)
-        low, high = (min(max(bound, floor), ceiling) for bound in (low, high))
-        stages = stages[1:]
-    return low, high, stages
 
 
 def is_per_channel(operand: Value) -> bool:
@@ -54,10 +45,6 @@ def stages_refusal(stages: Sequence[Stage], y: Value) -> str | None:
         if stage.operand and not is_per_channel(stage.operand) and stage.operand.shape != y.shape:
             return "fuses only operands that are per channel or have the output's shape"
     return None
-
-
-def only_clamps(node: Node) -> str | None:
-    return "fuses only ReLU and Clip" if split_clamp(node.epilogue)[2] else None
 
 
 def any_pixel_stride(node: Node, value: Value, strides: Strides) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from minirt.backends.cpu.epilogue import residual_and_epilogue
 from minirt.backends.cpu.native import lanes
 from minirt.backends.cpu.packing import pack
-from minirt.backends.cpu.quantized import layer_factors, output_range_of
+from minirt.backends.quantized import layer_factors, output_range_of
 from minirt.core.immutable import Record
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench

@@ -23,7 +23,8 @@ from minirt.backends.cpu.integer_epilogue import IntegerEpilogue
 from minirt.backends.cpu.loops import dense, densely_padded, emit_loop
 from minirt.backends.cpu.native import family, lanes, ref
 from minirt.backends.cpu.packing import into_panels, pack
-from minirt.backends.cpu.quantized import centred_weights, quantization_of, unsigned_reading, zero_point_of
+from minirt.backends.cpu.quantized import unsigned_reading, zero_point_of
+from minirt.backends.quantized import centred_weights, quantization_of
 from minirt.core.allocation import ALIGNMENT
 from minirt.core.dtypes import INT8, INT16
 from minirt.core.free_sizes import larger

@@ -1,5 +1,6 @@
 """Arrays in a GPU's memory."""
 
+import ctypes
 import math
 from typing import Any
 
@@ -32,7 +33,19 @@ class CudaArray(DeviceArray):
 
     def wait(self) -> None:
         with self.gpu:
-            self.gpu.stream.synchronize()
+            self.gpu.wait()
+
+    def copy_to(self, device: str) -> "CudaArray":
+        gpu = gpu_named(device)
+        self.wait()  # each GPU has a stream of its own
+        with gpu:
+            copy = empty(gpu, self.shape, self.dtype)
+            if self.nbytes:
+                places = ctypes.c_uint64(copy.address), ctypes.c_uint64(self.address)
+                stream = ctypes.c_void_p(gpu.stream.handle)
+                gpu.driver.call("cuMemcpyAsync", *places, ctypes.c_size_t(self.nbytes), stream)
+            gpu.wait()  # before anyone reuses the source
+        return copy
 
     def __reduce__(self) -> tuple[Any, ...]:
         return upload, (self.numpy(), self.device)
@@ -46,16 +59,18 @@ def empty(gpu: Gpu, shape: Shape, dtype: np.dtype) -> CudaArray:
 def read(gpu: Gpu, address: int, target: np.ndarray) -> None:
     if target.size:
         gpu.cuda.memcpy_dtoh_async(target, address, gpu.stream)
-        gpu.stream.synchronize()
+        gpu.wait()
 
 
 def write(gpu: Gpu, address: int, source: np.ndarray) -> None:
-    """`source` may change afterwards. The driver is done with ordinary memory at once, but not with pinned."""
+    """`source` may change afterwards. The driver may read what it is given at any time until the next wait."""
     if source.size > SMALL_UPLOAD:
         gpu.cuda.memcpy_htod_async(address, source, gpu.stream)
-        gpu.stream.synchronize()
+        gpu.wait()
     elif source.size:
-        gpu.cuda.memcpy_htod_async(address, source.copy(), gpu.stream)
+        private = source.copy()
+        gpu.cuda.memcpy_htod_async(address, private, gpu.stream)
+        gpu.hold(private)
 
 
 def upload(array: np.ndarray, device: str) -> CudaArray:

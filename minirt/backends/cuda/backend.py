@@ -9,19 +9,22 @@ import numpy as np
 
 from minirt.backends.cuda.arrays import CudaArray, upload
 from minirt.backends.cuda.gpu import gpu_count, gpu_named
+from minirt.backends.cuda.layers import TENSOR_CORES
 from minirt.backends.cuda.link import Program
+from minirt.backends.cuda.passes import fuse_gates, fuse_shuffles
+from minirt.backends.cuda.self_check import tensor_cores_work
 from minirt.core.device import CUDA
+from minirt.core.dtypes import FLOAT16, FLOAT32
 from minirt.core.errors import DeviceError
-from minirt.dispatch.backend import HALF, Backend, Caches, Executable
+from minirt.core.immutable import replace
+from minirt.dispatch.backend import FAST, HALF, Backend, Caches, Executable
 from minirt.dispatch.plan import Plan
-from minirt.dispatch.registry import has_fast_kernel
-from minirt.graph.ir import Graph
+from minirt.dispatch.registry import has_fast_kernel, kernels_of
+from minirt.graph.ir import Graph, Node
 from minirt.graph.passes.half_precision import in_half_precision
 
 
 class CudaBackend:
-    """Making a plan with it touches no GPU. Linking one does."""
-
     kind = CUDA
     is_host = takes_free_sizes = False
     caches: Caches | None = None
@@ -39,7 +42,20 @@ class CudaBackend:
 
     def passes(self, precision: str) -> Sequence[Callable[[Graph], Graph]]:
         has_kernel = functools.partial(has_fast_kernel, device=CUDA)
-        return [functools.partial(in_half_precision, has_kernel=has_kernel)] if precision == HALF else []
+        rewrites = [*([in_half_precision] if precision == HALF else []), fuse_gates, fuse_shuffles]
+        fit = functools.partial(self.fit_to_card, rounded=(FLOAT16, FLOAT32) if precision == FAST else (FLOAT16,))
+        return [*(functools.partial(rewrite, has_kernel=has_kernel) for rewrite in rewrites), fit]
+
+    def fit_to_card(self, graph: Graph, rounded: tuple[np.dtype, ...]) -> Graph:
+        """Tell each node the number of multiprocessors, and whether it may use tensor cores."""
+        gpu = gpu_named(self.device)
+
+        def may_round(node: Node) -> bool:
+            has_choice = not node.pin and TENSOR_CORES in kernels_of(node.op.name, CUDA)
+            return has_choice and node.x.dtype in rounded and tensor_cores_work(gpu, node.x.dtype)
+
+        nodes = [replace(node, cores=gpu.multiprocessors, may_round=may_round(node)) for node in graph.nodes]
+        return replace(graph, nodes=nodes)
 
     def link(self, plan: Plan) -> Executable:
         program = Program(gpu_named(self.device), plan, self.idle_arenas)

@@ -9,7 +9,6 @@ import functools
 import hashlib
 import importlib
 import os
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -17,24 +16,12 @@ from typing import Any
 from minirt.backends.cuda import sources
 from minirt.backends.cuda.gpu import Gpu
 from minirt.backends.cuda.sources import Function
+from minirt.backends.cuda.toolkit import find_nvcc, target_for
 from minirt.core.errors import DeviceError, KernelError
 from minirt.core.files import cache_folder, write_cache
 
 OPTIONS = ("-std=c++17",)  # and no fast math
-USUAL_TOOLKIT = "/usr/local/cuda"
 CHECKSUM_BYTES = hashlib.sha256().digest_size
-
-
-def find_nvcc() -> str:
-    toolkit = os.environ.get("CUDA_HOME") or USUAL_TOOLKIT
-    of_toolkit = shutil.which("nvcc", path=os.path.join(toolkit, "bin"))
-    found = (os.environ.get("CUDA_HOME") and of_toolkit) or shutil.which("nvcc") or of_toolkit
-    if found is None:
-        raise DeviceError(
-            f"nvcc compiles the kernels, but it is neither on the PATH nor in {toolkit}/bin; "
-            "install the CUDA Toolkit, or set CUDA_HOME to where it is"
-        )
-    return found
 
 
 def module_source(functions: Iterable[Function]) -> str:
@@ -42,13 +29,16 @@ def module_source(functions: Iterable[Function]) -> str:
 
 
 def compiled(gpu: Gpu, source: str, folder: Path) -> bytes:
-    settings = {"nvcc": find_nvcc(), "options": list(OPTIONS), "arch": gpu.architecture, "include_dirs": [str(folder)]}
+    nvcc = find_nvcc()
+    architecture, target = target_for(gpu, nvcc)
+    settings = {"options": list(OPTIONS), "arch": architecture, "target": target, "include_dirs": [str(folder)]}
+    compile_source = importlib.import_module("pycuda.compiler").compile
     try:
-        return importlib.import_module("pycuda.compiler").compile(source, no_extern_c=True, cache_dir=False, **settings)
+        return compile_source(source, nvcc=nvcc, no_extern_c=True, cache_dir=False, **settings)
     except gpu.cuda.CompileError as error:
-        raise KernelError(f"nvcc cannot compile for {gpu.architecture}:\n{error.stderr.strip()}") from None
+        raise KernelError(f"nvcc cannot compile for {architecture}:\n{error.stderr.strip()}") from None
     except OSError as error:
-        raise DeviceError(f"cannot run {settings['nvcc']} in a temporary folder: {error}") from None
+        raise DeviceError(f"cannot run {nvcc} in a temporary folder: {error}") from None
 
 
 @functools.cache
@@ -58,7 +48,7 @@ def headers_digest(headers: tuple[tuple[str, str], ...]) -> str:
 
 def cache_path(source: str, gpu: Gpu, suffix: str) -> Path:
     """The emulator's modules are of another kind, and differ with its own toolkit."""
-    target = gpu.architecture, gpu.is_emulated and os.environ.get("CUDA_HOME")
+    target = gpu.capability, gpu.is_emulated and os.environ.get("CUDA_HOME")
     facts = (source, target, OPTIONS, headers_digest(tuple(sources.files().items())))
     return cache_folder("cuda") / (hashlib.sha256(repr(facts).encode()).hexdigest()[:32] + suffix)
 
@@ -92,9 +82,10 @@ def load_cached(gpu: Gpu, function: Function) -> None:
 def load_new(gpu: Gpu, functions: set[Function], plugin: Any) -> None:
     source = module_source(functions)
     cubin = compiled(gpu, source, plugin.folder if plugin else sources.FOLDER)
-    module = gpu.modules.setdefault(object(), gpu.cuda.module_from_buffer(cubin))
-    for function in functions:
-        adopt(gpu, module, function)
+    with gpu:
+        module = gpu.modules.setdefault(object(), gpu.cuda.module_from_buffer(cubin))
+        for function in functions:
+            adopt(gpu, module, function)
     if not plugin:  # whose headers may change unseen
         path = cache_path(source, gpu, ".cubin")
         store(path, cubin)
@@ -111,5 +102,5 @@ def load_functions(gpu: Gpu, functions: Iterable[Function]) -> None:
                 load_cached(gpu, function)
             if function not in gpu.functions:
                 missing.setdefault(function.plugin, set()).add(function)
-        for plugin, group in missing.items():
-            load_new(gpu, group, plugin)
+    for plugin, group in missing.items():
+        load_new(gpu, group, plugin)

@@ -1,6 +1,7 @@
 """How the registration of every built-in CUDA kernel starts."""
 
 from minirt.backends.cuda.epilogue import has_function
+from minirt.backends.cuda.fused_ops import Interleave
 from minirt.core.dtypes import is_float
 from minirt.dispatch.registry import BuiltIn, built_in
 from minirt.graph.ir import Node
@@ -13,7 +14,8 @@ def epilogue_refusal(node: Node) -> str | None:
         return "fuses only into a result of floats"
     if len(node.epilogue) > MOST_FUSED:
         return f"fuses at most {MOST_FUSED} stages"
-    return next((f"cannot fuse {stage.op.name}" for stage in node.epilogue if not has_function(type(stage.op))), None)
+    ops = (stage.op for stage in node.epilogue if not isinstance(stage.op, Interleave))
+    return next((f"cannot fuse {op.name}" for op in ops if not has_function(type(op))), None)
 
 
 def on_cuda(op: str, label: str) -> BuiltIn:

@@ -44,6 +44,17 @@ class Driver:
         if status := getattr(self.library, name)(*arguments):
             raise DeviceError(f"{name} failed: {self.describe(status)}")
 
+    def query(self, name: str, *arguments: Any, kind: Any = ctypes.c_int) -> Any:
+        """For the calls that answer through their first argument."""
+        answer = kind()
+        self.call(name, ctypes.byref(answer), *arguments)
+        return answer.value
+
+    @property
+    def release(self) -> tuple[int, int]:
+        """The latest CUDA that it supports."""
+        return divmod(self.query("cuDriverGetVersion") // 10, 100)
+
     def require_same_process(self) -> None:
         if os.getpid() != self.process:
             raise DeviceError(

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from minirt.backends.cuda.fused_ops import Interleave
 from minirt.backends.cuda.launch import scalar
 from minirt.backends.cuda.sources import function_names, spelled
 from minirt.backends.cuda.views import optional_view, vector_width, wide
@@ -67,6 +68,10 @@ def rounding_terms(dtype: np.dtype) -> list[Term]:
     return [Term("Round"), Term("Saturate", None, (lowest(dtype), highest(dtype)))]
 
 
+def interleaves(terms: Sequence[Term]) -> bool:
+    return bool(terms) and terms[-1].function == Interleave.name
+
+
 class Output(Record):
     """Every operand has the shape of `y`, so whatever is done to the view of one is done to all."""
 
@@ -76,6 +81,8 @@ class Output(Record):
 
     @classmethod
     def of(cls, y: View, terms: Sequence[Term] = (), working: np.dtype | None = None) -> "Output":
+        if interleaves(terms):
+            y = replace(y, shape=(*y.shape[:-1], y.shape[-1] // 2), strides=(*y.strides[:-1], 2 * y.strides[-1]))
         spread = (replace(term, operand=term.operand and term.operand.broadcast_to(y.shape)) for term in terms)
         return cls(y, tuple(spread), wide(y.dtype) if working is None else working)
 
@@ -92,10 +99,16 @@ class Output(Record):
         return self.with_views([change(view) for view in self.views])
 
     def vector_width(self, *others: View, broadcast: Sequence[View] = (), dividing: int = 0) -> int:
-        return vector_width(self.y, *others, broadcast=[*self.views[1:], *broadcast], dividing=dividing)
+        y = self.y
+        if interleaves(self.terms):  # a pair is stored as two vectors
+            y = replace(y, strides=(*y.strides[:-1], y.strides[-1] // 2))
+        return vector_width(y, *others, broadcast=[*self.views[1:], *broadcast], dividing=dividing)
 
     def type(self, lanes: int = 1) -> str:
-        return spelled("Epilogue", self.y.dtype, self.working, lanes, *(term.type for term in self.terms))
+        types = (self.y.dtype, self.working, lanes, *(term.type for term in self.terms))
+        if interleaves(self.terms):
+            return spelled("Interleaving", self.terms[-1].operand_first, *types[:-1])
+        return spelled("Epilogue", *types)
 
     @property
     def fields(self) -> dict[str, Any]:

@@ -11,11 +11,15 @@ from typing import Any
 import numpy as np
 
 from minirt.backends.cuda.driver import Driver
+from minirt.backends.cuda.exit_gate import Gate
 from minirt.backends.cuda.memory import Pool
 from minirt.core.errors import DeviceError, OutOfMemoryError
 
 NON_BLOCKING = 1  # a stream that ignores the default stream
 CAPTURE_THIS_THREAD = 1
+MULTIPROCESSOR_COUNT = 16  # an attribute of cuDeviceGetAttribute
+AS_GRAPH_NODE = 1  # without this flag a captured event only orders work, and takes no time stamp
+MOST_HELD = 256  # sources of uploads, before a wait lets them go
 
 
 class Gpu:
@@ -27,10 +31,12 @@ class Gpu:
         try:
             hardware = self.cuda.Device(index)
             self.name: str = hardware.name()
-            self.architecture = "sm_{}{}".format(*hardware.compute_capability())
+            self.capability = int("{}{}".format(*hardware.compute_capability()))  # 90 for sm_90
             self.context = hardware.retain_primary_context()
         except self.cuda.Error as error:
             raise DeviceError(f"{self.device} cannot be opened ({error}); check nvidia-smi") from None
+        handle = driver.query("cuDeviceGet", index)
+        self.multiprocessors: int = driver.query("cuDeviceGetAttribute", MULTIPROCESSOR_COUNT, handle)
         # PyCUDA frees what it wraps in whichever thread or forked child drops it. So nothing here is ever dropped.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         self.memory = self._pool(self.device, self.cuda.mem_alloc, lambda memory: memory.free())
@@ -39,8 +45,9 @@ class Gpu:
         self.modules: dict[Any, Any] = {}  # by their name, if they came from the cache
         self.functions: dict[Any, Any] = {}  # the kernels that are loaded
         self.constants = weakref.WeakValueDictionary[int, Any]()  # by the identity of their bytes on the host
-        self._dropped_graphs: deque[ctypes.c_void_p] = deque()
-        self._capturing = threading.Lock()
+        self._dropped: deque[tuple[str, ctypes.c_void_p]] = deque()  # handles, with the calls that destroy them
+        self._held: list[np.ndarray] = []
+        self._capturing, self._gate = threading.Lock(), Gate()
         with self:
             # It takes turns with the default stream, so tensors that other libraries use there need no waiting.
             self.stream = self.cuda.Stream()
@@ -48,9 +55,11 @@ class Gpu:
 
     def __enter__(self) -> None:
         self.driver.require_same_process()
+        self._gate.enter()
         try:
             self.context.push()
         except self.cuda.Error as error:
+            self._gate.leave()
             raise self._translated(error) from None
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -58,6 +67,8 @@ class Gpu:
             self.cuda.Context.pop()
         except self.cuda.Error as other:
             error = error or other
+        finally:
+            self._gate.leave()
         if isinstance(error, self.cuda.Error):
             raise self._translated(error) from None
 
@@ -79,13 +90,42 @@ class Gpu:
 
         return Pool(name, try_allocate, free_when_unused)
 
+    def wait(self) -> None:
+        """For all that minirt has queued."""
+        held, self._held = self._held, []
+        self.stream.synchronize()
+        held.clear()
+
+    def hold(self, source: np.ndarray) -> None:
+        """Keep the source of a queued upload alive until that is surely done."""
+        self._held.append(source)
+        if len(self._held) > MOST_HELD:
+            self.wait()
+
+    def wait_for_foreign(self, context: int | None, stream: int | None) -> None:
+        """For another library's stream, or else for all of its context. None stands for the primary one."""
+        call = self.driver.call
+        with self, self._capturing:  # waiting for a whole context would spoil a capture
+            call("cuCtxPushCurrent_v2", ctypes.c_void_p(context or self.context.handle))
+            try:
+                if stream:
+                    call("cuStreamSynchronize", ctypes.c_void_p(stream))
+                else:
+                    call("cuCtxSynchronize")
+            finally:
+                self.driver.query("cuCtxPopCurrent_v2", kind=ctypes.c_void_p)
+
+    def destroy_with(self, owner: object, call: str, handle: ctypes.c_void_p) -> None:
+        """The next capture does it, since the thread that drops the owner may have no context."""
+        weakref.finalize(owner, self._dropped.append, (call, handle))
+
     def capture(self, launches: Sequence[Callable[[Any], None]]) -> Callable[[], None]:
         """Record launches, each a function of a stream, as a CUDA Graph. Gives a function that queues them all."""
         call, stream = self.driver.call, ctypes.c_void_p(self._capture_stream.handle)
         recording, graph = ctypes.c_void_p(), ctypes.c_void_p()
         with self._capturing:
-            while self._dropped_graphs:
-                call("cuGraphExecDestroy", self._dropped_graphs.popleft())
+            while self._dropped:
+                call(*self._dropped.popleft())
             call("cuStreamBeginCapture_v2", stream, CAPTURE_THIS_THREAD)
             try:
                 try:
@@ -98,8 +138,23 @@ class Gpu:
                 if recording:
                     call("cuGraphDestroy", recording)
         replay = functools.partial(call, "cuGraphLaunch", graph, ctypes.c_void_p(self.stream.handle))
-        weakref.finalize(replay, self._dropped_graphs.append, graph)
+        self.destroy_with(replay, "cuGraphExecDestroy", graph)
         return replay
+
+
+class Event:
+    """A time stamp that the GPU takes. PyCUDA's own cannot be part of a graph."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu, self.handle = gpu, ctypes.c_void_p(gpu.driver.query("cuEventCreate", 0, kind=ctypes.c_void_p))
+        gpu.destroy_with(self, "cuEventDestroy_v2", self.handle)
+
+    def record(self, stream: Any) -> None:
+        flags = 0 if stream is self.gpu.stream else AS_GRAPH_NODE
+        self.gpu.driver.call("cuEventRecordWithFlags", self.handle, ctypes.c_void_p(stream.handle), flags)
+
+    def seconds_until(self, later: "Event") -> float:
+        return self.gpu.driver.query("cuEventElapsedTime", self.handle, later.handle, kind=ctypes.c_float) / 1e3
 
 
 _driver = functools.cache(Driver)

@@ -20,16 +20,28 @@ from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.movement import Reshape
 
-DEVICE_OF_POINTER = 9  # an attribute of cuPointerGetAttribute
+CONTEXT_OF_POINTER, DEVICE_OF_POINTER = 1, 9  # attributes of cuPointerGetAttribute
 
 
 def borrow(data: Any) -> CudaArray:
     """A dense array is shared. Any other is copied, within the GPU."""
     if dlpack.device_kind(data) is not None:
-        gpu = gpu_named(f"cuda:{int(data.__dlpack_device__()[1])}")
-        # The producer makes the default stream wait for the contents, and ours waits for that one.
-        array = dlpack.adopt(data, stream=dlpack.LEGACY_STREAM)
-        return shared(gpu, array.ctypes.data, array.shape, array.strides, array.dtype, array)
+        try:
+            return through_dlpack(data)
+        except BufferError:  # PyTorch exports only from its current GPU
+            if not hasattr(data, "__cuda_array_interface__"):
+                raise
+    return through_interface(data)
+
+
+def through_dlpack(data: Any) -> CudaArray:
+    gpu = gpu_named(f"cuda:{int(data.__dlpack_device__()[1])}")
+    # The producer makes the default stream wait for the contents, and ours waits for that one.
+    array = dlpack.adopt(data, stream=dlpack.LEGACY_STREAM)
+    return shared(gpu, array.ctypes.data, array.shape, array.strides, array.dtype, array)
+
+
+def through_interface(data: Any) -> CudaArray:
     interface = data.__cuda_array_interface__
     address, shape, dtype = (
         int(interface["data"][0]),
@@ -38,15 +50,19 @@ def borrow(data: Any) -> CudaArray:
     )
     if interface.get("mask") is not None or not dtype.isnative:
         raise DTypeError(f"a {type(data).__name__} on a GPU must have no mask, and the machine's byte order")
-    index = ctypes.c_int(0)
-    if 0 not in shape:
-        driver().call("cuPointerGetAttribute", ctypes.byref(index), DEVICE_OF_POINTER, ctypes.c_uint64(address))
-    gpu = gpu_named(f"cuda:{index.value}")
-    if stream := interface.get("stream"):
-        with gpu:
-            gpu.driver.call("cuStreamSynchronize", ctypes.c_void_p(stream))
+    gpu = gpu_named("cuda:0") if 0 in shape else wait_for_contents(ctypes.c_uint64(address), interface.get("stream"))
     strides = interface.get("strides") or tuple(stride * dtype.itemsize for stride in dense_strides(shape))
     return shared(gpu, address, shape, tuple(map(int, strides)), dtype, data)
+
+
+def wait_for_contents(pointer: ctypes.c_uint64, stream: int | None) -> Gpu:
+    """PyTorch and PyCUDA name no stream even while work is pending, and pycuda.autoinit has a context of its own."""
+    query = driver().query
+    gpu = gpu_named(f"cuda:{query('cuPointerGetAttribute', DEVICE_OF_POINTER, pointer)}")
+    with gpu:
+        context = query("cuPointerGetAttribute", CONTEXT_OF_POINTER, pointer, kind=ctypes.c_void_p)
+    gpu.wait_for_foreign(context, stream)
+    return gpu
 
 
 def shared(gpu: Gpu, address: int, shape: Shape, byte_strides: Shape, dtype: np.dtype, owner: object) -> CudaArray:

@@ -12,12 +12,13 @@ from minirt.backends.cuda.views import reach
 from minirt.core.dtypes import Shape
 from minirt.core.errors import UnsupportedError
 from minirt.core.immutable import Record
-from minirt.core.rounding import ceil_div
+from minirt.core.rounding import ceil_div, round_up
 from minirt.dispatch.steps import Step, View
 from minirt.dispatch.workbench import Workbench
 
 THREADS = 256  # in a block, for the kernels that give each thread a position of its own
 INDEX_LIMIT = 2**31 - 2**16  # leaves room for the threads that a last block has to spare
+COUNTERS = 1024  # come in lots of this many, so that most launches share one
 AXES = "ndhwc"
 
 
@@ -108,6 +109,17 @@ class Packer:
             kind.from_buffer(self.bytes, offset).value = indexable(value) if kind is ctypes.c_int32 else value
 
 
+def slices_fields(
+    bench: Workbench, slices: int, length: int, blocks: int, results: int, dtype: np.dtype
+) -> dict[str, Any]:
+    """The Slices of common.cuh, where each slice has that many blocks and partial results."""
+    if slices == 1:
+        return {"length": length}
+    # Every launch leaves the counts at 0, and all run on one stream, so they can be shared as a constant is.
+    arrivals = bench.constant(np.zeros(round_up(blocks, COUNTERS), np.uint32))
+    return {"length": length, "partials": bench.temporary((slices, results), dtype), "arrivals": arrivals}
+
+
 def add_launch(bench: Workbench, step: Launch) -> None:
     bench.add(cast(Step, step))  # the planner hands a step to its back end without looking inside
 
@@ -120,13 +132,18 @@ def launch(
     blocks: int | None = None,
     threads: int = THREADS,
     failure: str = "",
+    slices: int = 1,
+    resident: int = 1,
 ) -> None:
-    """Emit `template<arguments>(fields)`. Without `blocks`, there is a thread for each position of the domain."""
+    """Emit `template<arguments>(fields)`. Without `blocks`, there is a thread for each position of the domain.
+
+    Each block comes once for each of the `slices`, and `resident` of them are to fit on a multiprocessor.
+    """
     blocks = ceil_div(math.prod(fields["domain"]), threads) if blocks is None else blocks
     if blocks:
         struct = template_named(template)[1]
         packer = Packer(ctypes.sizeof(struct))
         packer.put(struct, 0, fields)
-        function = entry_point(spelled(template, *arguments), threads)
-        grid, block = (indexable(blocks), 1, 1), (threads, 1, 1)
+        function = entry_point(spelled(template, *arguments), threads, resident)
+        grid, block = (indexable(blocks), slices, 1), (threads, 1, 1)
         add_launch(bench, Launch(function, grid, block, bytes(packer.bytes), tuple(packer.pointers), failure))

@@ -1,12 +1,11 @@
 """Emits the kernels of reduce.cu: splits a tensor into lines, and sizes the teams that share them."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from minirt.backends.cuda.epilogue import Output
-from minirt.backends.cuda.launch import launch
+from minirt.backends.cuda.launch import launch, slices_fields
 from minirt.backends.cuda.loops import dense
 from minirt.backends.cuda.sources import Argument, constant, spelled
 from minirt.backends.cuda.views import RANK, five_axes, merged, pieces
@@ -20,7 +19,7 @@ TEAM_SIZES = (1, 8, 32, 256)
 WARP = 32
 ENOUGH_THREADS = 1 << 15  # to keep a large GPU busy
 SHORT_SHARE = 4  # elements for each member: with so few, a larger team would only add barriers
-LONG_SHARE = 64  # with more, and too few threads, a reduction is quicker in two passes
+LONG_SHARE = 64  # with more, and too few threads, a reduction is quicker in slices
 
 
 def team_size(lines: int, length: int, adjacent: bool) -> int:
@@ -60,31 +59,26 @@ class Lines:
         output: Output,
         start: np.generic,
         y_along: int = 0,
+        slices: int = 1,
     ) -> None:
         """`output` has the shape of `starts`."""
         along, team = five_axes(self.along), spelled("Team", self.team, self.adjacent)
+        length = ceil_div(along.size, slices)
         for starts, *views in pieces([self.starts, *output.views]):
             piece = output.with_views(views)
             fields = {"lines": starts.shape, "along": along.shape, "x": starts, "x_along": along}
             fields |= {"output": piece.fields, "y_along": y_along, "start": start}
             blocks = team_blocks(starts.size, self.team)
-            launch(bench, template, (starts.dtype, *arguments, team, piece.type()), fields, blocks)
+            fields["slices"] = slices_fields(bench, slices, length, blocks, starts.size, start.dtype)
+            launch(bench, template, (starts.dtype, *arguments, team, piece.type()), fields, blocks, slices=slices)
 
 
 def emit_reduce(
     bench: Workbench, x: View, axes: Sequence[int], function: str, start: np.generic, output: Output
 ) -> None:
     """Fold with `function` in the type of `start`. The reduced axes of the output have size 1."""
-    lines = Lines(bench, x, axes)
-    if lines.along.size > lines.team * LONG_SHARE and lines.starts.size * lines.team < ENOUGH_THREADS:
-        axis = max(axes, key=lambda axis: x.shape[axis])
-        length, stride = x.shape[axis], x.strides[axis]
-        parts = max(n for n in range(1, min(length, math.isqrt(lines.along.size)) + 1) if length % n == 0)
-        if parts > 1:
-            shape = (parts, *x.shape[:axis], length // parts, *x.shape[axis + 1 :])
-            split = replace(x, shape=shape, strides=(length // parts * stride, *x.strides))
-            partial = bench.temporary((parts, *output.y.shape), start.dtype)
-            first_pass = Lines(bench, split, [axis + 1 for axis in axes])
-            first_pass.emit(bench, "reduce", (start.dtype, function), Output.of(partial), start)
-            lines, output = Lines(bench, partial, [0]), output.through(lambda view: view.reshape((1, *view.shape)))
-    lines.emit(bench, "reduce", (start.dtype, function), output, start)
+    lines, slices = Lines(bench, x, axes), 1
+    threads, share = lines.starts.size * lines.team, ceil_div(lines.along.size, lines.team)
+    if share > LONG_SHARE and 0 < threads < ENOUGH_THREADS:
+        slices = min(ceil_div(share, 2 * SHORT_SHARE), ceil_div(4 * ENOUGH_THREADS, threads))
+    lines.emit(bench, "reduce", (start.dtype, function), output, start, slices=slices)

@@ -4,6 +4,8 @@ A CUDA Graph replays many launches for the price of one, but its addresses are f
 input and output too, and a run with arrays is one upload, one replay and one download, through pinned memory. A run
 with tensors copies within the GPU instead; or, if it has few launches, points those straight at the tensors.
 
+A timed run has its events inside the graph. Between launches that Python issues one by one, they would time Python.
+
 arena: [activations][inputs][a fault word for each step that can fail][outputs]
 """
 
@@ -17,12 +19,13 @@ import numpy as np
 
 from minirt.backends.cuda.arrays import CudaArray, as_bytes, empty, read, upload, write
 from minirt.backends.cuda.compiler import load_functions
-from minirt.backends.cuda.gpu import Gpu
+from minirt.backends.cuda.gpu import Event, Gpu
 from minirt.backends.cuda.launch import Fault, Launch
 from minirt.backends.cuda.memory import Block
 from minirt.core.allocation import ALIGNMENT
 from minirt.core.dtypes import INT32
 from minirt.core.errors import InputError, MinirtError, with_context
+from minirt.core.immutable import Record
 from minirt.core.rounding import round_up
 from minirt.dispatch.plan import Plan
 from minirt.dispatch.steps import View
@@ -34,6 +37,12 @@ ARENAS_REMEMBERED = 16  # a graph is for one arena, and there is an arena for ea
 FAULTS = -1  # the slot of the fault words
 
 Addresses = Mapping[int, int]  # by slot
+Action = Callable[[Any], None]  # queues something on a stream
+
+
+class Recording(Record):
+    segments: list[Callable[[], None]]
+    spans: list[tuple[Event, Event]]  # around each step, if it is timed
 
 
 def resident_constant(gpu: Gpu, data: np.ndarray) -> CudaArray:
@@ -65,7 +74,7 @@ class Program:
             self.offsets[slot] = self.end
             self.end += round_up(self.sizes[slot], ALIGNMENT)
         self.worth_copying = len(launches) > len(inputs) + len(outputs) + 1
-        self.segments: dict[int, list[Callable[[], None]]] = {}  # by the address of the arena
+        self.recordings: dict[tuple[int, bool], Recording] = {}  # by the address of the arena, and whether timed
 
     def run(self, feeds: dict[str, Any], seconds: np.ndarray | None = None) -> dict[str, Any] | None:
         """The outputs, which stay on the GPU if any feed is there. None unless the feeds have the planned types."""
@@ -112,7 +121,7 @@ class Program:
             if results.size:
                 gpu.cuda.memcpy_dtoh_async(results, arena + self.offsets[FAULTS], gpu.stream)
         finally:
-            gpu.stream.synchronize()  # the block must not be lent again while a copy is under way
+            gpu.wait()  # the block must not be lent again while a copy is under way
         self.raise_faults(results[: self.sizes[FAULTS]])
         return {name: view.array(staged(view.slot)).copy() for name, view in self.outputs.items()}
 
@@ -124,16 +133,18 @@ class Program:
         outputs = {view.slot: results[name].address for name, view in self.outputs.items()}
         faults = np.zeros(self.sizes[FAULTS], np.uint8)
         write(gpu, arena + self.offsets[FAULTS], faults)
-        if self.worth_copying or any(address % VECTOR_BYTES for address in inputs.values()):
+        if self.worth_copying or seconds is not None or any(address % VECTOR_BYTES for address in inputs.values()):
             for slot, address in inputs.items():
                 self.copy(arena + self.offsets[slot], address, slot)
             self.run_in_arena(arena, seconds)
             for slot, address in outputs.items():
                 self.copy(address, arena + self.offsets[slot], slot)
         else:
-            self.run_steps(self.addresses(arena) | inputs | outputs, seconds)
+            addresses = self.addresses(arena) | inputs | outputs
+            for index in range(len(self.steps)):
+                self.action(index, addresses)(gpu.stream)
         if not all(isinstance(x.owner, Block) for x in tensors.values()):
-            gpu.stream.synchronize()  # once a borrowed array is dropped, its library may reuse it on another stream
+            gpu.wait()  # once a borrowed array is dropped, its library may reuse it on another stream
         read(gpu, arena + self.offsets[FAULTS], faults)
         self.raise_faults(faults)
         return results
@@ -152,40 +163,39 @@ class Program:
         return placed | {slot: array.address for slot, array in self.constants.items()}
 
     def run_in_arena(self, arena: int, seconds: np.ndarray | None) -> None:
-        if seconds is not None:
-            self.run_steps(self.addresses(arena), seconds)
-            return
-        segments = self.segments.get(arena)
-        if segments is None:
-            if len(self.segments) >= ARENAS_REMEMBERED:
-                self.segments.clear()
-            segments = self.segments[arena] = self.capture(self.addresses(arena))
-        for segment in segments:
+        key = arena, seconds is not None
+        recording = self.recordings.get(key)
+        if recording is None:
+            if len(self.recordings) >= ARENAS_REMEMBERED:
+                self.recordings.clear()
+            recording = self.recordings[key] = self.record(self.addresses(arena), is_timed=key[1])
+        for segment in recording.segments:
             segment()
-
-    def capture(self, addresses: Addresses) -> list[Callable[[], None]]:
-        """A graph for each run of launches, between the steps on the CPU."""
-        segments: list[Callable[[], None]] = []
-        for on_gpu, run in itertools.groupby(range(len(self.steps)), lambda i: isinstance(self.steps[i][1], Launch)):
-            if on_gpu:
-                segments.append(self.gpu.capture([functools.partial(self.launch, index, addresses) for index in run]))
-            else:
-                segments += [functools.partial(run_on_cpu, self.gpu, *self.steps[index], addresses) for index in run]
-        return segments
-
-    def run_steps(self, addresses: Addresses, seconds: np.ndarray | None) -> None:
-        gpu = self.gpu
-        marks = [] if seconds is None else [gpu.cuda.Event().record(gpu.stream)]
-        for index, (node, step) in enumerate(self.steps):
-            if isinstance(step, Launch):
-                self.launch(index, addresses, gpu.stream)
-            else:
-                run_on_cpu(gpu, node, step, addresses)
-            if marks:
-                marks.append(gpu.cuda.Event().record(gpu.stream))
         if seconds is not None:
-            gpu.stream.synchronize()
-            seconds[:] = [end.time_since(start) / 1e3 for start, end in itertools.pairwise(marks)]
+            self.gpu.wait()
+            seconds[:] = [start.seconds_until(end) for start, end in recording.spans]
+
+    def record(self, addresses: Addresses, is_timed: bool) -> Recording:
+        """A graph for each run of launches, between the steps on the CPU."""
+        gpu, recording = self.gpu, Recording([], [])
+        for on_gpu, run in itertools.groupby(range(len(self.steps)), lambda i: isinstance(self.steps[i][1], Launch)):
+            actions = [self.action(index, addresses) for index in run]
+            if is_timed:
+                first, *later = events = [Event(gpu) for _ in range(len(actions) + 1)]
+                recording.spans.extend(itertools.pairwise(events))
+                pairs = zip(actions, (event.record for event in later), strict=True)
+                actions = [first.record, *itertools.chain(*pairs)]
+            if on_gpu:
+                recording.segments.append(gpu.capture(actions))
+            else:
+                recording.segments.extend(functools.partial(action, gpu.stream) for action in actions)
+        return recording
+
+    def action(self, index: int, addresses: Addresses) -> Action:
+        node, step = self.steps[index]
+        if isinstance(step, Launch):
+            return functools.partial(self.launch, index, addresses)
+        return functools.partial(run_on_cpu, self.gpu, node, step, addresses)
 
     def launch(self, index: int, addresses: Addresses, stream: Any) -> None:
         step = self.steps[index][1]
@@ -199,7 +209,7 @@ class Program:
         self.gpu.functions[step.function].prepared_async_call(step.grid, step.block, stream, bytes(arguments))
 
 
-def run_on_cpu(gpu: Gpu, node: str, step: Any, addresses: Addresses) -> None:
+def run_on_cpu(gpu: Gpu, node: str, step: Any, addresses: Addresses, stream: Any) -> None:
     """Download the inputs, call the function, and upload its results. Each is dense."""
 
     def address_of(view: View) -> int:

@@ -19,10 +19,10 @@ FOLDER = Path(__file__).parents[2] / "_kernels" / "cuda"
 
 NUMBERS = {"int32": ctypes.c_int32, "uint32": ctypes.c_uint32, "uint64": ctypes.c_uint64}
 
-# Without the 1, nvcc spills registers to fit more blocks on a multiprocessor.
+# Unless it is told how many blocks are to share a multiprocessor, nvcc spills registers to fit more.
 ENTRY_POINT = """#include "{file}"
 static_assert(sizeof({struct}) == {size}, "the host has misread this struct");
-extern "C" __global__ void __launch_bounds__({threads}, 1) {name}(const __grid_constant__ {struct} p) {{
+extern "C" __global__ void __launch_bounds__({threads}, {resident}) {name}(const __grid_constant__ {struct} p) {{
     {instance}(p);
 }}
 """
@@ -91,12 +91,12 @@ def spelled(template: str, *arguments: Argument) -> str:
 
 
 @functools.cache
-def entry_point(instance: str, threads: int) -> Function:
+def entry_point(instance: str, threads: int, resident: int = 1) -> Function:
     template = instance.partition("<")[0]
     file, struct = template_named(template)
-    name = f"{template}_{hashlib.sha256(instance.encode()).hexdigest()[:12]}"
+    name = f"{template}_{hashlib.sha256(f'{instance} {resident}'.encode()).hexdigest()[:12]}"
     size = ctypes.sizeof(struct)
     source = ENTRY_POINT.format(
-        file=file, struct=struct.__name__, size=size, threads=threads, name=name, instance=instance
+        file=file, struct=struct.__name__, size=size, threads=threads, resident=resident, name=name, instance=instance
     )
     return Function(name, source, size)

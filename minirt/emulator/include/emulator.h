@@ -17,6 +17,7 @@
 // Blocks run one after another, so one copy serves them all. Nothing else lands in .bss, which a launch poisons.
 #define __shared__ static
 #define __syncthreads() emulator::barrier(__LINE__)
+#define __syncwarp() emulator::warp_barrier(__LINE__)
 
 struct dim3 {
     unsigned x, y, z;
@@ -55,6 +56,12 @@ T atomicAdd(T* address, T x) {
     return std::exchange(*address, *address + x);
 }
 
+inline unsigned atomicInc(unsigned* address, unsigned highest) {
+    return std::exchange(*address, *address >= highest ? 0 : *address + 1);
+}
+
+inline void __threadfence() {}
+
 inline float rsqrtf(float x) {
     return 1 / sqrtf(x);
 }
@@ -87,6 +94,15 @@ inline int atomicMax(int* address, int x) {
 namespace emulator {
 
 void barrier(int line);
+void warp_barrier(int line);
+void fail(const char* why);
+
+// What a module was compiled with, and for.
+struct Target {
+    int toolkit;
+    int capability;
+    bool is_ptx;
+};
 
 // What the driver finds under the name emulated_<kernel>.
 struct Kernel {
@@ -127,6 +143,9 @@ constexpr Kernel describe(void (*)(Parameters...), char* shared_start, char* sha
 }  // namespace emulator
 
 extern "C" __attribute__((visibility("hidden"))) char __bss_start[], _end[];
+
+#define EMULATE_FOR(...) \
+    extern "C" __attribute__((visibility("default"))) const emulator::Target emulator_target = {__VA_ARGS__};
 
 #define EMULATE(name)                                                                          \
     extern "C" __attribute__((visibility("default"))) const emulator::Kernel emulated_##name = \

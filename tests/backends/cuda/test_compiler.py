@@ -1,5 +1,6 @@
-"""The cache of compiled kernels, and the real nvcc."""
+"""The cache of compiled kernels, the choice of toolkit, and the real nvcc."""
 
+import os
 import shutil
 
 import pytest
@@ -7,8 +8,11 @@ import pytest
 from minirt.backends.cuda import compiler, sources
 from minirt.backends.cuda.gpu import gpu_named
 from minirt.backends.cuda.launch import divisor_fields
-from tests.backends.cuda.nvcc_check import ARCHITECTURES, problems_of
-from tests.backends.cuda.trials import every_tile
+from minirt.backends.cuda.toolkit import find_nvcc
+from minirt.core.errors import DeviceError
+from minirt.core.immutable import replace
+from tests.backends.cuda.nvcc_check import ARCHITECTURES, find_nvdisasm, problems_of
+from tests.backends.cuda.trials import every_tensor_tile, every_tile
 
 FUNCTION = sources.entry_point("where<uint8>", 256)
 
@@ -50,7 +54,7 @@ def test_the_cache_is_rebuilt_when_broken_or_stale(load, monkeypatch, tmp_path):
     changed = sources.files() | {"common.cuh": "another version"}
     monkeypatch.setattr(sources, "files", lambda: changed)
     assert (load(), load()) == (True, False)
-    monkeypatch.setattr(gpu_named("cuda:0"), "architecture", "sm_75")
+    monkeypatch.setattr(gpu_named("cuda:0"), "capability", 75)
     assert (load(), load()) == (True, False)
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(path))  # a file, so nothing can be written below it
@@ -84,11 +88,63 @@ def test_division_by_multiplication_is_exact():
             assert ((n * multiplier >> 32) + n) % 2**32 >> shift == n // divisor
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-def test_nvcc_compiles_the_largest_tile_and_a_spill_would_show():
+@pytest.mark.skipif(not shutil.which("nvcc") or not find_nvdisasm(), reason="needs nvcc and nvdisasm")
+def test_nvcc_compiles_the_largest_tiles_and_a_fault_would_show():
     """`make check-cuda` does this for all the kernels."""
-    functions = every_tile()[0].functions()
-    assert problems_of(functions, ARCHITECTURES[0]) == []
-    (gemm,) = (function for function in functions if function.name.startswith("gemm"))
-    cramped = sources.Function(gemm.name, gemm.source.replace("(256, 1)", "(256, 4)"), gemm.size)
+    gemms = [f for group in (every_tile, every_tensor_tile) for f in group()[0].functions() if "gemm" in f.name]
+    assert problems_of(gemms, ARCHITECTURES[0]) == []
+    assert all("(256, 2)" in gemm.source for gemm in gemms)
+    cramped = replace(gemms[0], source=gemms[0].source.replace("(256, 2)", "(256, 4)"))
+    plain = replace(gemms[1], source='#include "gemm.cu"\n#define WarpTile RegisterTile\n' + gemms[1].source)
     assert "spills" in problems_of([cramped], ARCHITECTURES[0])[0]
+    plain = replace(plain, source=plain.source.replace("128, 128, 32", "128, 128, 16"))
+    assert "no matrix instructions" in problems_of([plain], ARCHITECTURES[0])[-1]
+
+
+@pytest.fixture
+def toolkit(mock_driver, monkeypatch, tmp_path):
+    """Puts another release of the toolkit under CUDA_HOME, and compiles and loads a kernel with it."""
+    (nvcc := tmp_path / "bin" / "nvcc").parent.mkdir()
+    emulated, gpu, version = find_nvcc(), gpu_named("cuda:0"), mock_driver.version
+    for name in ("CUDA_HOME", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(name, str(tmp_path))
+    monkeypatch.setattr(gpu, "functions", {})
+
+    def load(release, architectures, driver):
+        nvcc.write_text(
+            f'#!/bin/sh\nEMULATED_RELEASE={release} EMULATED_ARCHITECTURES="{architectures}" {emulated} "$@"'
+        )
+        nvcc.chmod(0o755)
+        mock_driver.version = driver
+        compiler.load_functions(gpu, [FUNCTION])
+        return FUNCTION in gpu.functions
+
+    yield load
+    mock_driver.version = version
+
+
+@pytest.mark.parametrize(
+    "release, architectures, driver, message",
+    [
+        ("13.0", "75 90", 12040, r"CUDA 13\.0, but the driver supports only up to CUDA 12\.4; update the driver"),
+        ("11.5", "75 86", 12040, r"CUDA 11\.5, but minirt needs 11\.7"),
+        ("14.0", "100 120", 14000, r"has dropped emulator \(sm_90\)"),
+        ("unknown", "90", 13000, "cannot read the output of .*nvcc --version"),
+    ],
+)
+def test_a_toolkit_that_does_not_fit_says_what_to_do(toolkit, release, architectures, driver, message):
+    with pytest.raises(DeviceError, match=message):
+        toolkit(release, architectures, driver)
+
+
+@pytest.mark.parametrize("release, architectures", [("12.8", "75 90 90a 100"), ("11.7", "75 86 87")])
+def test_a_later_minor_release_works_and_so_does_one_from_before_the_card(toolkit, release, architectures):
+    assert toolkit(release, architectures, 12040)
+
+
+def test_cuda_home_comes_before_the_path(mock_driver, monkeypatch, tmp_path):
+    (tmp_path / "nvcc").touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert find_nvcc() == os.path.join(os.environ["CUDA_HOME"], "bin", "nvcc")
+    monkeypatch.delenv("CUDA_HOME")
+    assert find_nvcc() == str(tmp_path / "nvcc")

@@ -81,6 +81,38 @@ def test_tensors_on_different_devices(mock_driver):
             minirt.load(digits.MODEL, device=other)(x)
 
 
+def run_script(script, device):
+    emulated = "from tests.backends.cuda import emulator; held = emulator.plugged_in(); held.__enter__()\n"
+    script = (emulated if gpu.gpu_named(device).name == "emulator" else "") + textwrap.dedent(script)
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", script]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+
+def test_a_daemon_thread_at_exit(device):
+    """It still works for the exit handlers. Then `slow` gives Python the time to end it."""
+    script = """
+        import atexit, sys, threading, time
+
+        worked = threading.Event()
+        atexit.register(lambda: (worked.clear(), print(worked.wait(10))))
+
+        from minirt.backends.cuda.gpu import gpu_named
+
+        def work(gpu):
+            while True:
+                with gpu:
+                    time.sleep(0.02)
+                    with gpu:
+                        worked.set()
+
+        threading.Thread(target=work, args=[gpu_named("cuda:0")], daemon=True).start()
+        sys.slow = eval("type('Slow', (), {'__del__': lambda self: sleep(0.2)})()", {"sleep": time.sleep})
+        worked.wait()
+    """
+    process = run_script(script, device)
+    assert (process.returncode, process.stdout, process.stderr) == (0, "True\n", "")
+
+
 def test_use_after_fork(device):
     """The child also drops what it inherited, and exits in the ordinary way."""
     script = """
@@ -100,10 +132,7 @@ def test_use_after_fork(device):
             sys.exit(minirt.devices() != ["cpu"])
         sys.exit(os.wait()[1] or made[0].numpy()[0] != 1 and "the parent lost its tensor" or 0)
     """
-    emulated = "from tests.backends.cuda import emulator; held = emulator.plugged_in(); held.__enter__()\n"
-    script = (emulated if gpu.gpu_named(device).name == "emulator" else "") + textwrap.dedent(script)
-    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", script]
-    process = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    process = run_script(script, device)
     assert (process.returncode, process.stderr) == (0, "")
     assert process.stdout.count("multiprocessing.get_context('spawn')") == 3
 

@@ -106,6 +106,14 @@ def test_profiles_and_pickles(device, expected):
     assert {row["device"] for row in rows} == {device}
 
 
+def test_a_profile_times_the_kernels_and_not_their_issuing(mock_driver):
+    """The emulated host takes 10 microseconds to issue a launch, and a small kernel takes about 1."""
+    model = minirt.load(digits.MODEL, device="cuda")
+    for x in (IMAGES[:1], Tensor(IMAGES[:1], device="cuda")):
+        rows = model.profile({model.inputs[0].name: x}).to_dict()["nodes"]
+        assert 1e-6 <= max(row["seconds"] for row in rows) < 5e-6
+
+
 def test_autotunes(device):
     net = Net()
     y = net.op("Conv", net.input(1, 4, 8, 8), net.weights(4, 4, 3, 3))
@@ -148,6 +156,7 @@ def test_a_node_without_a_kernel_runs_on_the_cpu_with_one_warning(device):
         ("Neg", device),
     ]
     assert "on the CPU" in str(model.explain())
+    assert all(row["seconds"] > 0 for row in model.profile().to_dict()["nodes"])
 
 
 def test_shapes_that_depend_on_data_and_bad_indices(device):

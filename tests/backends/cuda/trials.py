@@ -7,7 +7,7 @@ import random
 from typing import NamedTuple
 from unittest import mock
 
-from minirt.backends.cuda import gemm, lines
+from minirt.backends.cuda import lines, tiles
 from minirt.backends.cuda.kernels import depthwise
 from minirt.backends.cuda.views import VECTORS
 from minirt.core.dtypes import as_dtype
@@ -30,16 +30,17 @@ class Variant(NamedTuple):
     """A trial, and the choices that only large tensors would get by themselves."""
 
     trial: Trial
-    tile: gemm.Tile
+    tile: tiles.Tile
     slices: int = 1
     as_if_large: bool = False
 
     @contextlib.contextmanager
     def settings(self):
         with contextlib.ExitStack() as stack:
-            stack.enter_context(mock.patch.multiple(gemm, TILES=(self.tile,), SLICES=(self.slices,)))
+            table = "TENSOR_TILES" if self.trial.subject.kernel.rounds else "TILES"
+            stack.enter_context(mock.patch.multiple(tiles, **{table: (self.tile,)}, SLICES=(self.slices,)))
             if self.as_if_large:
-                stack.enter_context(mock.patch.object(lines, "LONG_SHARE", 1))
+                stack.enter_context(mock.patch.multiple(lines, LONG_SHARE=1, SHORT_SHARE=1))
                 stack.enter_context(mock.patch.object(depthwise, "ENOUGH_THREADS", 0))
             yield
 
@@ -49,8 +50,10 @@ class Variant(NamedTuple):
         return {step.function for step in plan.plan.steps}
 
 
-def tiles_for(dtype):
-    return [tile for tile in gemm.TILES if tile.fits(max(4, as_dtype(dtype).itemsize))]
+def tiles_for(dtype, tensor_cores=False):
+    if tensor_cores:
+        return tiles.TENSOR_TILES
+    return [tile for tile in tiles.TILES if tile.fits(max(4, as_dtype(dtype).itemsize))]
 
 
 def sampled_subjects(kernel, chance):
@@ -63,7 +66,12 @@ def sampled_subjects(kernel, chance):
 def drawn(family):
     chance = random.Random(family)
     return [
-        Variant(trial, chance.choice(tiles_for(subject.dtype)), chance.choice((1, 1, 3)), chance.random() < 0.5)
+        Variant(
+            trial,
+            chance.choice(tiles_for(subject.dtype, kernel.rounds)),
+            chance.choice((1, 1, 3)),
+            chance.random() < 0.5,
+        )
         for kernel in KERNELS
         if family_of(kernel) == family
         for subject in sampled_subjects(kernel, chance)
@@ -71,13 +79,13 @@ def drawn(family):
     ]
 
 
-def layer(op, dtype, x_shape, w_shape):
+def layer(op, dtype, x_shape, w_shape, label="direct"):
     draw = Draw(x_shape, as_dtype(dtype))
     inputs = [draw.value(draw.numbers(x_shape)), draw.value(draw.numbers(w_shape, spread=0.1), constant=1)]
     if dtype == "int8":
         inputs += [None, draw.value(draw.numbers((), as_dtype("float32"), spread=1e-3))]
     case = draw.case(op, inputs, Accuracy("nothing", steps=1) if dtype == "int8" else SUMMED)
-    return densely_placed(Subject(kernels_of(op.name, "cuda")["direct"], dtype), 0, case)
+    return densely_placed(Subject(kernels_of(op.name, "cuda")[label], dtype), 0, case)
 
 
 def every_tile():
@@ -93,19 +101,35 @@ def every_tile():
     return variants
 
 
+def every_tensor_tile():
+    """The same, and with the vectors of 8 that only float16 has."""
+    variants = []
+    for dtype, tile in itertools.product(("float16", "float32"), tiles.TENSOR_TILES):
+        for number, (lanes, size) in enumerate(itertools.product((8, *VECTORS), (3, 1))):
+            if not IS_SAMPLE or (dtype, lanes, size) in (("float16", 8, 3), ("float32", 1, 1)):
+                op, inputs = Conv((1, 1), (1, 1), ((size // 2,) * 2,) * 2), 72 + lanes % 8
+                shapes = (1, 3, tile.rows // 2 + 1, inputs), (size, size, inputs, tile.columns + lanes)
+                variants.append(Variant(layer(op, dtype, *shapes, "tensor_cores"), tile, 1 + number // 2 % 2))
+    return variants
+
+
 def every_unrolled_window():
     variants = []
     for dtype in ("float32",) if IS_SAMPLE else ("float16", "float32", "float64"):
         for (size, stride), as_if_large in itertools.product(sorted(depthwise.UNROLLED), (False, True)):
             op = DepthwiseConv((stride, stride), (1, 1), ((size // 2,) * 2,) * 2)
             trial = layer(op, dtype, (2, 7, 13, 8), (size, size, 1, 8))
-            variants.append(Variant(trial, gemm.TILES[0], as_if_large=as_if_large))
+            variants.append(Variant(trial, tiles.TILES[0], as_if_large=as_if_large))
     return variants
 
 
 def family_of(kernel):
-    return kernel.prepare.__module__.rpartition(".")[2]
+    return getattr(kernel.prepare, "func", kernel.prepare).__module__.rpartition(".")[2]
 
 
 GROUPS = {family: functools.partial(drawn, family) for family in sorted(set(map(family_of, KERNELS)))}
-GROUPS |= {"every_tile": every_tile, "every_unrolled_window": every_unrolled_window}
+GROUPS |= {
+    "every_tile": every_tile,
+    "every_tensor_tile": every_tensor_tile,
+    "every_unrolled_window": every_unrolled_window,
+}

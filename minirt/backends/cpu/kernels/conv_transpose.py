@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from minirt.backends.cpu.epilogue import any_pixel_stride, only_clamps
+from minirt.backends.cpu.epilogue import any_pixel_stride
 from minirt.backends.cpu.gemm import Axes, Gemm, emit_float_gemm
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.kernels.conv import channel_groups, conv_strides, direct_cycles, filter_matrices
@@ -14,6 +14,7 @@ from minirt.backends.cpu.kernels.winograd import TOLERANCES
 from minirt.backends.cpu.loops import copy, padded
 from minirt.backends.cpu.native import lanes
 from minirt.backends.phases import phases_of
+from minirt.backends.quantized import only_clamps
 from minirt.core.device import CPU
 from minirt.core.immutable import replace
 from minirt.core.rounding import ceil_div

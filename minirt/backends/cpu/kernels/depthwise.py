@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal, epilogue_struct, only_clamps
+from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal, epilogue_struct
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.indirection import emit_windowed
 from minirt.backends.cpu.kernels.conv import conv_strides, direct_conv
@@ -14,6 +14,7 @@ from minirt.backends.cpu.kernels.plain import convolve
 from minirt.backends.cpu.loops import dense, densely_padded
 from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.packing import into_panels, pack
+from minirt.backends.quantized import only_clamps
 from minirt.core.dtypes import FLOAT64, FLOATS
 from minirt.core.immutable import replace
 from minirt.core.rounding import ceil_div

@@ -9,7 +9,7 @@ from minirt.backends.cpu.integer_epilogue import IntegerEpilogue
 from minirt.backends.cpu.integer_gemm import IntegerLayer, integer_weights
 from minirt.backends.cpu.kernels.conv import window_gemm
 from minirt.backends.cpu.kernels.winograd import TOLERANCES
-from minirt.backends.cpu.quantized import MOST_TERMS
+from minirt.backends.quantized import MOST_TERMS
 from minirt.core.device import CPU
 from minirt.core.dtypes import FLOAT32
 from minirt.core.immutable import replace

@@ -5,16 +5,15 @@ import numpy as np
 from minirt.backends.cpu.kernels.elementwise import adjacent_channels
 from minirt.backends.cpu.loops import emit_loop, with_long_rows
 from minirt.backends.cpu.native import family, lanes
-from minirt.backends.cpu.quantized import (
+from minirt.backends.cpu.quantized import integer_kernel, unsigned_reading
+from minirt.backends.quantized import (
     BYTES,
+    arithmetic_refusal,
     finite_float32,
     gives,
-    integer_kernel,
-    operand_refusal,
     output_range_of,
     output_scale,
     per_tensor,
-    unsigned_reading,
 )
 from minirt.core.dtypes import FLOAT32, Quantization
 from minirt.dispatch.registry import built_in
@@ -25,7 +24,6 @@ from minirt.opdefs.base import OPS
 from minirt.opdefs.elementwise import Cast, Ceil, Floor, Mul, Not, Round, Sub, Unary
 from minirt.opdefs.quantize import Dequantize, Quantize
 
-MOST_UNITS_IN_ONE = 1 << 14  # of the output in one of an input: float32 then holds a term to a quarter of a unit
 # These jump at whole numbers, so it matters that Dequantize rounds: 10 units of 0.1 are 1 only in float32.
 STEPWISE = (Ceil, Floor, Round)
 
@@ -56,14 +54,6 @@ def arithmetic(node: Node, bench: Workbench) -> None:
     )
     operands = [a, b, as_operand(bench, np.frombuffer(struct, np.uint8))]
     emit_loop(bench, function("multiply" if multiplies else "add"), bench.view(node.y), operands, (), 0.5)
-
-
-def arithmetic_refusal(node: Node) -> str | None:
-    if refusal := operand_refusal(node, 1):
-        return refusal
-    coarsest = max(per_tensor(node, position)[0] for position in (0, 1))
-    cancels = not isinstance(node.op, Mul) and coarsest > MOST_UNITS_IN_ONE * output_scale(node)
-    return f"needs an output scale at most {MOST_UNITS_IN_ONE} times finer than its inputs'" if cancels else None
 
 
 for op in ("Add", "Sub", "Mul"):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal, only_clamps
+from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal
 from minirt.backends.cpu.gemm import gemm_shapes
 from minirt.backends.cpu.indirection import emit_windowed
 from minirt.backends.cpu.integer_epilogue import IntegerEpilogue
@@ -17,15 +17,9 @@ from minirt.backends.cpu.kernels.conv_transpose import phase_border, phase_gemms
 from minirt.backends.cpu.kernels.depthwise import pack_filter, repeated, side_by_side
 from minirt.backends.cpu.kernels.matmul import matmul_gemm, matmul_strides
 from minirt.backends.cpu.native import family, lanes
-from minirt.backends.cpu.quantized import (
-    centred_weights,
-    integer_layer,
-    largest_sum,
-    layer_refusal,
-    quantization_of,
-    zero_point_of,
-)
+from minirt.backends.cpu.quantized import integer_layer, largest_sum, zero_point_of
 from minirt.backends.cpu.rounding import TOLERANCE, rounded_cycles, rounded_layer, rounding_refusal
+from minirt.backends.quantized import centred_weights, layer_refusal, only_clamps, quantization_of
 from minirt.core.allocation import ALIGNMENT
 from minirt.core.dtypes import FLOAT32
 from minirt.core.immutable import replace

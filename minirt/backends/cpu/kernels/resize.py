@@ -7,8 +7,8 @@ import numpy as np
 from minirt.backends.cpu.epilogue import any_pixel_stride
 from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.native import family, lanes
-from minirt.backends.cpu.quantized import BYTES
 from minirt.backends.cpu.resample import Pick, emit_picks, emit_reordering_picks
+from minirt.backends.quantized import BYTES
 from minirt.core.free_sizes import per_shape
 from minirt.core.immutable import replace
 from minirt.core.strides import Strides, is_dense, memory_order

@@ -19,15 +19,9 @@ from minirt.backends.cpu.integer_gemm import SUM_BYTES, product_cycles
 from minirt.backends.cpu.kernels.conv import conv_strides
 from minirt.backends.cpu.loops import in_pixels
 from minirt.backends.cpu.native import family, lanes, ref
-from minirt.backends.cpu.quantized import (
-    centred_weights,
-    integer_layer,
-    largest_sum,
-    layer_refusal,
-    quantization_of,
-    zero_point_of,
-)
+from minirt.backends.cpu.quantized import integer_layer, largest_sum, zero_point_of
 from minirt.backends.cpu.rounding import TOLERANCE, rounded, rounded_gemm_cycles, rounding_refusal
+from minirt.backends.quantized import centred_weights, layer_refusal, quantization_of
 from minirt.backends.winograd import TOLERANCES, filter_rows
 from minirt.core.allocation import ALIGNMENT
 from minirt.core.dtypes import FLOAT32, INT16, UINT8

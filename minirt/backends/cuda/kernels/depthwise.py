@@ -7,6 +7,7 @@ from minirt.backends.cuda.lines import ENOUGH_THREADS
 from minirt.backends.cuda.views import adjacent_channels, five_axes, image, in_vectors
 from minirt.backends.cuda.windows import window_fields
 from minirt.core.rounding import ceil_div
+from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import DepthwiseConv
@@ -18,13 +19,18 @@ RUN = 4  # pixels in a row for each thread, where that leaves enough threads
 
 @fusing("DepthwiseConv", "direct").strides(adjacent_channels).register
 def depthwise(node: Node[DepthwiseConv], bench: Workbench) -> None:
-    op, x, w, y = node.op, bench.view(node.x), bench.view(node.input(1)), bench.view(node.y)
+    emit_depthwise(node, bench, bench.view(node.input(1)), Output.of(bench.view(node.y), bias_terms(node, bench)))
+
+
+def emit_depthwise(node: Node[DepthwiseConv], bench: Workbench, w: View, output: Output, zero_point: int = 0) -> None:
+    op, x, y = node.op, bench.view(node.x), output.y
     window, multiplier = op.window_of(w.shape), y.shape[-1] // x.shape[-1]
     w = five_axes(w.reshape((*window.size, y.shape[-1])))
-    output = Output.of(y, bias_terms(node, bench)).through(image)
+    output = output.through(image)
     lanes = output.vector_width(x, w) if multiplier == 1 else 1
     *outer, width, vectors = in_vectors(output.y.shape, lanes)
     fields = {"x": image(x), "w": w, "output": output.fields, "multiplier": multiplier, "width": width}
+    fields["zero_point"] = zero_point
     fields["window"] = window_fields(window, x.shape[1:-1], y.shape[1:-1])
     size, stride = window.size[-1], window.stride[-1]
     if (size, stride) in UNROLLED and window.size == (size, size) and window.dilation == (1, 1):

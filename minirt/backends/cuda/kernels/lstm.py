@@ -4,11 +4,12 @@ import numpy as np
 
 from minirt.backends.cuda.declarations import on_cuda
 from minirt.backends.cuda.epilogue import Output, Term, has_function, term_of
-from minirt.backends.cuda.gemm import emit_matmul
+from minirt.backends.cuda.gemm import Gemm
 from minirt.backends.cuda.launch import launch, scalar
 from minirt.backends.cuda.lines import team_blocks, team_size
 from minirt.backends.cuda.loops import check_range, copy, dense, filled
 from minirt.backends.cuda.sources import Argument, spelled
+from minirt.backends.cuda.tiles import Cores
 from minirt.backends.cuda.views import entry, optional_view, wide
 from minirt.core.dtypes import INT32
 from minirt.dispatch.workbench import Workbench
@@ -40,7 +41,7 @@ def lstm(node: Node[LSTM], bench: Workbench) -> None:
     for index, backwards in enumerate(DIRECTIONS[op.direction]):
         biases = [Term("Add", entry(bias, index).narrow(0, start, 4 * units)) for start in (0, 4 * units) if bias]
         if steps:
-            emit_matmul(bench, x, entry(w, index).transpose((1, 0)), Output.of(from_inputs, biases))
+            Gemm(Cores(node.cores)).matmul(bench, x, entry(w, index).transpose((1, 0)), Output.of(from_inputs, biases))
         functions = [term_of(f, dtype) for f in op.activations_of(index)]
         arguments: list[Argument] = [dtype, *(term.function for term in functions), spelled("Team", team, True)]
         fields = {

@@ -1,14 +1,14 @@
 """Matrix multiplication."""
 
-from minirt.backends.cuda.declarations import fusing
 from minirt.backends.cuda.epilogue import Output, bias_terms
-from minirt.backends.cuda.gemm import emit_matmul
-from minirt.backends.cuda.views import adjacent_channels
+from minirt.backends.cuda.gemm import Gemm
+from minirt.backends.cuda.layers import on_all_cores
+from minirt.backends.cuda.tiles import Cores
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 
 
-@fusing("MatMul", "gemm").strides(adjacent_channels).register
-def matmul(node: Node, bench: Workbench) -> None:
+@on_all_cores("MatMul", "gemm")
+def matmul(node: Node, bench: Workbench, cores: Cores) -> None:
     output = Output.of(bench.view(node.y), bias_terms(node, bench))
-    emit_matmul(bench, bench.view(node.x), bench.view(node.input(1)), output)
+    Gemm(cores).matmul(bench, bench.view(node.x), bench.view(node.input(1)), output)

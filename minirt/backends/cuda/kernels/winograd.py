@@ -6,8 +6,9 @@ import numpy as np
 
 from minirt.backends.cuda.declarations import fusing
 from minirt.backends.cuda.epilogue import Output, bias_terms
-from minirt.backends.cuda.gemm import BYTES_PER_CYCLE, LAUNCH_CYCLES, best_schedule, emit_matmul
+from minirt.backends.cuda.gemm import Gemm
 from minirt.backends.cuda.launch import launch
+from minirt.backends.cuda.tiles import BYTES_PER_CYCLE, LAUNCH_CYCLES, Cores
 from minirt.backends.cuda.views import adjacent_channels, image
 from minirt.backends.cuda.windows import window_fields
 from minirt.backends.winograd import TOLERANCES, filter_transform
@@ -39,7 +40,7 @@ def winograd_cycles(node: Node) -> float:
     """Two more launches, and the points go out to memory and back on both sides of the products."""
     tiles, (inputs, outputs) = math.prod(tile_grid(node)), node.input(1).shape[-2:]
     traffic = 2 * POINTS * tiles * (inputs + outputs) * FLOAT32.itemsize / BYTES_PER_CYCLE
-    return best_schedule(POINTS, tiles, outputs, inputs, FLOAT32.itemsize).cycles + 2 * LAUNCH_CYCLES + traffic
+    return Cores(node.cores).best_schedule(POINTS, tiles, outputs, inputs, FLOAT32).cycles + 2 * LAUNCH_CYCLES + traffic
 
 
 WINOGRAD = fusing("Conv", "winograd").dtype("float32").unless(winograd_refusal).strides(adjacent_channels)
@@ -58,7 +59,8 @@ def winograd(node: Node[Conv], bench: Workbench) -> None:
     before, after = (bench.temporary((POINTS, math.prod(grid), channels), FLOAT32) for channels in (inputs, outputs))
     window = window_fields(op.window_of(w.shape), x.shape[1:-1], y.shape[1:-1])
     launch(bench, "winograd_input", (), {"domain": (*grid, inputs), "points": before, "x": image(x), "window": window})
-    emit_matmul(bench, before, filters, Output.of(after))
+    # Never on tensor cores: the transforms would magnify their rounding.
+    Gemm(Cores(node.cores)).matmul(bench, before, filters, Output.of(after))
     output = Output.of(y, bias_terms(node, bench)).through(image)
     fields = {"points": after, "output": output.fields, "height": y.shape[1], "width": y.shape[2]}
     launch(bench, "winograd_output", (output.type(),), {"domain": (*grid, outputs), **fields})

@@ -1,5 +1,5 @@
 import ctypes
-from ctypes import byref, c_float, c_int, c_size_t, c_void_p
+from ctypes import byref, c_int, c_size_t, c_void_p
 
 import numpy as np
 
@@ -53,10 +53,10 @@ class Device:
 
 class Context:
     def __init__(self, handle):
-        self.handle = handle
+        self.handle = handle.value
 
     def push(self):
-        call("cuCtxPushCurrent_v2", self.handle)
+        call("cuCtxPushCurrent_v2", c_void_p(self.handle))
 
     @staticmethod
     def pop():
@@ -70,18 +70,6 @@ class Stream:
 
     def synchronize(self):
         call("cuStreamSynchronize", self)
-
-
-class Event:
-    def __init__(self):
-        self._as_parameter_ = make("cuEventCreate", 0)
-
-    def record(self, stream):
-        call("cuEventRecord", self, stream)
-        return self
-
-    def time_since(self, start):
-        return make("cuEventElapsedTime_v2", start, self, kind=c_float).value
 
 
 class Allocation:

@@ -1,0 +1,186 @@
+"""Layers of bytes: quantized convolutions, matmuls and sums, and FusedConv, which also takes floats.
+
+dp4a multiplies signed bytes, four channels at once. So uint8 has its top bit flipped, padding is the zero point, and
+the zero point's share of each sum, which is known beforehand, is taken off with the bias.
+"""
+
+import math
+
+import numpy as np
+
+from minirt.backends.cuda.declarations import epilogue_refusal, on_cuda
+from minirt.backends.cuda.epilogue import Output, Term, fused_terms, rounding_terms
+from minirt.backends.cuda.gemm import Bytes, Gemm
+from minirt.backends.cuda.kernels.conv import filter_matrix
+from minirt.backends.cuda.kernels.depthwise import emit_depthwise
+from minirt.backends.cuda.loops import copy, emit_map, filled, reshaped
+from minirt.backends.cuda.tiles import Cores
+from minirt.backends.cuda.views import adjacent_channels, is_vectorised, optional_view
+from minirt.backends.quantized import (
+    BYTES,
+    arithmetic_refusal,
+    centred_weights,
+    finite_float32,
+    gives,
+    layer_factors,
+    layer_refusal,
+    only_clamps,
+    operand_refusal,
+    output_range_of,
+    output_scale,
+    per_tensor,
+    quantization_of,
+)
+from minirt.core.dtypes import FLOAT32, INT8, INT32
+from minirt.core.rounding import ceil_div
+from minirt.dispatch.registry import BuiltIn
+from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import Workbench
+from minirt.graph.ir import Node, Value
+from minirt.opdefs.conv import Conv, DepthwiseConv, FusedConv
+
+PACKED = 4  # int8 channels in a word
+MOST_INT8_TERMS = 2**31 // 128**2 - 1  # so that a sum fits int32
+MOST_FLOAT_TERMS = 2**24 // 255**2  # so that float32 holds a sum of products of bytes exactly
+
+
+def as_words(view: View) -> View:
+    """Bytes whose last axis is aligned runs of 4, as a word for each run."""
+    strides = (*(stride // PACKED for stride in view.strides[:-1]), 1)
+    return View(view.slot, INT32, (*view.shape[:-1], view.shape[-1] // PACKED), strides, view.offset // PACKED)
+
+
+def padded_to_words(bench: Workbench, x: View) -> View:
+    """A dense copy whose last axis ends in zeros up to a whole word."""
+    length = x.shape[-1]
+    padded = bench.temporary((*x.shape[:-1], ceil_div(length, PACKED) * PACKED), x.dtype)
+    if length % PACKED:
+        copy(bench, filled(bench, 0, x.dtype, padded.shape), padded)
+    copy(bench, x, padded.narrow(len(x.shape) - 1, 0, length))
+    return as_words(padded)
+
+
+def packed_image(bench: Workbench, x: View, groups: int) -> View:
+    *pixels, channels = x.shape
+    if channels // groups % PACKED == 0 and is_vectorised(x, PACKED):
+        return as_words(x)
+    words = padded_to_words(bench, x.reshape((*pixels, groups, channels // groups)))
+    return words.reshape((*pixels, groups * words.shape[-1]))
+
+
+def packed_filter(bench: Workbench, w: Value) -> View:
+    """[taps * words of input channels, out]."""
+    taps, (inputs, outputs) = math.prod(w.shape[:-2]), w.shape[-2:]
+    shape = (taps * ceil_div(inputs, PACKED), outputs)
+    if w.constant is not None:
+        padded = np.pad(w.constant.reshape(taps, inputs, outputs), ((0, 0), (0, -inputs % PACKED), (0, 0)))
+        by_word = padded.reshape(shape[0], PACKED, outputs).transpose(0, 2, 1)
+        return bench.constant(by_word.copy().view(INT32).reshape(shape))
+    matrices = reshaped(bench, bench.view(w), (taps, inputs, outputs))
+    return reshaped(bench, padded_to_words(bench, matrices.transpose((0, 2, 1))).transpose((0, 2, 1)), shape)
+
+
+def sum_may_overflow(node: Node) -> str | None:
+    too_deep = node.x.dtype == INT8 and math.prod(node.input(1).shape[:-1]) > MOST_INT8_TERMS
+    return f"sums at most {MOST_INT8_TERMS} int8 products" if too_deep else None
+
+
+@on_cuda("FusedConv", "direct").strides(adjacent_channels).unless(sum_may_overflow).register
+def fused_convolution(node: Node[FusedConv], bench: Workbench) -> None:
+    op, x, w, y = node.op, bench.view(node.x), node.input(1), bench.view(node.y)
+    bias, scale, side = (optional_view(bench, node.optional_input(index)) for index in (2, 3, 4))
+    steps = (Term("Mul", scale), Term("AddScaled", side, (op.side_scale,)), Term("Add", bias))
+    terms = [*(term for term in steps if term.operand), Term("Clip", None, op.bounds)]
+    window = op.window_of(w.shape)
+    if x.dtype == INT8:
+        output = Output.of(y, terms + rounding_terms(INT8), FLOAT32)
+        x, words = packed_image(bench, x, op.groups), packed_filter(bench, w)
+        Gemm(Cores(node.cores), packed=Bytes()).convolution(bench, x, words, output, window, op.groups)
+    else:
+        Gemm(Cores(node.cores)).convolution(bench, x, filter_matrix(bench, w), Output.of(y, terms), window, op.groups)
+
+
+def quantized_refusal(node: Node) -> str | None:
+    assert node.scales
+    w = node.input(1)
+    if w.constant is None or node.scales.shifted:
+        return "needs constant weights and zero points"
+    if node.scales.output:
+        of_result = gives(*BYTES)(node) or only_clamps(node)
+    else:
+        of_result = gives("float32")(node) or epilogue_refusal(node)
+    return of_result or operand_refusal(node, 0) or layer_refusal(node, math.prod(w.shape[:-1]))
+
+
+def quantized_layer(op: str) -> BuiltIn:
+    return on_cuda(op, "integer").dtype(*BYTES).quantized().fuses().unless(quantized_refusal).strides(adjacent_channels)
+
+
+def weights_of(node: Node) -> np.ndarray:
+    w = node.input(1).constant
+    assert w is not None
+    return centred_weights(w, quantization_of(node, 1).zero_point)
+
+
+def dp4a_refusal(node: Node) -> str | None:
+    w = weights_of(node)
+    if not isinstance(node.op, Conv) and w.ndim != 2:
+        return "needs one matrix of weights"
+    return None if np.array_equal(w, w.astype(INT8)) else "needs weights that fit int8 without their zero point"
+
+
+def requantized(node: Node, bench: Workbench, *first: Term) -> Output:
+    """From the sums to the result."""
+    scales, biases = map(bench.constant, layer_factors(node))
+    terms = [*first, Term("Mul", scales), Term("Add", biases)]
+    if node.y.dtype == FLOAT32:
+        return Output.of(bench.view(node.y), terms + fused_terms(node, bench))
+    return as_bytes(node, bench, terms)
+
+
+def as_bytes(node: Node, bench: Workbench, terms: list[Term]) -> Output:
+    """`terms` give the result in units of its scale."""
+    low, high, zero = output_range_of(node).values()
+    rounding = [Term("RoundAndShift", None, (zero,)), Term("Saturate", None, (low + zero, high + zero))]
+    return Output.of(bench.view(node.y), terms + rounding, FLOAT32)
+
+
+@quantized_layer("Conv").unless(dp4a_refusal).register
+@quantized_layer("MatMul").unless(dp4a_refusal).register
+def quantized_product(node: Node, bench: Workbench) -> None:
+    op, w, reading = node.op, weights_of(node), Bytes(per_tensor(node)[1], node.x.dtype != INT8)
+    surplus = (reading.zero_point - 128 * reading.is_unsigned) * w.sum(tuple(range(w.ndim - 1)), INT32)
+    output = requantized(node, bench, Term("Add", bench.constant(-surplus)))
+    gemm, words = Gemm(Cores(node.cores), packed=reading), packed_filter(bench, Value.of(w.astype(INT8)))
+    if isinstance(op, Conv):
+        x = packed_image(bench, bench.view(node.x), op.groups)
+        gemm.convolution(bench, x, words, output, op.window_of(w.shape), op.groups)
+    else:
+        gemm.matmul(bench, packed_image(bench, bench.view(node.x), 1), words, output)
+
+
+def wide_window(node: Node) -> str | None:
+    return f"sums at most {MOST_FLOAT_TERMS} taps" if math.prod(node.input(1).shape[:-1]) > MOST_FLOAT_TERMS else None
+
+
+@quantized_layer("DepthwiseConv").unless(wide_window).register
+def quantized_depthwise(node: Node[DepthwiseConv], bench: Workbench) -> None:
+    w = bench.constant(weights_of(node).astype(FLOAT32))
+    emit_depthwise(node, bench, w, requantized(node, bench), per_tensor(node)[1])
+
+
+def sum_refusal(node: Node) -> str | None:
+    return gives(*BYTES)(node) or only_clamps(node) or operand_refusal(node, 0) or arithmetic_refusal(node)
+
+
+@on_cuda("Add", "integer").dtype(*BYTES).quantized().fuses().unless(sum_refusal).strides(adjacent_channels).register
+def residual(node: Node, bench: Workbench) -> None:
+    """One launch, where going through floats would take four."""
+    (a_scale, a_zero), (b_scale, b_zero) = per_tensor(node, 0), per_tensor(node, 1)
+    a_units, b_units = finite_float32(np.divide((a_scale, b_scale), output_scale(node))).tolist()
+    terms = [
+        Term("Mul", filled(bench, a_units, FLOAT32, ())),
+        Term("AddScaled", bench.view(node.input(1)), (b_units,)),
+        Term("Sub", filled(bench, a_units * a_zero + b_units * b_zero, FLOAT32, ())),
+    ]
+    emit_map(bench, bench.view(node.x), as_bytes(node, bench, terms))
