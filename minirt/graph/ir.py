@@ -67,7 +67,7 @@ class Node(Record, Generic[Kind], eq=False):
     scales: Scales | None = None
     absorbed: tuple[str, ...] = ()  # the ops that passes merged into this one, for reports
     pin: str | None = None  # the label of the kernel that the user asked for
-    may_round: bool = False  # precision="fast": a kernel may round its operands
+    may_round: bool = False  # a kernel may round its operands, as under precision="fast"
     cores: int | None = None  # of a device whose kernels cut their work to fit, as a GPU's multiprocessors
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 
 from minirt.backends.cuda.fused_ops import Interleave
 from minirt.backends.cuda.launch import scalar
-from minirt.backends.cuda.sources import function_names, spelled
+from minirt.backends.cuda.sources import Argument, function_names, spelled
 from minirt.backends.cuda.views import optional_view, vector_width, wide
 from minirt.core.dtypes import highest, lowest
 from minirt.core.immutable import Record, replace
@@ -105,7 +105,7 @@ class Output(Record):
         return vector_width(y, *others, broadcast=[*self.views[1:], *broadcast], dividing=dividing)
 
     def type(self, lanes: int = 1) -> str:
-        types = (self.y.dtype, self.working, lanes, *(term.type for term in self.terms))
+        types: list[Argument] = [self.y.dtype, self.working, lanes, *(term.type for term in self.terms)]
         if interleaves(self.terms):
             return spelled("Interleaving", self.terms[-1].operand_first, *types[:-1])
         return spelled("Epilogue", *types)

@@ -42,7 +42,7 @@ def before_reshapes(value: Value, around: Neighbourhood) -> Value:
 def shuffled_halves(node: Node, around: Neighbourhood) -> list[Value]:
     """If the node ends a channel shuffle: two tensors joined, seen as [2, channels], transposed and flattened."""
     swap = around.plain_producer(before_reshapes(node.x, around), Transpose) if isinstance(node.op, Reshape) else None
-    join = swap and around.plain_producer(before_reshapes(swap.x, around), Concat)
+    join = around.plain_producer(before_reshapes(swap.x, around), Concat) if swap else None
     if not swap or not join or join.y.shape != node.y.shape or join.op.axis != join.y.ndim - 1:
         return []
     rank, channels = swap.x.ndim, join.x.shape[-1]

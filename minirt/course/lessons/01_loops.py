@@ -37,6 +37,7 @@ np.testing.assert_allclose(y, ops.conv2d(x, w, padding=1).numpy(), atol=1e-4)
 #
 # It tries your kernel on awkward sizes, and shows the smallest case that fails. Once all pass, it times one layer of a
 # ResNet. Expect a few percent of the peak: each addition waits for the one before it, and uses one lane of a vector.
+# minirt's own kernel can pass 100%, since it leaves most of the multiplications out. Lesson 7 shows how.
 
 # %%
 mark(1)

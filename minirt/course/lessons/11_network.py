@@ -73,7 +73,7 @@ assert len(layers) == len(profiles["minirt's"]["nodes"])  # yours fuse all that 
 assert all(node["kernel"] == "yours" for node in layers if node["op"] in yours)
 flops = sum(node["flops"] for node in layers)
 shares = {name: 100 * flops / each["seconds"] / each["peak_flops_per_second"] for name, each in profiles.items()}
-bars(shares, "MobileNetV2, in percent of this core's peak")
+bars(shares, f"MobileNetV2 with {len(yours)} of your 4 kernels, in percent of the peak")
 
 # %% [markdown]
 # Where does the rest go? Look at the time by op, pick the largest loss, and go round again. To work on a model of your
