@@ -12,9 +12,9 @@ from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import DepthwiseConv
 
-# The (size, stride) of the square windows that are unrolled.
-UNROLLED = {(3, 1), (3, 2), (5, 1), (5, 2)}
-RUN = 4  # pixels in a row for each thread, where that leaves enough threads
+# For the (size, stride) of each square window that is unrolled, the pixels in a row that a thread takes where that
+# leaves enough threads. A run of 4 would spill the registers in the last.
+UNROLLED = {(3, 1): 4, (3, 2): 4, (5, 1): 4, (5, 2): 2}
 
 
 @fusing("DepthwiseConv", "direct").strides(adjacent_channels).register
@@ -34,7 +34,8 @@ def emit_depthwise(node: Node[DepthwiseConv], bench: Workbench, w: View, output:
     fields["window"] = window_fields(window, x.shape[1:-1], y.shape[1:-1])
     size, stride = window.size[-1], window.stride[-1]
     if (size, stride) in UNROLLED and window.size == (size, size) and window.dilation == (1, 1):
-        run = RUN if y.size // (lanes * RUN) >= ENOUGH_THREADS and x.dtype.itemsize <= 4 else 1
+        longest = UNROLLED[size, stride]
+        run = longest if y.size // (lanes * longest) >= ENOUGH_THREADS and x.dtype.itemsize <= 4 else 1
         fields["domain"] = (*outer, ceil_div(width, run), vectors)
         launch(bench, "depthwise_square", (x.dtype, size, stride, run, output.type(lanes)), fields)
     else:
