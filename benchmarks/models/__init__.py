@@ -9,7 +9,6 @@ import onnx
 from benchmarks.models import classic, mobile, pixelwise
 from benchmarks.models.int8 import to_int8
 from benchmarks.models.network import Map, Network, Shape
-from benchmarks.models.to_tflite import to_tflite
 
 
 @dataclass(frozen=True)
@@ -17,6 +16,12 @@ class Recipe:
     architecture: Callable[[Network], Map]
     input_shape: Shape = (1, 3, 224, 224)
     encode: Callable[[onnx.ModelProto], bytes] = onnx.ModelProto.SerializeToString
+
+
+def as_tflite(model: onnx.ModelProto) -> bytes:
+    from benchmarks.models.to_tflite import to_tflite  # it needs LiteRT, which a GPU machine may lack
+
+    return to_tflite(model)
 
 
 MODELS = {
@@ -41,8 +46,8 @@ MODELS = {
     "mobilenet_v3_small_int8.onnx": Recipe(mobile.mobilenet_v3_small, encode=to_int8),
     "unet_int8.onnx": Recipe(pixelwise.unet, (1, 3, 128, 128), to_int8),
     "resnet18_int8.onnx": Recipe(classic.resnet18, encode=to_int8),
-    "mobilenet_v2.tflite": Recipe(mobile.mobilenet_v2, encode=to_tflite),
-    "resnet18.tflite": Recipe(classic.resnet18, encode=to_tflite),
+    "mobilenet_v2.tflite": Recipe(mobile.mobilenet_v2, encode=as_tflite),
+    "resnet18.tflite": Recipe(classic.resnet18, encode=as_tflite),
 }
 
 

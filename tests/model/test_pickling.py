@@ -15,6 +15,7 @@ from minirt import ops
 from minirt.formats import files
 from minirt.opdefs.base import OPS
 from tests import tflite_models as lite
+from tests.model.releases import released
 from tests.onnx_models import Net
 from tests.ops.calls import traced_call
 from tests.ops.support import FLOAT_TYPES, noise
@@ -95,11 +96,6 @@ def test_a_fresh_process_can_run_it():
     model = minirt.load(conv_file().SerializeToString())
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         np.testing.assert_array_equal(pool.submit(model, X).result(), model(X))
-
-
-def released(name):
-    """What the first release wrote. These files are never to be written again."""
-    return pickle.loads(Path(__file__).with_name("format_1").joinpath(f"{name}.pickle").read_bytes())
 
 
 @pytest.mark.parametrize(

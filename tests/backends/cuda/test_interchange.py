@@ -18,7 +18,7 @@ from minirt.core.dlpack import KNOWS_VERSIONS, header_of
 from minirt.core.dtypes import ALL_TYPES, Quantization, as_dtype
 from minirt.graph.program import TensorSpec
 from minirt.model.feeds import checked_feed, checked_feeds
-from tests.model.test_pickling import released
+from tests.model.releases import released
 from tests.test_tensor import OldDLPack, OnlyDLPack
 
 GRID = np.arange(96, dtype=np.float32).reshape(8, 12)
