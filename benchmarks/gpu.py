@@ -33,7 +33,9 @@ USUAL_MODELS = list(MODELS)[:7]  # the well-known architectures
 PEERS = ("eager", "graph")
 # By batch and precision, for the geometric mean of the ratios. These are raced first.
 GOALS = {(1, "float32"): {"eager": 3.0, "graph": 1.5}, (32, "float16"): {"graph": 1.0}}
-TOLERANCES = {"float32": 1e-3, "fast": 2e-2, "float16": 2e-2}  # of the expected output, both as root mean squares
+# Of the expected output, both as root mean squares: what any engine may be off by, and what none may. Some models
+# magnify rounding, so between the two minirt may be twice as far off as PyTorch is.
+TOLERANCES = {"float32": (1e-3, 1e-3), "fast": (2e-2, 0.15), "float16": (2e-2, 0.15)}
 WARM_UP_RUNS = 3  # cuDNN tries its algorithms in the first
 
 Forward = Callable[[torch.Tensor], torch.Tensor]
@@ -115,6 +117,8 @@ def race(path: Path, model: minirt.Model, precision: str, rounds: int) -> dict[s
         errors[name] = float(np.linalg.norm(y - expected) / np.linalg.norm(expected))
     turns = [{name: take_turn(run, feeds[name]) for name, run in engines.items()} for _ in range(rounds)]
     times = {name: [turn[name] for turn in turns] for name in engines}
+    least, most = TOLERANCES[precision]
+    allowed = min(most, max(least, 2 * errors["eager"]))
     return {
         "model": path.name,
         "batch": len(x),
@@ -122,7 +126,7 @@ def race(path: Path, model: minirt.Model, precision: str, rounds: int) -> dict[s
         "seconds": {name: statistics.median(laps) for name, laps in times.items()},
         "ratios": {name: paired_ratio(times[name], times["minirt"]) for name in PEERS},
         "errors": errors,
-        "wrong": [name for name, error in errors.items() if not error <= TOLERANCES[precision]],  # NaN too
+        "wrong": [name for name, error in errors.items() if not error <= allowed],  # NaN too
     }
 
 
