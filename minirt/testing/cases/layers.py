@@ -92,8 +92,9 @@ def transposed_conv(draw: Draw, kind: Any) -> Case:
     window = draw.pick((common_window, any_window))(draw, axes)
     extent = tuple(draw.between(1, 3 if axes == 3 else 9) for _ in range(axes))
     groups, x, w = conv_operands(draw, window, extent)
-    if groups == 1 and w.size and draw.chance(0.1):  # the last layer of a network that gives a picture
-        w = weights(draw, (*w.shape[:-1], draw.between(1, 4)), math.prod(w.shape[:-1]))
+    if x.shape[-1] and draw.chance(0.2):  # the last layer of a network that gives a picture
+        window, groups, ins = replace(window, dilation=(1,) * axes), 1, x.shape[-1]
+        w = weights(draw, (*window.size, ins, draw.between(1, 4)), window.taps * ins)
     op = kind(window.stride, window.dilation, window.padding, groups)
     crops = []
     for length, (before, after) in zip(op.full_extent(extent, w.shape), window.padding, strict=True):
