@@ -40,7 +40,7 @@ static void *caller(void *argument) {
     int threads = pool_acquire(2 + rand_r(&seed) % (MOST_THREADS - 1)), items = 2 + rand_r(&seed) % (MOST_ITEMS - 1);
     for (int step = 0; step < JOBS_PER_ROUND; step++) {
       Job job = {numbers[step % 2], numbers[1 - step % 2], items, threads, rand_r(&seed) % (4 * items), {0}};
-      int failure = threads > 1 ? pool_run(threads, add_one, &job, items) : add_one(&job, 0, 0, items);
+      int failure = threads > 1 ? pool_run(threads, add_one, &job, items) : add_one(&job, 0, 0, items, 0);
       require(failure == (job.failing_item < items ? FAILED : 0), "a failure was lost or made up");
     }
     if (threads > 1) pool_release();
