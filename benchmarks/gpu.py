@@ -24,7 +24,7 @@ import torch
 
 import minirt
 from benchmarks.models import MODELS, write_model
-from benchmarks.rounds import TURN_SECONDS, paired_ratio
+from benchmarks.rounds import ROUNDS, TURN_SECONDS, paired_ratio
 from benchmarks.torch_graphs import as_function
 from minirt.emulator.rig import is_running as is_emulated
 from minirt.runtime.threads import thread_count
@@ -91,7 +91,7 @@ def minirt_engine(model: minirt.Model) -> Run:
 
 def take_turn(run: Run, x: Any) -> float:
     laps: list[float] = []
-    while not laps or sum(laps) < TURN_SECONDS:
+    while len(laps) < 2 or sum(laps) < TURN_SECONDS:
         start = time.perf_counter()
         run(x)
         laps.append(time.perf_counter() - start)
@@ -153,7 +153,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 32], help="a file runs in its own shape")
     parser.add_argument("--precisions", nargs="+", choices=list(TOLERANCES), default=list(TOLERANCES))
     parser.add_argument("--size", type=int, help="another height and width for the generated models")
-    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
     parser.add_argument("--json", type=Path, help="also write the results here, as they come")
     arguments = parser.parse_args()
     if not is_emulated() and not torch.cuda.is_available():
