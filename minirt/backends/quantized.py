@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minirt.core.dtypes import FLOAT32, INT16, Quantization
-from minirt.dispatch.registry import Refusal
+from minirt.dispatch.registry import BuiltIn, Refusal, built_in
 from minirt.graph.ir import Node, Scales, Stage
 from minirt.opdefs.elementwise import Clip, Mul, Relu
 
@@ -45,6 +45,20 @@ def operand_refusal(node: Node, position: int, axis: int | None = None) -> str |
     )
 
 
+def integer_kernel(op: str) -> BuiltIn:
+    """A kernel from bytes to bytes, with one scale for its first input, that clamps as it requantizes."""
+    declared = built_in(op).label("integer").dtype(*BYTES).quantized().fuses().unless(only_clamps)
+    return declared.unless(gives(*BYTES)).unless(lambda node: operand_refusal(node, 0))
+
+
+def result_refusal(node: Node, epilogue_refusal: Refusal) -> str | None:
+    """A layer gives bytes after clamps, or float32 after whatever its device can fuse."""
+    assert node.scales
+    if node.scales.output:
+        return gives(*BYTES)(node) or only_clamps(node)
+    return gives("float32")(node) or epilogue_refusal(node)
+
+
 def layer_refusal(node: Node, terms: int) -> str | None:
     """For a convolution or a matmul that sums this many products."""
     w, bias = node.input(1), node.optional_input(2)
@@ -78,6 +92,13 @@ def per_tensor(node: Node, position: int = 0) -> tuple[float, int]:
 
 def centred_weights(w: np.ndarray, zero_point: Any) -> np.ndarray:
     return np.subtract(w, np.asarray(zero_point, INT16), dtype=INT16)
+
+
+def centred_filter(node: Node) -> np.ndarray:
+    """A layer's constant weights, less their zero point."""
+    w = node.input(1).constant
+    assert w is not None
+    return centred_weights(w, quantization_of(node, 1).zero_point)
 
 
 def output_scale(node: Node) -> float:

@@ -7,12 +7,10 @@ import numpy as np
 from minirt.backends.cpu.epilogue import epilogue_refusal
 from minirt.backends.quantized import (
     BYTES,
-    centred_weights,
-    gives,
-    only_clamps,
+    centred_filter,
     operand_refusal,
     per_tensor,
-    quantization_of,
+    result_refusal,
 )
 from minirt.core.dtypes import INT32
 from minirt.dispatch.registry import BuiltIn, built_in
@@ -21,19 +19,13 @@ from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 
 
-def integer_kernel(op: str) -> BuiltIn:
-    """A kernel from bytes to bytes, with one scale for its first input, that clamps as it requantizes."""
-    declared = built_in(op).label("integer").dtype(*BYTES).quantized().fuses().unless(only_clamps)
-    return declared.unless(gives(*BYTES)).unless(lambda node: operand_refusal(node, 0))
-
-
 def integer_layer(op: str) -> BuiltIn:
     """A kernel that ends in the epilogue of integer_epilogue.pxd."""
     declared = built_in(op).label("integer").dtype(*BYTES).quantized().fuses()
-    return declared.unless(lambda node: operand_refusal(node, 0)).unless(result_refusal)
+    return declared.unless(lambda node: operand_refusal(node, 0)).unless(output_refusal)
 
 
-def result_refusal(node: Node) -> str | None:
+def output_refusal(node: Node) -> str | None:
     assert node.scales
     if node.y.dtype == INT32:
         units = all(each and np.all(np.equal(each.scale, 1)) for each in (*node.scales.inputs[:2], node.scales.output))
@@ -41,9 +33,7 @@ def result_refusal(node: Node) -> str | None:
             node.epilogue or node.optional_input(2) or (node.scales.output and node.scales.output.zero_point)
         )
         return None if units and is_bare else "gives int32 only as the bare sums"
-    if node.scales.output:
-        return gives(*BYTES)(node) or only_clamps(node)
-    return gives("float32")(node) or epilogue_refusal(node)
+    return result_refusal(node, epilogue_refusal)
 
 
 def zero_point_of(node: Node, bench: Workbench) -> int | View:
@@ -54,9 +44,8 @@ def zero_point_of(node: Node, bench: Workbench) -> int | View:
 
 def largest_sum(node: Node) -> int:
     """A bound on the sums of a convolution with constant weights, and on their parts, for any input and zero point."""
-    w = node.input(1).constant
-    assert w is not None
-    units, axes = centred_weights(w, quantization_of(node, 1).zero_point), tuple(range(w.ndim - 1))
+    units = centred_filter(node)
+    axes = tuple(range(units.ndim - 1))
     # The positive weights meet one end of the range, and the negative ones the other.
     both, surplus = np.abs(units).sum(axes, np.int32), np.abs(units.sum(axes, np.int32))
     return 255 * int((both + surplus).max(initial=0)) // 2

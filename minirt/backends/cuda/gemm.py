@@ -9,7 +9,7 @@ from minirt.backends.cuda.epilogue import Output
 from minirt.backends.cuda.launch import launch, slices_fields
 from minirt.backends.cuda.sources import spelled
 from minirt.backends.cuda.tiles import SUM_BYTES, Cores, Tile
-from minirt.backends.cuda.views import RANK, entry, five_axes, image, is_vectorised, vector_width, wide
+from minirt.backends.cuda.views import RANK, VECTOR_BYTES, entry, five_axes, image, is_vectorised, vector_width, wide
 from minirt.backends.cuda.windows import window_fields
 from minirt.core.dtypes import FLOAT16
 from minirt.core.immutable import Record, replace
@@ -19,7 +19,6 @@ from minirt.dispatch.workbench import Workbench
 from minirt.opdefs.window import Window
 
 EACH_BYTE = 0x01010101
-VECTOR_BYTES = 16
 
 
 class Bytes(Record):
@@ -86,7 +85,7 @@ class Gemm(Record):
         batches, channels, columns = math.prod(batch), x.shape[-1] // groups, output.y.shape[-1] // groups
         rows, sums, gate = math.prod(pixels) // batches, wide(x.dtype), self.gate and image(self.gate)
         schedule = self.cores.best_schedule(batches * groups, rows, columns, depth, x.dtype)
-        tile, slices = schedule.tile, max(1, ceil_div(depth, schedule.slice_depth))
+        tile, slices = schedule.tile, schedule.slices
         tiles = {"row_tiles": ceil_div(rows, tile.rows), "column_tiles": ceil_div(columns, tile.columns)}
         blocks = batches * groups * math.prod(tiles.values())
         partials = blocks * tile.rows * tile.columns

@@ -18,6 +18,7 @@ from minirt.core.errors import DeviceError, OutOfMemoryError
 NON_BLOCKING = 1  # a stream that ignores the default stream
 CAPTURE_THIS_THREAD = 1
 MULTIPROCESSOR_COUNT = 16  # an attribute of cuDeviceGetAttribute
+CONTEXT_OF_POINTER = 1  # an attribute of cuPointerGetAttribute
 AS_GRAPH_NODE = 1  # without this flag a captured event only orders work, and takes no time stamp
 MOST_HELD = 256  # sources of uploads, before a wait lets them go
 
@@ -102,10 +103,12 @@ class Gpu:
         if len(self._held) > MOST_HELD:
             self.wait()
 
-    def wait_for_foreign(self, context: int | None, stream: int | None) -> None:
-        """For another library's stream, or else for all of its context. None stands for the primary one."""
+    def wait_for_foreign(self, pointer: ctypes.c_uint64, stream: int | None) -> None:
+        """For another library's stream, or else for all of the context that its memory belongs to."""
         call = self.driver.call
         with self, self._capturing:  # waiting for a whole context would spoil a capture
+            # Memory from a stream's pool has no context of its own.
+            context = self.driver.query("cuPointerGetAttribute", CONTEXT_OF_POINTER, pointer, kind=ctypes.c_void_p)
             call("cuCtxPushCurrent_v2", ctypes.c_void_p(context or self.context.handle))
             try:
                 if stream:

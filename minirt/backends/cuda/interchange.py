@@ -20,7 +20,7 @@ from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.movement import Reshape
 
-CONTEXT_OF_POINTER, DEVICE_OF_POINTER = 1, 9  # attributes of cuPointerGetAttribute
+DEVICE_OF_POINTER = 9  # an attribute of cuPointerGetAttribute
 
 
 def borrow(data: Any) -> CudaArray:
@@ -57,11 +57,8 @@ def through_interface(data: Any) -> CudaArray:
 
 def wait_for_contents(pointer: ctypes.c_uint64, stream: int | None) -> Gpu:
     """PyTorch and PyCUDA name no stream even while work is pending, and pycuda.autoinit has a context of its own."""
-    query = driver().query
-    gpu = gpu_named(f"cuda:{query('cuPointerGetAttribute', DEVICE_OF_POINTER, pointer)}")
-    with gpu:
-        context = query("cuPointerGetAttribute", CONTEXT_OF_POINTER, pointer, kind=ctypes.c_void_p)
-    gpu.wait_for_foreign(context, stream)
+    gpu = gpu_named(f"cuda:{driver().query('cuPointerGetAttribute', DEVICE_OF_POINTER, pointer)}")
+    gpu.wait_for_foreign(pointer, stream)
     return gpu
 
 

@@ -17,6 +17,7 @@ from minirt.dispatch.steps import Step, View
 from minirt.dispatch.workbench import Workbench
 
 THREADS = 256  # in a block, for the kernels that give each thread a position of its own
+WARP = 32
 INDEX_LIMIT = 2**31 - 2**16  # leaves room for the threads that a last block has to spare
 COUNTERS = 1024  # come in lots of this many, so that most launches share one
 AXES = "ndhwc"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from minirt.backends.cuda.epilogue import Output
-from minirt.backends.cuda.launch import launch, slices_fields
+from minirt.backends.cuda.launch import WARP, launch, slices_fields
 from minirt.backends.cuda.loops import dense
 from minirt.backends.cuda.sources import Argument, constant, spelled
 from minirt.backends.cuda.views import RANK, five_axes, merged, pieces
@@ -16,7 +16,6 @@ from minirt.dispatch.workbench import Workbench
 from minirt.opdefs.base import inverse_order
 
 TEAM_SIZES = (1, 8, 32, 256)
-WARP = 32
 ENOUGH_THREADS = 1 << 15  # to keep a large GPU busy
 SHORT_SHARE = 4  # elements for each member: with so few, a larger team would only add barriers
 LONG_SHARE = 64  # with more, and too few threads, a reduction is quicker in slices

@@ -22,6 +22,7 @@ from minirt.backends.cuda.compiler import load_functions
 from minirt.backends.cuda.gpu import Event, Gpu
 from minirt.backends.cuda.launch import Fault, Launch
 from minirt.backends.cuda.memory import Block
+from minirt.backends.cuda.views import VECTOR_BYTES
 from minirt.core.allocation import ALIGNMENT
 from minirt.core.dtypes import INT32
 from minirt.core.errors import InputError, MinirtError, with_context
@@ -31,7 +32,6 @@ from minirt.dispatch.plan import Plan
 from minirt.dispatch.steps import View
 
 WORD = INT32
-VECTOR_BYTES = 16  # the widest access of any kernel, to which a borrowed tensor may not be aligned
 ARENAS_REMEMBERED = 16  # a graph is for one arena, and there is an arena for each run at a time
 
 FAULTS = -1  # the slot of the fault words
@@ -133,7 +133,8 @@ class Program:
         outputs = {view.slot: results[name].address for name, view in self.outputs.items()}
         faults = np.zeros(self.sizes[FAULTS], np.uint8)
         write(gpu, arena + self.offsets[FAULTS], faults)
-        if self.worth_copying or seconds is not None or any(address % VECTOR_BYTES for address in inputs.values()):
+        is_misaligned = any(address % VECTOR_BYTES for address in inputs.values())  # as a borrowed tensor may be
+        if self.worth_copying or seconds is not None or is_misaligned:
             for slot, address in inputs.items():
                 self.copy(arena + self.offsets[slot], address, slot)
             self.run_in_arena(arena, seconds)

@@ -23,7 +23,7 @@ ROWS, DEPTH, COLUMNS = 45, 88, 40  # several fragments along each, and a part of
 @functools.cache
 def tensor_cores_work(gpu: Gpu, dtype: np.dtype) -> bool:
     """The factors are small whole numbers, so both kernels must be exact."""
-    if dtype not in FIRST_CAPABILITY or gpu.capability < FIRST_CAPABILITY[dtype]:
+    if gpu.capability < FIRST_CAPABILITY[dtype]:
         return False
     bench, random = Workbench(), np.random.default_rng(0)
     shapes = {"x": (ROWS, DEPTH), "w": (DEPTH, COLUMNS)}

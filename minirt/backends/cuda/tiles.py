@@ -6,6 +6,7 @@ latencies, and have not been fitted to measurements.
 
 import numpy as np
 
+from minirt.backends.cuda.launch import WARP
 from minirt.backends.cuda.views import wide
 from minirt.core.immutable import Record, replace
 from minirt.core.rounding import ceil_div
@@ -22,7 +23,7 @@ LAUNCH_CYCLES = 4000  # between two small kernels of a graph
 SLICES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 SHARED_BYTES = 48 << 10  # that a block may declare
 SUM_BYTES = 256  # of registers that a thread has for its sums
-WORD, WARP = 4, 32
+WORD = 4
 
 
 class Tile(Record):
@@ -73,6 +74,7 @@ TENSOR_TILES = (
 class Schedule(Record):
     cycles: float
     tile: Tile
+    slices: int
     slice_depth: int
 
 
@@ -99,7 +101,7 @@ class Cores(Record):
             if slices > 1:  # the partial sums go out, the count goes there and back, and one block reads them all
                 cycles += 3 * LOAD_CYCLES + (turns + slices) * tile.rows * tile.columns / FETCHED_WORDS_PER_CYCLE
             weights = products * depth * columns * dtype.itemsize / BYTES_PER_CYCLE
-            return Schedule(cycles + weights, tile, slabs * tile.depth)
+            return Schedule(cycles + weights, tile, slices, slabs * tile.depth)
 
         schedules = (schedule(tile, slices) for tile in self.tiles(dtype) for slices in SLICES)
         return min(schedules, key=lambda each: (each.cycles, *vars(each.tile).values(), each.slice_depth))

@@ -42,7 +42,8 @@ def target_for(gpu: Gpu, nvcc: str) -> tuple[str, str]:
     major, minor = map(int, release.split("."))
     found, supported = f"{nvcc} is of CUDA {release}", gpu.driver.release
     if (major, minor) < OLDEST_RELEASE:
-        raise DeviceError(f"{found}, but minirt needs 11.7 or later; set CUDA_HOME to a newer toolkit")
+        oldest = ".".join(map(str, OLDEST_RELEASE))
+        raise DeviceError(f"{found}, but minirt needs {oldest} or later; set CUDA_HOME to a newer toolkit")
     if major > supported[0]:  # within a major release, any driver loads a cubin
         raise DeviceError(
             f"{found}, but the driver supports only up to CUDA {supported[0]}.{supported[1]}; "

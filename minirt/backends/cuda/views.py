@@ -14,6 +14,7 @@ from minirt.opdefs.base import reordered
 
 RANK = 5
 VECTORS = (4, 2, 1)
+VECTOR_BYTES = 16  # the widest access of any kernel
 MOST_PLANES = 4  # a few channels, as an image has, are read well enough from planes of their own
 
 

@@ -5,12 +5,13 @@ import numpy as np
 from minirt.backends.cpu.kernels.elementwise import adjacent_channels
 from minirt.backends.cpu.loops import emit_loop, with_long_rows
 from minirt.backends.cpu.native import family, lanes
-from minirt.backends.cpu.quantized import integer_kernel, unsigned_reading
+from minirt.backends.cpu.quantized import unsigned_reading
 from minirt.backends.quantized import (
     BYTES,
     arithmetic_refusal,
     finite_float32,
     gives,
+    integer_kernel,
     output_range_of,
     output_scale,
     per_tensor,

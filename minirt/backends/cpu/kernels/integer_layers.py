@@ -19,7 +19,7 @@ from minirt.backends.cpu.kernels.matmul import matmul_gemm, matmul_strides
 from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.quantized import integer_layer, largest_sum, zero_point_of
 from minirt.backends.cpu.rounding import TOLERANCE, rounded_cycles, rounded_layer, rounding_refusal
-from minirt.backends.quantized import centred_weights, layer_refusal, only_clamps, quantization_of
+from minirt.backends.quantized import centred_filter, layer_refusal, only_clamps
 from minirt.core.allocation import ALIGNMENT
 from minirt.core.dtypes import FLOAT32
 from minirt.core.immutable import replace
@@ -97,7 +97,7 @@ def depthwise(node: Node[Any], bench: Workbench) -> None:
         return
     pixels, x, y, window = side_by_side(node, bench, zero_point)
     channels, epilogue = y.shape[-1], IntegerEpilogue.of(node)
-    taps = np.tile(centred_weights(w, quantization_of(node, 1).zero_point).astype(FLOAT32), pixels)
+    taps = np.tile(centred_filter(node).astype(FLOAT32), pixels)
     scales, biases = (factor and repeated(factor, pixels) for factor in (epilogue.scales, epilogue.biases))
     sum_pixels = SUM_BYTES // (4 * 56 * channels) * 56 or (8 if y.shape[-2] % 7 else 7)  # whole tiles of 7 or 8
     emit_windowed(

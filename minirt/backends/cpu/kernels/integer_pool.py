@@ -8,8 +8,7 @@ import numpy as np
 from minirt.backends.cpu.epilogue import any_pixel_stride
 from minirt.backends.cpu.indirection import emit_windowed
 from minirt.backends.cpu.native import family, ref
-from minirt.backends.cpu.quantized import integer_kernel
-from minirt.backends.quantized import BYTES, finite_float32, output_range_of, output_scale, per_tensor
+from minirt.backends.quantized import BYTES, finite_float32, integer_kernel, output_range_of, output_scale, per_tensor
 from minirt.core.dtypes import Shape
 from minirt.core.free_sizes import per_shape
 from minirt.dispatch.registry import built_in

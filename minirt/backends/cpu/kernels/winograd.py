@@ -21,7 +21,7 @@ from minirt.backends.cpu.loops import in_pixels
 from minirt.backends.cpu.native import family, lanes, ref
 from minirt.backends.cpu.quantized import integer_layer, largest_sum, zero_point_of
 from minirt.backends.cpu.rounding import TOLERANCE, rounded, rounded_gemm_cycles, rounding_refusal
-from minirt.backends.quantized import centred_weights, layer_refusal, quantization_of
+from minirt.backends.quantized import centred_filter, centred_weights, layer_refusal, quantization_of
 from minirt.backends.winograd import TOLERANCES, filter_rows
 from minirt.core.allocation import ALIGNMENT
 from minirt.core.dtypes import FLOAT32, INT16, UINT8
@@ -68,9 +68,8 @@ def integer_refusal(m: int, node: Node[Conv]) -> str | None:
         return refusal
     if w.shape[-2] < 2 * lanes():
         return f"needs at least {2 * lanes()} input channels"
-    assert w.constant is not None
     gain = np.abs(filter_transform(INTEGERS, m)).sum(1).max()
-    if gain * np.abs(centred_weights(w.constant, quantization_of(node, 1).zero_point)).max() >= 2**15:
+    if gain * np.abs(centred_filter(node)).max() >= 2**15:
         return "needs weights whose transforms fit int16"
     return None if largest_sum(node) < SUM_LIMITS[m] else f"needs sums that cannot reach {SUM_LIMITS[m]:,}"
 

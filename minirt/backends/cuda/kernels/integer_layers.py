@@ -19,17 +19,16 @@ from minirt.backends.cuda.views import adjacent_channels, is_vectorised, optiona
 from minirt.backends.quantized import (
     BYTES,
     arithmetic_refusal,
-    centred_weights,
+    centred_filter,
     finite_float32,
-    gives,
+    integer_kernel,
     layer_factors,
     layer_refusal,
-    only_clamps,
     operand_refusal,
     output_range_of,
     output_scale,
     per_tensor,
-    quantization_of,
+    result_refusal,
 )
 from minirt.core.dtypes import FLOAT32, INT8, INT32
 from minirt.core.rounding import ceil_div
@@ -105,10 +104,7 @@ def quantized_refusal(node: Node) -> str | None:
     w = node.input(1)
     if w.constant is None or node.scales.shifted:
         return "needs constant weights and zero points"
-    if node.scales.output:
-        of_result = gives(*BYTES)(node) or only_clamps(node)
-    else:
-        of_result = gives("float32")(node) or epilogue_refusal(node)
+    of_result = result_refusal(node, epilogue_refusal)
     return of_result or operand_refusal(node, 0) or layer_refusal(node, math.prod(w.shape[:-1]))
 
 
@@ -116,14 +112,8 @@ def quantized_layer(op: str) -> BuiltIn:
     return on_cuda(op, "integer").dtype(*BYTES).quantized().fuses().unless(quantized_refusal).strides(adjacent_channels)
 
 
-def weights_of(node: Node) -> np.ndarray:
-    w = node.input(1).constant
-    assert w is not None
-    return centred_weights(w, quantization_of(node, 1).zero_point)
-
-
 def dp4a_refusal(node: Node) -> str | None:
-    w = weights_of(node)
+    w = centred_filter(node)
     if not isinstance(node.op, Conv) and w.ndim != 2:
         return "needs one matrix of weights"
     return None if np.array_equal(w, w.astype(INT8)) else "needs weights that fit int8 without their zero point"
@@ -148,7 +138,7 @@ def as_bytes(node: Node, bench: Workbench, terms: list[Term]) -> Output:
 @quantized_layer("Conv").unless(dp4a_refusal).register
 @quantized_layer("MatMul").unless(dp4a_refusal).register
 def quantized_product(node: Node, bench: Workbench) -> None:
-    op, w, reading = node.op, weights_of(node), Bytes(per_tensor(node)[1], node.x.dtype != INT8)
+    op, w, reading = node.op, centred_filter(node), Bytes(per_tensor(node)[1], node.x.dtype != INT8)
     surplus = (reading.zero_point - 128 * reading.is_unsigned) * w.sum(tuple(range(w.ndim - 1)), INT32)
     output = requantized(node, bench, Term("Add", bench.constant(-surplus)))
     gemm, words = Gemm(Cores(node.cores), packed=reading), packed_filter(bench, Value.of(w.astype(INT8)))
@@ -165,15 +155,11 @@ def wide_window(node: Node) -> str | None:
 
 @quantized_layer("DepthwiseConv").unless(wide_window).register
 def quantized_depthwise(node: Node[DepthwiseConv], bench: Workbench) -> None:
-    w = bench.constant(weights_of(node).astype(FLOAT32))
+    w = bench.constant(centred_filter(node).astype(FLOAT32))
     emit_depthwise(node, bench, w, requantized(node, bench), per_tensor(node)[1])
 
 
-def sum_refusal(node: Node) -> str | None:
-    return gives(*BYTES)(node) or only_clamps(node) or operand_refusal(node, 0) or arithmetic_refusal(node)
-
-
-@on_cuda("Add", "integer").dtype(*BYTES).quantized().fuses().unless(sum_refusal).strides(adjacent_channels).register
+@integer_kernel("Add").device("cuda").unless(arithmetic_refusal).strides(adjacent_channels).register
 def residual(node: Node, bench: Workbench) -> None:
     """One launch, where going through floats would take four."""
     (a_scale, a_zero), (b_scale, b_zero) = per_tensor(node, 0), per_tensor(node, 1)
