@@ -1,6 +1,5 @@
 """A fast runtime for small CNNs, in code clear enough to teach from."""
 
-import functools
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -35,7 +34,6 @@ __all__ = [
 __version__ = VERSION
 
 guard_forks()
-Tensor._ops = staticmethod(functools.cache(lambda: importlib.import_module("minirt.ops")))
 
 # Running a model needs none of these, so each is imported from its module on first use.
 _LAZY = {"build": "plugins.build", "define_op": "plugins.custom_ops", "kernel": "plugins.kernels", "trace": "tracing"}

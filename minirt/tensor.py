@@ -1,123 +1,38 @@
 """A small tensor with a shape, a dtype and a device."""
 
-import contextlib
-from collections.abc import Callable, Iterator
-from typing import Any, ClassVar
+import functools
+import numbers
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Concatenate, ParamSpec, overload
 
 import numpy as np
 
 from minirt.core import dlpack
-from minirt.core.device import CPU, Array, DeviceArray, on_cpu
-from minirt.core.dtypes import FLOAT32, Shape, as_dtype, is_float
-from minirt.core.errors import DTypeError, InputError, MinirtError, with_context
-from minirt.core.limits import MOST_AXES
+from minirt.core.device import CPU, Array, DeviceArray
+from minirt.core.dtypes import FLOAT32, FLOAT64, Shape, as_dtype, is_float
+from minirt.core.errors import DTypeError, IndexingError, InputError, MinirtError, OutOfMemoryError, with_context
 from minirt.dispatch.backend import device_name, moved
+from minirt.eager import run_call
+from minirt.functions import Arguments, Function, Results
+from minirt.graph.builder import Builder
+from minirt.graph.ir import Value
+from minirt.operands import ArrayHolder, as_array, converted, device_array, is_python_data, on_one_device
 
-BEYOND_INTEGERS = range(64, 1024)  # the bits of a Python int that only a float type can hold
-ALWAYS_ON_CPU = (np.ndarray, np.generic, float, int, list, tuple, type(None))
-
-
-def device_array(data: Any) -> DeviceArray | None:
-    """The memory behind a Tensor or another library's array, if that is on a GPU."""
-    if isinstance(data, ALWAYS_ON_CPU):
-        return None
-    if isinstance(data, Tensor):
-        array = getattr(data, "_array", None)  # a traced tensor has none
-        return array if isinstance(array, DeviceArray) else None
-    try:
-        on_gpu = dlpack.device_kind(data) in (dlpack.ON_CUDA, dlpack.MANAGED)
-        if on_gpu or hasattr(data, "__cuda_array_interface__"):
-            from minirt.backends.cuda.interchange import borrow
-
-            return borrow(data)
-    except MinirtError:
-        raise
-    except (BufferError, KeyError, RuntimeError, TypeError, ValueError) as error:
-        raise DTypeError(f"a {type(data).__name__} cannot share its memory: {error}") from None
-    return None
+Parameters = ParamSpec("Parameters")
 
 
-def shared_array(data: Any) -> np.ndarray:
-    """As `np.asarray`, but it also knows DLPack, and copies from a GPU."""
-    if isinstance(data, ALWAYS_ON_CPU):
-        return np.asarray(data)
-    if resident := device_array(data):
-        return resident.numpy()
-    if dlpack.device_kind(data) in (dlpack.ON_CPU, dlpack.PINNED):
-        with contextlib.suppress(BufferError):  # then `__array__` may still work
-            return dlpack.adopt(data)
-    return np.asarray(data)
-
-
-def as_array(data: Any, name: str, like: np.dtype | None = None) -> np.ndarray:
-    """An array of a supported dtype, sharing memory where it can.
-
-    Python numbers have no dtype of their own: they take `like` if it can hold them, and floats are otherwise float32.
-    """
-    if isinstance(data, Tensor):
-        return data.numpy()
-    if isinstance(data, int) and data.bit_length() in BEYOND_INTEGERS and like is not None and is_float(like):
-        data = float(data)
-    try:
-        array = shared_array(data)
-    except MinirtError:
-        raise
-    except ValueError as error:
-        raise InputError(f"{name} is not a rectangular array: {error}") from None
-    except (TypeError, RuntimeError) as error:  # another library's tensor may refuse
-        raise DTypeError(f"{name} is a {type(data).__name__} that cannot become an array: {error}") from None
-    try:
-        array = array.astype(as_dtype(array.dtype), copy=False)
-    except DTypeError as error:
-        raise with_context(error, f"{name} ({type(data).__name__})") from None
-    if not is_python_data(data):
-        return array
-    with np.errstate(all="ignore"):
-        if like is not None and (is_float(like) or array.size == 0):
-            return array.astype(like)
-        if array.dtype.kind == "f":
-            return array.astype(FLOAT32)
-        if like is not None and like.kind != "b" and np.array_equal(array.astype(like), array):
-            return array.astype(like)
-    return array
-
-
-def is_python_data(data: Any) -> bool:
-    """Numbers, or nested lists of them. A list of arrays has their dtype."""
-    for _ in range(MOST_AXES):  # bounded, since a list may hold itself
-        if not (isinstance(data, list | tuple) and data):
-            break
-        data = data[0]
-    return isinstance(data, list | tuple | int | float) and not isinstance(data, np.generic)
-
-
-def converted(data: Any, dtype: np.dtype) -> np.ndarray:
-    """As NumPy converts: an array is cast, and a Python number that an integer type cannot hold is an error."""
-    array = as_array(data, "data", like=dtype)
-    try:
-        with np.errstate(all="ignore"):
-            return np.asarray(data if array.dtype != dtype and is_python_data(data) else array, dtype)
-    except (OverflowError, ValueError) as error:
-        raise InputError(f"data does not fit {dtype.name}: {error}") from None
-
-
-def dense_array(array: np.ndarray) -> np.ndarray:
-    """What a native step can read: C order and aligned."""
-    flags = array.flags
-    return array if flags.c_contiguous and flags.aligned else np.array(array, order="C")
-
-
-class Tensor:
+class Tensor(ArrayHolder):
     """An n-dimensional array on a device.
 
     `Tensor(array)` keeps the array's dtype and device, and shares its memory where it can. The array may be NumPy's,
     or anything with `__array__`, `__dlpack__` or `__cuda_array_interface__`. Python floats give float32.
     """
 
-    __slots__ = ("_array",)
+    __slots__ = ()
     __array_priority__ = 1000  # so that `array + tensor` comes here, and does not quietly leave the device
     __hash__ = object.__hash__
-    _ops: ClassVar[Callable[..., Any]]  # gives `minirt.ops`, which is built on this class. The package sets it
+    _recording: Any = None  # that of minirt.trace, if the tensor has no contents
 
     def __init__(self, data: Any, dtype: Any = None, device: str | None = None) -> None:
         array: Array | None = device_array(data)
@@ -125,8 +40,8 @@ class Tensor:
         if array is None:
             array = as_array(data, "data") if dtype is None else converted(data, as_dtype(dtype))
         elif dtype is not None and as_dtype(dtype) != array.dtype:
-            array = self._ops().cast(Tensor._wrap(array), dtype)._array
-        self._array: Array = moved(array, target)
+            array = call("cast", Tensor._wrap(array), dtype)._array
+        self._array = moved(array, target)
 
     @classmethod
     def _wrap(cls, array: Array) -> "Tensor":
@@ -146,14 +61,6 @@ class Tensor:
     def dtype(self) -> np.dtype:
         return self._array.dtype
 
-    @property
-    def device(self) -> str:
-        return self._array.device
-
-    def numpy(self) -> np.ndarray:
-        """The contents as a NumPy array, which shares the tensor's memory on the CPU and is a copy from a GPU."""
-        return on_cpu(self._array)
-
     def to(self, device: str) -> "Tensor":
         """This tensor on a device: itself, if it is there already."""
         target = device_name(device)
@@ -161,7 +68,7 @@ class Tensor:
 
     def reshape(self, *shape: Any) -> "Tensor":
         """As `ops.reshape`, with the sizes in a tuple or one by one."""
-        return self._ops().reshape(self, shape[0] if len(shape) == 1 else shape)
+        return call("reshape", self, shape[0] if len(shape) == 1 else shape)
 
     def item(self) -> Any:
         """The only element, as a Python number."""
@@ -176,7 +83,7 @@ class Tensor:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, key: Any) -> "Tensor":
-        return self._ops().operators.index(self, key)
+        return index(self, key)
 
     def __contains__(self, number: Any) -> bool:
         return bool(np.any(self == number))
@@ -242,64 +149,183 @@ class Tensor:
         contents = np.array2string(self.numpy(), separator=", ", prefix="Tensor(", threshold=64)
         return f"Tensor({contents}, shape={self.shape}, dtype={self.dtype.name}, device={self.device!r})"
 
-    def __add__(self, other: Any) -> "Tensor":
-        return self._ops().add(self, other)
+    def __add__(self, other: object) -> "Tensor":
+        return call("add", self, other)
 
-    def __radd__(self, other: Any) -> "Tensor":
-        return self._ops().add(other, self)
+    def __radd__(self, other: object) -> "Tensor":
+        return call("add", other, self)
 
-    def __sub__(self, other: Any) -> "Tensor":
-        return self._ops().sub(self, other)
+    def __sub__(self, other: object) -> "Tensor":
+        return call("sub", self, other)
 
-    def __rsub__(self, other: Any) -> "Tensor":
-        return self._ops().sub(other, self)
+    def __rsub__(self, other: object) -> "Tensor":
+        return call("sub", other, self)
 
-    def __mul__(self, other: Any) -> "Tensor":
-        return self._ops().mul(self, other)
+    def __mul__(self, other: object) -> "Tensor":
+        return call("mul", self, other)
 
-    def __rmul__(self, other: Any) -> "Tensor":
-        return self._ops().mul(other, self)
+    def __rmul__(self, other: object) -> "Tensor":
+        return call("mul", other, self)
 
-    def __truediv__(self, other: Any) -> "Tensor":
-        return self._ops().operators.true_divide(self, other)
+    def __truediv__(self, other: object) -> "Tensor":
+        return true_divide(self, other)
 
-    def __rtruediv__(self, other: Any) -> "Tensor":
-        return self._ops().operators.true_divide(other, self)
+    def __rtruediv__(self, other: object) -> "Tensor":
+        return true_divide(other, self)
 
-    def __matmul__(self, other: Any) -> "Tensor":
-        return self._ops().matmul(self, other)
+    def __matmul__(self, other: object) -> "Tensor":
+        return call("matmul", self, other)
 
-    def __rmatmul__(self, other: Any) -> "Tensor":
-        return self._ops().matmul(other, self)
+    def __rmatmul__(self, other: object) -> "Tensor":
+        return call("matmul", other, self)
 
     def __neg__(self) -> "Tensor":
-        return self._ops().neg(self)
+        return call("neg", self)
 
-    def __pow__(self, other: Any) -> "Tensor":
-        return self._ops().pow(self, other)
+    def __pow__(self, other: object) -> "Tensor":
+        return call("pow", self, other)
 
-    def __rpow__(self, other: Any) -> "Tensor":
-        return self._ops().pow(other, self)
+    def __rpow__(self, other: object) -> "Tensor":
+        return call("pow", other, self)
 
     def __eq__(self, other: object) -> Any:
-        return self._ops().operators.match(self, other, negated=False)
+        return compare("equal", self, other) if is_numeric(other) else NotImplemented
 
     def __ne__(self, other: object) -> Any:
-        return self._ops().operators.match(self, other, negated=True)
+        return compare("not_equal", self, other) if is_numeric(other) else NotImplemented
 
-    def __lt__(self, other: Any) -> "Tensor":
-        return self._ops().operators.compare(self._ops().less, self, other)
+    def __lt__(self, other: object) -> "Tensor":
+        return compare("less", self, other)
 
-    def __le__(self, other: Any) -> "Tensor":
-        return self._ops().operators.compare(self._ops().less_equal, self, other)
+    def __le__(self, other: object) -> "Tensor":
+        return compare("less_equal", self, other)
 
-    def __gt__(self, other: Any) -> "Tensor":
-        return self._ops().operators.compare(self._ops().greater, self, other)
+    def __gt__(self, other: object) -> "Tensor":
+        return compare("greater", self, other)
 
-    def __ge__(self, other: Any) -> "Tensor":
-        return self._ops().operators.compare(self._ops().greater_equal, self, other)
+    def __ge__(self, other: object) -> "Tensor":
+        return compare("greater_equal", self, other)
 
 
 def borrowed(data: Any) -> Any:
     """Another library's GPU array as a Tensor, so that it is borrowed only once. Anything else as it is."""
     return Tensor._wrap(array) if not isinstance(data, Tensor) and (array := device_array(data)) else data
+
+
+def apply(function: Function, by_position: Sequence[object], by_name: Arguments) -> Any:
+    """The one way that every op takes: run it, or record it into a trace. Gives a Tensor, or a tuple of them."""
+    try:
+        operands, settings = function.split(by_position, by_name)
+        device = CPU
+        if (feeds := plain_arrays(operands)) is None:
+            for operand in operands.values():
+                if isinstance(operand, Tensor) and operand._recording:
+                    return operand._recording.record_call(function, operands, settings)
+            device, feeds = on_one_device(operands)
+        results = run_call(function, operands, feeds, settings, device)
+    except MinirtError as error:
+        raise with_context(error, function.name) from error.__cause__
+    except (MemoryError, OverflowError) as error:
+        raise OutOfMemoryError(f"{function.name}: these arguments need more memory than there is ({error})") from None
+    return tuple(map(Tensor._wrap, results)) if isinstance(results, tuple) else Tensor._wrap(results)
+
+
+def plain_arrays(operands: Arguments) -> dict[str, Array] | None:
+    """The arrays behind the operands that are present, or None if any of them needs converting or is on a GPU."""
+    arrays: dict[str, Array] = {}
+    for role, operand in operands.items():
+        array = operand._array if type(operand) is Tensor else operand
+        if type(array) is np.ndarray:
+            arrays[role] = array
+        elif operand is not None:
+            return None
+    return arrays
+
+
+def call(name: str, *arguments: object) -> Tensor:
+    return apply(Function.named(name), arguments, {})
+
+
+@overload
+def eager(
+    build: Callable[Concatenate[Builder, Parameters], tuple[Value, ...]],
+) -> Callable[Parameters, tuple[Tensor, ...]]: ...
+@overload
+def eager(build: Callable[Concatenate[Builder, Parameters], Value]) -> Callable[Parameters, Tensor]: ...
+def eager(build: Callable[..., Results]) -> Callable[..., object]:
+    """A function as `minirt.ops` offers it."""
+    function = Function.of(build)
+
+    @functools.wraps(build)
+    def public(*by_position: object, **by_name: object) -> object:
+        return apply(function, by_position, by_name)
+
+    public.__module__ = "minirt.ops"
+    vars(public)["__signature__"] = function.signature
+    return public
+
+
+def typed(x: object) -> Any:
+    """Python data stays as it is, and takes its type from the other operand."""
+    x = borrowed(x)
+    return x if isinstance(x, Tensor) or is_python_data(x) else as_array(x, "operand")
+
+
+def in_type(x: Any, dtype: np.dtype) -> object:
+    if is_python_data(x) or x.dtype == dtype:
+        return x
+    return call("cast", x, dtype) if isinstance(x, Tensor) else x.astype(dtype)
+
+
+def true_divide(a: object, b: object) -> Tensor:
+    """Integers take the float type of the other operand, or else float32."""
+    pair = typed(a), typed(b)
+    floats = [x.dtype for x in pair if not is_python_data(x) and is_float(x.dtype)] or [FLOAT32]
+    return call("div", *(x if is_python_data(x) or is_float(x.dtype) else in_type(x, floats[0]) for x in pair))
+
+
+def is_numeric(x: object) -> bool:
+    """Anything else is simply not equal to a Tensor."""
+    interfaces = ("__array__", "__dlpack__", "__cuda_array_interface__")
+    return is_python_data(x) or any(hasattr(type(x), name) for name in interfaces)
+
+
+def compare(name: str, x: Tensor, operand: object) -> Tensor:
+    """The result is bool anyway, so operands of different types meet in one that holds them both."""
+    other = typed(operand)
+    if is_python_data(other):
+        with np.errstate(all="ignore"):
+            array = as_array(other, "operand", like=x.dtype if is_float(x.dtype) else FLOAT64)
+        whole = as_array(other, "operand", like=x.dtype)
+        other = array if is_float(whole.dtype) else whole
+    kinds = (FLOAT32 if y.dtype.name == "bfloat16" else y.dtype for y in (x, other))
+    dtype = x.dtype if x.dtype == other.dtype else np.result_type(*kinds)
+    return call(name, in_type(x, dtype), in_type(other, dtype))
+
+
+def checked_entry(entry: object) -> object:
+    try:
+        if isinstance(entry, slice):
+            bounds = (entry.start, entry.stop, entry.step)
+            return slice(*(n if n is None or isinstance(n, int) else operator.index(n) for n in bounds))
+        if isinstance(entry, Tensor | np.ndarray) and not entry.shape:
+            entry = entry.item()
+        if entry is None or entry is ... or (isinstance(entry, numbers.Integral) and not isinstance(entry, bool)):
+            return entry
+    except TypeError:
+        pass
+    raise DTypeError(
+        f"a Tensor is indexed by integers, slices, None and ..., got {type(entry).__name__}; "
+        "use ops.gather for a list of indices, and ops.where or .numpy() for a mask"
+    )
+
+
+def index(x: Tensor, key: object) -> Tensor:
+    entries: tuple[Any, ...] = tuple(map(checked_entry, key if isinstance(key, tuple) else (key,)))
+    entries += (...,) * (... not in entries)  # which also keeps a single element an array
+    if x._recording or x.device != CPU:
+        return call("index", x, entries)
+    try:
+        return Tensor._wrap(x.numpy()[entries])
+    except (IndexError, ValueError) as error:
+        raise IndexingError(f"cannot index a tensor of shape {x.shape}: {error}") from None

@@ -1,24 +1,31 @@
 """Turns a function of `minirt.ops` calls into a Model."""
 
+import builtins
+import contextlib
 import inspect
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
 
 from minirt.compiler.pins import Choice
-from minirt.core.device import CPU
-from minirt.core.errors import DTypeError, InputError, MinirtError, with_context
-from minirt.core.limits import UNLIMITED, Limits, machine_limits
+from minirt.core.device import CPU, backend_of
+from minirt.core.dtypes import TensorType
+from minirt.core.errors import DTypeError, InputError
+from minirt.core.limits import Limits, machine_limits
 from minirt.dispatch.backend import FULL, device_name
-from minirt.graph.ir import Graph, Value
+from minirt.graph.ir import Value
 from minirt.model import Model
-from minirt.model.pickling import RENAMING, Source, grown, program_of
+from minirt.model.calls import tensors_in
+from minirt.model.pickling import Source, program_of
 from minirt.model.shapes import checked_shapes
-from minirt.ops.recording import Recording, TracedTensor
-from minirt.tensor import Tensor, as_array
+from minirt.operands import as_array
+from minirt.recording import Recording, TracedTensor, free_where_sized
+from minirt.tensor import Tensor
 
-TRIAL_BATCHES = (2, 3, 4099)  # the last is large and prime, so that a slice or a division of the batch shows
+LEAST_FREE_SIZE = 2  # to trace with: at 0 and 1 most ops go another way
+BUILT_IN_LEN = len
+_open_recordings: list[Recording] = []  # those with free sizes
 
 
 def trace(
@@ -38,73 +45,63 @@ def trace(
     captures are copied. The function returns a tensor (named "output"), a tuple or a list of them ("output_0", ...),
     or a dict by name. It may look at shapes and dtypes, but not at contents. It may call a Model.
 
-    The keywords are those of `load`. In `shapes` only the batch, which is the first axis, may be free. The function is
-    then called three times, with different batches, and must do the same each time.
+    The keywords are those of `load`. The function may calculate with a size that `shapes` leaves free. If it branches
+    on one, the model refuses the sizes that would take the other branch.
     """
-    bounds, names = Limits.of(limits), parameter_names(function, len(examples))
-    given = {name: example_value(name, example) for name, example in zip(names, examples, strict=True)}
-    sizes = {name: x.shape for name, x in given.items()} | checked_shapes(shapes, names)
-    if any(None in shape[1:] for shape in sizes.values()):
-        raise InputError(f"a trace can leave only the first axis free, got shapes={shapes}")
-    batched = [name for name, shape in sizes.items() if None in shape]
+    bounds = Limits.of(limits)
+    names = parameter_names(function, len(examples))
+    chosen = checked_shapes(shapes, names)
+    recording = Recording(device_name(device), machine_limits())
+    inputs = stand_ins(recording, dict(zip(names, examples, strict=True)), chosen)
 
-    def record(batch: int) -> Source:
-        recording = Recording(device_name(device), UNLIMITED if batched else machine_limits())
-        filled = {name: tuple(batch if size is None else size for size in shape) for name, shape in sizes.items()}
-        inputs = {name: Value(filled[name], x.dtype) for name, x in given.items()}
-        try:
-            results = named_results(function(*(TracedTensor(recording, value) for value in inputs.values())))
-            outputs = {name: recording.value_of(result, f"the result {name!r}") for name, result in results.items()}
-        finally:
-            recording.is_open = False
-        return as_source(Graph(inputs, outputs, ()).with_nodes(recording.nodes), recording)
+    def traced_results() -> dict[str, TracedTensor]:
+        results = named_results(function(*inputs.values()))
+        return {name: recording.traced(result, f"the result {name!r}") for name, result in results.items()}
 
-    source = with_free_batch(record, batched[0]) if batched else record(0)
+    with opened(recording):
+        outputs = recording.record(traced_results)
+    if recording.has_free_sizes and recording.obstacle:
+        raise InputError(f"the sizes in shapes={chosen} cannot be free: {recording.obstacle}")
+    source = as_source(recording, inputs, outputs)
     return Model(program_of(source, bounds), source, device, threads, kernels, autotune, precision, bounds)
 
 
-def with_free_batch(record: Callable[[int], Source], batched: str) -> Source:
-    """The first two recordings show what each image adds to the nodes' sizes, and the third whether that holds."""
+def stand_ins(
+    recording: Recording, examples: Mapping[str, object], shapes: Mapping[str, tuple[int | None, ...]]
+) -> dict[str, TracedTensor]:
+    types = {name: example_type(name, example) for name, example in examples.items()}
+    at_hand = []
+    for name, x in types.items():
+        for axis, size in enumerate(shapes.get(name, ())):
+            at_hand += [max([LEAST_FREE_SIZE, *x.shape[axis : axis + 1]])] * (size is None)
+    free = iter(recording.inputs(at_hand))
+    tensors = {}
+    for name, x in types.items():
+        shape = tuple(next(free) if size is None else size for size in shapes.get(name, x.shape))
+        tensors[name] = TracedTensor(recording, name, Value(shape, x.dtype))
+    return tensors
+
+
+def free_len(thing: Sized, /) -> int:
+    return thing.__len__() if isinstance(thing, TracedTensor) else BUILT_IN_LEN(thing)
+
+
+@contextlib.contextmanager
+def opened(recording: Recording) -> Iterator[None]:
+    """Python's `len` makes a plain int of its result, which would fix the batch in `x.reshape(len(x), -1)`.
+
+    So while a function is traced with free sizes, `len` is one that differs for traced tensors alone.
+    """
     try:
-        first, second = map(record, TRIAL_BATCHES[:2])
-        require_alike(first, second)
-        require_alike(first, last := record(TRIAL_BATCHES[2]))
-        nodes, growth = [], dict[int, Any]()
-        for position, (node, other, checked) in enumerate(
-            zip(*(s["nodes"] for s in (first, second, last)), strict=True)
-        ):
-            steps = {key: difference(other[2][key], value) for key, value in node[2].items() if other[2][key] != value}
-            base = node[2] | {key: grown(node[2][key], step, -TRIAL_BATCHES[0]) for key, step in steps.items()}
-            if base | {key: grown(base[key], step, TRIAL_BATCHES[2]) for key, step in steps.items()} != checked[2]:
-                raise InputError(f"the sizes of {node[0]} do not grow in step with it")
-            nodes.append((*node[:2], base, *node[3:]))
-            growth |= {position: steps} if steps else {}
-    except MinirtError as error:
-        raise with_context(error, "the batch cannot be free") from None
-    ports = {role: [*map(free_port, first[role], last[role])] for role in ("inputs", "outputs")}
-    return first | ports | {"nodes": nodes, "batch": (batched, growth)}
-
-
-def require_alike(first: Source, other: Source) -> None:
-    def outline(source: Source) -> Any:
-        constants = [(name, x.shape, x.tobytes()) for name, x in source["constants"].items()]
-        return constants, [node[:2] + node[3:] for node in source["nodes"]], [port[0] for port in source["outputs"]]
-
-    if outline(first) != outline(other):
-        raise InputError("the function uses other ops or other constants for another batch")
-
-
-def difference(larger: Any, smaller: Any) -> Any:
-    if isinstance(smaller, tuple) and len(larger) == len(smaller):
-        return tuple(map(difference, larger, smaller))
-    if larger != smaller and type(smaller) is not int:
-        raise InputError(f"a setting of an op is {smaller} for one batch and {larger} for another")
-    return larger - smaller if larger != smaller else 0
-
-
-def free_port(port: tuple[str, Any, Any], other: tuple[str, Any, Any]) -> tuple[str, Any, Any]:
-    name, shape, dtype = port
-    return name, shape and tuple(a if a == b else None for a, b in zip(shape, other[1], strict=False)), dtype
+        if recording.has_free_sizes:
+            _open_recordings.append(recording)
+            builtins.len = free_len
+        yield
+    finally:
+        recording.is_open = False
+        if recording in _open_recordings:
+            _open_recordings.remove(recording)
+            builtins.len = free_len if _open_recordings else BUILT_IN_LEN
 
 
 def parameter_names(function: Callable[..., Any], count: int) -> list[str]:
@@ -124,12 +121,12 @@ def parameter_names(function: Callable[..., Any], count: int) -> list[str]:
     return names
 
 
-def example_value(name: str, example: Any) -> Value:
+def example_type(name: str, example: object) -> TensorType:
     tensor = example if isinstance(example, Tensor) else as_array(example, f"the example for {name!r}")
-    return Value(tensor.shape, tensor.dtype)
+    return TensorType(tensor.shape, tensor.dtype)
 
 
-def named_results(returned: Any) -> dict[str, Any]:
+def named_results(returned: object) -> dict[str, object]:
     if isinstance(returned, Mapping):
         results = dict(returned)
     elif isinstance(returned, tuple | list):
@@ -153,31 +150,33 @@ def unused_name(name: str, taken: Container[str]) -> str:
     return name
 
 
-def as_source(graph: Graph, recording: Recording) -> Source:
-    """The nodes, and one more for each output to give it its name."""
-    names = {value: name for name, value in graph.inputs.items()}
-    for name, value in graph.outputs.items():
-        if graph.inputs.get(name, value) is not value:
-            raise InputError(f"the result {name!r} has the name of a parameter; rename one of them")
-    taken = {*graph.inputs, *graph.outputs}
+def as_source(recording: Recording, inputs: Mapping[str, TracedTensor], outputs: Mapping[str, TracedTensor]) -> Source:
+    """Less the calls and the constants that nothing needs."""
+    taken = {*inputs, *recording.constants, *(name for *_, results in recording.calls for name in results)}
+    for name, y in outputs.items():
+        if name in taken and (y._name != name or recording.guards):
+            raise InputError(f"the result {name!r} has the name of a parameter or of another tensor; rename one")
+    guards = tuple(recording.guards)
+    needed = {*(y._name for y in outputs.values()), *tensors_in(guards)}
+    calls = []
+    for call in reversed(recording.calls):
+        _, _, settings, operands, results = call
+        if needed.intersection(results):
+            needed.update(operands.values(), tensors_in(tuple(settings.values())))
+            calls.append(call)
 
-    def name_of(value: Value | None) -> str:
-        if value is not None and value not in names:
-            names[value] = unused_name(f"tensor_{len(names)}", taken)
-        return "" if value is None else names[value]
+    def port(name: str, x: TracedTensor) -> tuple[str, object, str | None]:
+        spec = recording.unknown.get(x._name)
+        dtype = spec.dtype if spec else x.dtype
+        return name, spec.shape if spec else free_where_sized(x._value.shape), dtype and dtype.name
 
-    nodes = []
-    for node in graph.nodes:
-        inputs, outputs = tuple(map(name_of, node.inputs)), tuple(map(name_of, node.outputs))
-        nodes.append((node.name, node.op.name, node.op.attributes, node.pin, inputs, outputs))
-    for name, value in graph.outputs.items():
-        if name not in graph.inputs:
-            nodes.append((name, RENAMING, {}, None, (name_of(value),), (name,)))
-    constants = {name: value.constant for value, name in names.items() if value.constant is not None}
-
-    def ports(values: Mapping[str, Value]) -> list[tuple[str, Any, Any]]:
-        kinds: dict[str, Any] = {name: recording.unknown.get(value, value) for name, value in values.items()}
-        return [(name, kind.shape, kind.dtype and kind.dtype.name) for name, kind in kinds.items()]
-
-    source = {"inputs": ports(graph.inputs), "outputs": ports(graph.outputs), "constants": constants, "nodes": nodes}
-    return source | ({"models": recording.models} if recording.models else {})
+    return {
+        "inputs": [port(name, x) for name, x in inputs.items()],
+        "outputs": [port(name, y) for name, y in outputs.items()],
+        "constants": {name: array for name, array in recording.constants.items() if name in needed},
+        "calls": calls[::-1],
+        "results": {name: y._name for name, y in outputs.items() if y._name != name},
+        "guards": guards,
+        "models": recording.models,
+        "device": backend_of(recording.device),
+    }

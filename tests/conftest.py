@@ -1,8 +1,17 @@
 import os
 
+import pytest
+
 from minirt.backends.cpu import caches
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("MINIRT_CHECK_REPLAYS", "1")
 
 # The random cases are sized to straddle the blocks that the usual caches give, so every machine tests with those.
 caches.CACHES = caches.USUAL
+
+
+@pytest.fixture
+def unchecked_replays(monkeypatch):
+    """For a test that counts plans or launches, which the check would double."""
+    monkeypatch.setenv("MINIRT_CHECK_REPLAYS", "0")

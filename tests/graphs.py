@@ -6,6 +6,7 @@ assert outline(sketch.after(some_pass, y)) == ["Conv+Relu"]
 """
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -19,7 +20,6 @@ from minirt.dispatch.weight_cache import WeightCache
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.quantize import Dequantize, Quantize
-from minirt.runtime.runner import Linked
 from minirt.testing.case import Accuracy, Draw
 from minirt.testing.compare import check_close, tolerance_for
 
@@ -105,12 +105,12 @@ class Sketch(Builder):
         graph, backend = self.graph(*outputs), open_backend("cpu")
         backend.idle_arenas.append(allocate(POISONED_ARENA_BYTES))
         backend.idle_arenas[0].fill(0xFF)
-        plan = make_plan(lambda: graph, Settings(backend, threads, WeightCache(), Pins(kernels, "cpu")))
+        plan = make_plan(graph, Settings(backend, threads, WeightCache(), Pins(kernels, "cpu")))
         executable = backend.link(plan)
         feeds = {name: array.copy() for name, array in self.feeds.items()}
         self.assert_same(executable.run(feeds), evaluate(graph, self.feeds), floor=floor)
         assert all(feeds[name].tobytes() == array.tobytes() for name, array in self.feeds.items())
-        return Linked(executable, plan)
+        return SimpleNamespace(executable=executable, plan=plan)
 
     def plan(self, *outputs, **options):
         return self.linked(*outputs, **options).plan

@@ -23,7 +23,8 @@ LAYERS = [
     ["backends"],
     ["compiler"],
     ["runtime"],
-    ["plugins", "reports", "tensor", "ops", "model", "tracing"],
+    ["operands", "functions", "eager"],
+    ["plugins", "reports", "tensor", "ops", "model", "recording", "tracing"],
     ["__init__"],
     ["testing", "compat", "emulator", "course", "cli", "__main__"],
 ]

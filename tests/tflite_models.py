@@ -206,9 +206,9 @@ def feeds_of(*outputs):
     return [tensor.feed for tensor in in_order(outputs)[0] if tensor.feed is not None]
 
 
-def run_minirt(data, feeds):
+def run_minirt(data, feeds, **options):
     """Every end-to-end test goes through here. Arrays in the order of the inputs, and of the outputs."""
-    results = minirt.load(data)(*feeds)
+    results = minirt.load(data, **options)(*feeds)
     return list(results) if isinstance(results, tuple) else [results]
 
 
@@ -251,3 +251,5 @@ def check(*outputs, steps=0, tolerance=1e-5, kernels=OpResolverType.BUILTIN_REF)
     expected = run_litert(data, feeds, kernels)
     assert_close(run_references(data, feeds), expected, steps, tolerance)
     assert_close(run_minirt(data, feeds), expected, steps, tolerance)
+    free = {spec.name: [None] * len(spec.shape) for spec in parse(data).inputs}
+    assert_close(run_minirt(data, feeds, shapes=free), expected, steps, tolerance)

@@ -8,7 +8,6 @@ from minirt.cli.inputs import example_feeds
 from minirt.cli.loading import load_model
 from minirt.cli.printing import print_json
 from minirt.cli.timing import duration, laps
-from minirt.model.feeds import checked_feeds
 from minirt.reports.nodes import setting
 
 SECONDS = 1.0
@@ -19,7 +18,7 @@ def main(arguments: Namespace) -> None:
     model = load_model(arguments)
     loading = time.perf_counter() - start
     # Any cast or copy that the arrays need happens here, once, and is not timed.
-    feeds = checked_feeds(model.inputs, example_feeds(model, arguments.input, arguments.shape))
+    feeds = model._dense(example_feeds(model, arguments.input, arguments.shape))
     start = time.perf_counter()
     model.run(feeds)
     first_run = time.perf_counter() - start

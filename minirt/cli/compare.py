@@ -19,7 +19,6 @@ from minirt.dispatch.backend import FULL
 from minirt.dispatch.plan import Plan
 from minirt.dispatch.registry import REFERENCE
 from minirt.graph.ir import Node
-from minirt.model.feeds import checked_feeds
 from minirt.opdefs.conv import FusedConv
 from minirt.opdefs.quantize import Quantize
 from minirt.reports import Report
@@ -36,7 +35,7 @@ ROUNDINGS = 2  # of a 16-bit result
 
 def main(arguments: Namespace) -> None:
     model = load_model(arguments)
-    feeds = checked_feeds(model.inputs, example_feeds(model, arguments.input, arguments.shape))
+    feeds = model._dense(example_feeds(model, arguments.input, arguments.shape))
     moved = []
     if arguments.precision != FULL:
         full = load_model(Namespace(**vars(arguments) | {"precision": FULL})).run(feeds)

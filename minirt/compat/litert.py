@@ -66,7 +66,7 @@ class Subgraph:
         if shape == self.inputs[tensor.name].shape:
             return
         specs = {spec.name: spec for spec in self.program.inputs}
-        if not fits(spec := specs[tensor.name], shape):
+        if not fits((spec := specs[tensor.name]).shape, shape):
             sizes = zip(spec.shape or (), shape, strict=False)
             free = tuple(old if old == new else None for old, new in sizes)
             specs[tensor.name] = replace(spec, shape=free if len(spec.shape or ()) == len(shape) else None)
@@ -205,7 +205,7 @@ class Interpreter:
         if None in shape:
             raise InputError(f"the new shape of {tensor.name!r} must have all its sizes, got {tensor_size}")
         declared = tensor.signature or ()
-        if strict and not fits(replace(self._main.program.inputs[0], shape=declared), shape):
+        if strict and not fits(declared, shape):
             raise KernelError(f"with strict=True only the free sizes of {declared} may change, got {shape}")
         self._main.resize(tensor, shape)
 

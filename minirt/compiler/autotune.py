@@ -4,6 +4,7 @@ They are timed in their places in the whole plan. Alone, a kernel would find its
 those that have many. Plan k gives each node its k-th candidate, so a few plans cover all of them.
 """
 
+import contextlib
 import hashlib
 import json
 from collections import defaultdict
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from minirt.compiler.settings import Settings
 from minirt.compiler.timing import filler_feeds, repeated, run_timed
-from minirt.core.errors import MinirtError
+from minirt.core.errors import MinirtError, ignoring_os_errors
 from minirt.core.files import cache_folder, write_cache
 from minirt.core.version import VERSION
 from minirt.dispatch.backend import Backend
@@ -98,7 +99,6 @@ def cache_file(backend: Backend) -> Path:
 
 def read_winners(path: Path) -> dict[str, str]:
     """The cache is disposable: what cannot be read is timed again."""
-    try:
+    with ignoring_os_errors(), contextlib.suppress(ValueError, AttributeError, RecursionError):
         return {key: str(label) for key, label in json.loads(path.read_bytes()).items()}
-    except (OSError, ValueError, AttributeError, RecursionError):
-        return {}
+    return {}

@@ -8,7 +8,7 @@ core/free_sizes.py explains how.
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from minirt._kernels import extension
@@ -35,9 +35,9 @@ from minirt.graph.passes.quantization import use_integers
 from minirt.graph.passes.windows import simplify_windows
 
 
-def make_plan(expand: Callable[[], Graph], settings: Settings, trace: Trace | None = None) -> Plan:
-    """`trace` holds the free sizes of the graph that `expand` gives. They stay free in the plan's nodes."""
-    graph, trace = (trace or Trace()).stage(optimize, expand, settings)
+def make_plan(graph: Graph, settings: Settings, trace: Trace | None = None) -> Plan:
+    """`trace` holds the free sizes of the graph. They stay free in the plan's nodes."""
+    graph, trace = (trace or Trace()).stage(optimize, graph, settings)
     if trace.has_free_sizes and (settings.autotune or not settings.backend.takes_free_sizes):
         graph, trace = bound(graph), Trace()
     (graph, turns), trace = trace.stage(split_batch, graph, settings)
@@ -49,10 +49,10 @@ def make_plan(expand: Callable[[], Graph], settings: Settings, trace: Trace | No
     return lower(graph, settings, chosen, value_of(turns), trace)
 
 
-def optimize(expand: Callable[[], Graph], settings: Settings) -> Graph:
+def optimize(graph: Graph, settings: Settings) -> Graph:
     """The passes. Those that are given `has_kernel` make only what the back end can run."""
     has_kernel = functools.partial(has_fast_kernel, device=settings.backend.kind)
-    graph = cancel_transposes(expand())
+    graph = cancel_transposes(graph)
     graph = settings.pins.apply(graph) if settings.pins else graph
     graph = use_integers(graph, has_kernel)
     graph = fold_constants(graph)

@@ -1,27 +1,22 @@
-"""Makes the plans of one section of a program. It decides which sizes are free, and keeps their traces."""
+"""Makes the plans of a program's sections. It decides which sizes are free, and keeps their traces."""
 
-import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 
 from minirt.compiler.driver import make_plan
-from minirt.compiler.sections import Section
+from minirt.compiler.sections import Section, Sections
 from minirt.compiler.settings import Settings
 from minirt.core.device import Array
 from minirt.core.dtypes import TensorType
 from minirt.core.errors import InputError, MinirtError
 from minirt.core.free_sizes import Trace
+from minirt.core.immutable import replace
 from minirt.dispatch.plan import Plan
 from minirt.graph.builder import Builder
-from minirt.graph.control import NeedsRun
 from minirt.graph.ir import Graph, Value
-from minirt.graph.program import Program
 
 SIGNATURES_KEPT = 16  # the inputs' ranks, dtypes and sizes of 0 and 1 make one, and each is compiled on its own
-# After these the long way is tried. It words a user's mistake best, and serves code that cannot take a free size.
-LONG_WAY_ERRORS: tuple[type[Exception], ...] = (Exception,)
 
 BATCH_OF_ONE = (
     "The model works with a batch of 1, so that size is probably baked into a Reshape: "
@@ -31,35 +26,54 @@ BATCH_OF_ONE = (
 BAKED_IN = "The file declares {!r} as {}, and that size seems to be baked in: export the model with the new one."
 
 Inputs = Mapping[str, Array | TensorType]  # types will do for those that decide no shape
+Values = Mapping[str, Value]
 
 
 class Planner:
-    """For one thread at a time."""
+    """For one section, and one thread at a time."""
 
-    def __init__(self, program: Program, section: Section, settings: Settings) -> None:
-        self.program, self.section, self.settings = program, section, settings
-        self._declared = {spec.name: spec.shape for spec in program.inputs}
-        self._traces: dict[tuple[Any, ...], Trace] = {}  # by signature, the latest last
-        self._busy_in: int | None = None  # the process
+    def __init__(self, sections: Sections, section: Section, settings: Settings) -> None:
+        self.program = sections.program
+        self.sections = sections
+        self.section = section
+        self.settings = settings
+        self._declared = {spec.name: spec.shape for spec in self.program.inputs}
+        self._traces: dict[Hashable, Trace] = {}  # by signature, the latest last
 
-    def plan(self, inputs: Inputs) -> tuple[Plan, bool]:
-        """And whether it came by binding free sizes, in which case its nodes still have those."""
-        values = {
-            name: Value(x.shape, x.dtype, np.array(x) if name in self.section.deciding else None)
-            for name, x in inputs.items()
-        }
-        if self._busy_in != os.getpid():  # a signal handler may run the model in the middle of a replay
-            try:
-                self._busy_in = os.getpid()
-                if plan := self._bound_plan(values):
-                    return plan, True
-            except NeedsRun:
-                raise
-            except LONG_WAY_ERRORS:
-                pass
-            finally:
-                self._busy_in = None
-        return make_plan(lambda: self._expanded_with_hint(values), self.settings), False
+    def plan(self, inputs: Inputs) -> tuple[Plan, int, bool]:
+        """And the instruction at which it stops, and whether its nodes have free sizes."""
+        values = self._values(inputs)
+        shapes = {name: self._signature(name, x) for name, x in values.items()}
+        free: list[int | np.ndarray] = []
+        for name, x in values.items():
+            free += [size for size, kept in zip(x.shape, shapes[name], strict=True) if kept is None]
+            free += [] if x.constant is None else [x.constant]
+
+        # A trace is taken out while it is in use, since a signal handler or a forked child may plan meanwhile.
+        signature = (*shapes.values(), *(x.dtype for x in values.values()))
+        root = self._traces.pop(signature, None) or Trace()
+        symbols = iter(root.inputs(free))
+        stand_ins = {}
+        for name, x in values.items():
+            shape = tuple(next(symbols) if size is None else size for size in shapes[name])
+            stand_ins[name] = Value(shape, x.dtype, None if x.constant is None else next(symbols))
+        try:
+            (graph, stop), trace = root.stage(self._expanded_with_hint, stand_ins, values)
+            return make_plan(graph, self.settings, trace), stop, bool(free)
+        finally:
+            if free:
+                self._traces[signature] = root
+            if len(self._traces) > SIGNATURES_KEPT:
+                del self._traces[next(iter(self._traces))]
+
+    def fresh_plan(self, inputs: Inputs, stop: int) -> Plan:
+        """Of the same instructions, from plain numbers."""
+        section = replace(self.section, instructions=self.section.instructions[: stop - self.section.start])
+        return make_plan(self._expanded(section, self._values(inputs))[0], self.settings)
+
+    def _values(self, inputs: Inputs) -> Values:
+        deciding = self.section.deciding
+        return {name: Value(x.shape, x.dtype, np.array(x) if name in deciding else None) for name, x in inputs.items()}
 
     def _signature(self, name: str, x: Value) -> tuple[int | None, ...]:
         """None where a size is free: wherever the file does not fix it. But 0 and 1 send most code another way."""
@@ -68,38 +82,19 @@ class Planner:
             None if given is None and size > 1 else size for size, given in zip(x.shape, declared, strict=True)
         )
 
-    def _bound_plan(self, inputs: Mapping[str, Value]) -> Plan | None:
-        """The contents of an input that decides a shape are free too."""
-        shapes, free = {name: self._signature(name, x) for name, x in inputs.items()}, list[Any]()
-        for name, x in inputs.items():
-            free += [size for size, kept in zip(x.shape, shapes[name], strict=True) if kept is None]
-            free += [] if x.constant is None else [x.constant]
-        if not free:
-            return None
-        signature = (*shapes.values(), *(x.dtype for x in inputs.values()))
-        trace = self._traces[signature] = self._traces.pop(signature, Trace())
-        if len(self._traces) > SIGNATURES_KEPT:
-            del self._traces[next(iter(self._traces))]
-        symbols = iter(trace.inputs(free))
-
-        def stand_in(name: str, x: Value) -> Value:
-            shape = tuple(next(symbols) if size is None else size for size in shapes[name])
-            return Value(shape, x.dtype, None if x.constant is None else next(symbols))
-
-        return make_plan(lambda: self._expanded({n: stand_in(n, x) for n, x in inputs.items()}), self.settings, trace)
-
-    def _expanded(self, inputs: Mapping[str, Value]) -> Graph:
+    def _expanded(self, section: Section, inputs: Values) -> tuple[Graph, int]:
         ports = {name: Value(x.shape, x.dtype) for name, x in inputs.items()}
-        values = ports | {name: inputs[name] for name in self.section.deciding}
+        values = ports | {name: inputs[name] for name in section.deciding}
         builder = Builder(limits=self.settings.limits)
-        self.program.expand(builder, self.section.instructions, values)
-        outputs = {name: self.program.look_up(name, values) for name in self.section.outputs}
+        stop = section.start + self.program.expand(builder, section.instructions, values)
+        outputs = {name: self.program.look_up(name, values) for name in self.sections.outputs_of(section.start, stop)}
         self._require_batch(inputs, outputs)
-        return builder.finish(ports, outputs)
+        return builder.finish(ports, outputs), stop
 
-    def _require_batch(self, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> None:
+    def _require_batch(self, inputs: Values, outputs: Values) -> None:
         """A Reshape to [1, -1] takes any batch without complaint, and runs its images together."""
-        declared, names = self.program.file_shapes, {tensor: name for name, tensor in self.program.tensor_names.items()}
+        declared = self.program.file_shapes
+        names = {tensor: name for name, tensor in self.program.tensor_names.items()}
         for name, x in inputs.items():
             if name in self._declared and (before := declared.get(name)) and x.ndim > 1 and before[0] is not None:
                 for tensor, y in outputs.items() if x.shape[0] != before[0] else ():
@@ -107,9 +102,9 @@ class Planner:
                     if len(own) > 1 and own[:1] == y.shape[:1] == before[:1] and y.shape[1:] != own[1:]:
                         raise InputError(f"a batch of {x.shape[0]} gives {tensor!r} the shape {y.shape}")
 
-    def _expanded_with_hint(self, inputs: Mapping[str, Value]) -> Graph:
+    def _expanded_with_hint(self, stand_ins: Values, inputs: Values) -> tuple[Graph, int]:
         try:
-            return self._expanded(inputs)
+            return self._expanded(self.section, stand_ins)
         except InputError as error:
             for name, x in inputs.items():
                 if name in self._declared and (shape := self.program.file_shapes.get(name)) and x.shape != shape:
@@ -118,14 +113,15 @@ class Planner:
                 raise InputError(f"{error}. {BATCH_OF_ONE}") from error.__cause__
             raise
 
-    def _takes_only_one_image(self, inputs: Mapping[str, Value]) -> bool:
+    def _takes_only_one_image(self, inputs: Values) -> bool:
         """Whether inputs that were refused would do, were they a batch of 1."""
         batched = {name for name, shape in self._declared.items() if shape and shape[0] is None} - self.section.deciding
         batches = {name: x for name, x in inputs.items() if name in batched and x.shape[0] > 1}
         if len({x.shape[0] for x in batches.values()}) != 1:
             return False
+        single = {name: Value((1, *x.shape[1:]), x.dtype) for name, x in batches.items()}
         try:
-            self._expanded({**inputs, **{name: Value((1, *x.shape[1:]), x.dtype) for name, x in batches.items()}})
+            self._expanded(self.section, {**inputs, **single})
         except MinirtError:
             return False
         return True

@@ -1,11 +1,10 @@
 """Memory that suits a kernel."""
 
-import contextlib
 import mmap
 
 import numpy as np
 
-from minirt.core.errors import OutOfMemoryError
+from minirt.core.errors import OutOfMemoryError, ignoring_os_errors
 
 ALIGNMENT = 64  # a cache line, and the widest vector
 HUGE_PAGE = 2 << 20
@@ -20,10 +19,12 @@ def allocate(nbytes: int) -> np.ndarray:
             block = np.frombuffer(pages, np.uint8)
         else:
             block = np.zeros(nbytes + ALIGNMENT, np.uint8)
+    except TimeoutError:
+        raise
     except (MemoryError, OSError, OverflowError, ValueError):
         raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes") from None
     start = -block.ctypes.data % (HUGE_PAGE if huge else ALIGNMENT)
     if huge:
-        with contextlib.suppress(OSError):  # Linux can be built without them
+        with ignoring_os_errors():  # Linux can be built without them
             pages.madvise(mmap.MADV_HUGEPAGE, start, round(nbytes / HUGE_PAGE) * HUGE_PAGE)
     return block[start : start + nbytes]

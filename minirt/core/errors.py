@@ -1,5 +1,8 @@
 """Every error that a user can cause is a MinirtError, and the fitting built-in exception too."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class MinirtError(Exception):
     """The base of every error that minirt raises on purpose."""
@@ -57,6 +60,16 @@ def with_context(error: MinirtError, context: str) -> MinirtError:
 def out_of_memory(error: MemoryError) -> MinirtError:
     """Python's and NumPy's error as ours."""
     return error if isinstance(error, MinirtError) else OutOfMemoryError(f"out of memory. {error}".strip())
+
+
+@contextlib.contextmanager
+def ignoring_os_errors() -> Iterator[None]:
+    """Those of the system have a number. A TimeoutError from the program's signal handler is an OSError too."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None or isinstance(error, TimeoutError):
+            raise
 
 
 def printable(text: str) -> str:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from minirt.core.errors import ignoring_os_errors
+
 
 def cache_folder(name: str) -> Path:
     return Path(os.path.abspath(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")), "minirt", name)
@@ -25,13 +27,13 @@ def replacing(path: str | Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         draft.replace(destination)
     finally:
-        with contextlib.suppress(OSError):
+        with ignoring_os_errors():
             draft.unlink()
 
 
 def write_cache(path: Path, data: bytes) -> None:
     """A cache that cannot be written only costs time."""
-    with contextlib.suppress(OSError):
+    with ignoring_os_errors():
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as file:
             file.write(data)

@@ -9,23 +9,31 @@ which acts as the number at hand and also writes down in a `Trace` what is done 
 
 To *replay* a trace is to work its entries out for other sizes. If all its guards hold, the code would have taken the
 very same way, so its result is the recorded one with the new numbers in it. If not, the code runs again and leaves a
-second trace. Code that knows nothing of this is therefore never wrong, only slower.
+second trace. Where the outcome of a comparison changes with the shape, `larger` and `smaller` need no guard, and nor
+does anything within a `@per_shape` function, whose whole call is one entry.
 
-Two things keep it quick. Where the outcome of a comparison changes with the shape, `larger` and `smaller` need no
-guard, and nor does anything within a `@per_shape` function, whose whole call is one entry. And a size is not hashed or
-converted where arithmetic will do. Never keep a Size for later in a closure or in text: `functools.partial` holds one.
+Code that knows nothing of this is slower or fails loudly, but is not wrong, since a number has no other way out:
+
+- A guard on a float or an array compares bits. Each entry also guards its result's type, and that it raises nothing.
+- A trace copies the lists and dicts that it is given, makes arrays read-only, and takes nothing else that can change.
+- A size in text carries a mark of its own, so it matches no other text. Only an error may hold it, and loses the mark.
+- A size that was kept beyond its trace, as in a closure, refuses all use. A `functools.partial` may hold one.
 """
 
 import functools
+import itertools
+import math
 import operator
+import re
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
-from types import MethodType
+from types import MappingProxyType, MethodType, ModuleType
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from minirt._kernels import extension
+from minirt.core.errors import MinirtError
 from minirt.core.immutable import Record
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -35,25 +43,33 @@ Number = TypeVar("Number", int, float)
 MOST_STAGE_TRACES = 4  # each has a graph, which may hold folded weights
 MOST_BINDING_TRACES = 16
 
+MARK = re.compile(r"<free \d+\.\d+>")
+LEAVES = {int, float, bool, bytes, type(None), np.ndarray}
+UNCHANGING = (int, float, str, bytes, range, frozenset, np.generic, np.dtype, MappingProxyType, ModuleType, type(None))
+
 native = extension("replay")
 _recording: ContextVar["Trace | None"] = ContextVar("recording", default=None)
+_serial_numbers = itertools.count()
 
 
 class Trace:
     """Straight-line code over a list of values, which are those of the latest sizes. For one thread at a time."""
 
-    def __init__(self, has_free_sizes: bool = False) -> None:
-        self.has_free_sizes = has_free_sizes
+    def __init__(self, earlier: "Trace | None" = None) -> None:
+        self.has_free_sizes: bool = earlier is not None and earlier.has_free_sizes
         self.values: list[Any] = [False, True]  # an entry that "writes" one of these is a guard, which expects it
         self.result: Any = None
+        self.serial_number = next(_serial_numbers)
+        self._lineage: set[int] = {self.serial_number, *(earlier._lineage if earlier else ())}
         self._imports: list[tuple[int, list[Any], int]] = []  # from the values of earlier stages
-        self._entries: list[tuple[int, Callable[..., Any], tuple[Any, ...]]] = []
+        self._entries: list[tuple[int, Callable[..., Any], tuple[int, ...]]] = []
         self._known: dict[Hashable, Any] = {}  # while recording: what has a place among the values already
         self._later: dict[Hashable, tuple[Trace, ...]] = {}  # the traces that build on this one, the latest first
 
     def inputs(self, values: Sequence[Any]) -> list[Any]:
         """Make this the first stage, with a number or an array for each thing that is free."""
-        self.values[2:], self.has_free_sizes = values, bool(values)
+        self.values[2:] = values
+        self.has_free_sizes = bool(values)
         return [symbol_for(value)(self, index) for index, value in enumerate(values, 2)]
 
     def stage(self, function: Callable[..., Result], *arguments: Any) -> tuple[Result, "Trace"]:
@@ -67,28 +83,35 @@ class Trace:
             return function(*arguments)
         return value_of(self._replay_or_record(key, MOST_BINDING_TRACES, lifted_call, (function, *arguments)).result)
 
-    def _replay_or_record(self, key: Hashable, most: int, function: Any, arguments: Sequence[Any]) -> "Trace":
+    def _replay_or_record(
+        self, key: Hashable, most: int, function: Callable[..., Any], arguments: Sequence[Any]
+    ) -> "Trace":
         traces = self._later.get(key, ())
         for trace in traces:
             if trace._code.replay():
                 if trace is not traces[0]:
                     self._later[key] = (trace, *(other for other in traces if other is not trace))
                 return trace
-        trace = Trace(self.has_free_sizes)
-        trace._record(function, arguments)
+        trace = Trace(self)
+        trace.record(function, *arguments)
         self._later[key] = (trace, *traces[: most - 1])
         return trace
 
-    def _record(self, function: Callable[..., Any], arguments: Sequence[Any]) -> None:
+    def record(self, function: Callable[..., Result], *arguments: Any) -> Result:
         token = _recording.set(self if self.has_free_sizes else None)
         try:
             self.result = function(*arguments)
+        except MinirtError as error:
+            error.args = (MARK.sub("", str(error)),)
+            raise
         finally:
             _recording.reset(token)
         self._code = native.Code(self.values, self._imports, self._entries)
-        self._known, self._entries = {}, []
+        self._known = {}
+        self._entries = []
+        return self.result
 
-    def _place(self, operand: Any) -> int:
+    def _place(self, operand: object) -> int:
         if isinstance(operand, Symbol):
             if operand.trace is self:
                 return operand.index
@@ -96,58 +119,82 @@ class Trace:
         else:
             key = operand if type(operand) is int else (id(operand),)
         if key not in self._known:
+            if not isinstance(operand, Symbol):
+                freeze(operand)
+            elif operand.trace.serial_number in self._lineage:
+                self._imports.append((len(self.values), operand.trace.values, operand.index))
+            else:
+                raise RuntimeError("a free size was used after its trace had ended")
             self._known[key] = len(self.values)
             self.values.append(value_of(operand))
-            if isinstance(operand, Symbol):
-                self._imports.append((self._known[key], operand.trace.values, operand.index))
         return self._known[key]
 
-    def entry(self, function: Callable[..., Any], *operands: Any, is_guard: bool = False) -> Any:
+    def entry(self, function: Callable[..., Any], *operands: object, is_guard: bool = False) -> Any:
         """Work out `function(*operands)` now and on each replay. Gives its symbol, or for a guard its truth."""
         key: tuple[Any, ...] = (function, is_guard, *map(self._place, operands))
         found = self._known.get(key)
         if found is None:
             values = self.values
-            value = function(*[values[place] for place in key[2:]])
+            try:
+                value = function(*[values[place] for place in key[2:]])
+            except Exception:
+                fixed(operands)  # for code that catches this and goes on
+                raise
             self._entries.append((int(value) if is_guard else len(values), function, key[2:]))
             found = self._known[key] = bool(value) if is_guard else symbol_for(value)(self, len(values))
             if not is_guard:
                 values.append(value)
         return found
 
-    def lift(self, thing: Any) -> Any:
-        """A symbol for a structure that has symbols within it, or else the structure itself."""
-        kind = type(thing)
-        if kind in LEAVES or isinstance(thing, Symbol):
+    def lift(self, thing: object) -> Any:
+        """A symbol for a structure that has symbols within it. Any other is given as it is now, and stays so."""
+        if type(thing) is str and MARK.search(thing):
+            raise RuntimeError(f"text would keep the size at hand for every shape: {thing!r}")
+        if type(thing) in LEAVES or (originals := parts_of(thing)) is None:
             return thing
-        if (key := ("lifted", id(thing))) not in self._known:
-            lifted = thing
-            if kind is dict or isinstance(thing, Record):
-                parts = {name: self.lift(part) for name, part in (thing if kind is dict else vars(thing)).items()}
-                if free := {name: part for name, part in parts.items() if isinstance(part, Symbol)}:
-                    lifted = self.entry(native.changed, thing, (*free,), *free.values())
-            elif kind in STRUCTURES and (kind is not functools.partial or thing.args):
-                take_apart, put_together = STRUCTURES[kind]
-                pieces = [*map(self.lift, take_apart(thing))]
-                if any(isinstance(piece, Symbol) for piece in pieces):
-                    lifted = self.entry(put_together, *pieces)
-            self._known[key] = lifted, thing  # which keeps its id from being used again
+        parts = {name: part if type(part) in LEAVES else self.lift(part) for name, part in originals.items()}
+        key = ("lifted", id(thing), *parts, *map(id, parts.values()))
+        if key not in self._known:
+            free = {name: part for name, part in parts.items() if issubclass(type(part), Symbol)}
+            lifted = with_parts(thing, parts | dict.fromkeys(free, 0))
+            if free:
+                lifted = self.entry(native.changed, lifted, (*free,), *free.values())
+            self._known[key] = lifted, thing, parts  # which keeps their ids from being used again
         return self._known[key][0]
 
 
-def partial_parts(call: functools.partial[Any]) -> tuple[Any, ...]:
-    return functools.partial(call.func, **call.keywords) if call.keywords else call.func, *call.args
+def parts_of(thing: Any) -> dict[Any, Any] | None:
+    """What `native.changed` can change in a structure, by name or position. None for anything else."""
+    kind = type(thing)
+    if kind is tuple or kind is list:
+        return dict(enumerate(thing))
+    if kind is dict or issubclass(kind, Record):
+        return thing if kind is dict else vars(thing)
+    if kind is slice:
+        return {0: thing.start, 1: thing.stop, 2: thing.step}
+    if kind is MethodType:
+        return {0: thing.__self__}
+    return dict(enumerate(thing.args)) if kind is functools.partial else None
 
 
-LEAVES = {int, float, bool, str, bytes, type(None), np.ndarray}
-# How to take each apart, and how to put it together again.
-STRUCTURES: dict[type, tuple[Callable[[Any], Any], Callable[..., Any]]] = {
-    tuple: (iter, native.make_tuple),
-    list: (iter, native.make_list),
-    slice: (operator.attrgetter("start", "stop", "step"), slice),
-    MethodType: (operator.attrgetter("__func__", "__self__"), MethodType),
-    functools.partial: (partial_parts, functools.partial),
-}
+def with_parts(thing: Result, parts: dict[Any, Any]) -> Result:
+    """A list or a dict is copied even if its parts are the same."""
+    originals = cast(dict[Any, Any], parts_of(thing))
+    if type(thing) not in (list, dict) and all(map(operator.is_, parts.values(), originals.values())):
+        return thing
+    return native.changed(thing, (*parts,), *parts.values())
+
+
+def freeze(thing: object) -> None:
+    """For what has been lifted, so that its lists and dicts are the trace's own."""
+    if type(thing) is np.ndarray:
+        thing.flags.writeable = False
+    elif (parts := parts_of(thing)) is not None:
+        for part in parts.values():
+            if type(part) is not int:
+                freeze(part)
+    elif not isinstance(thing, UNCHANGING) and not callable(thing):
+        raise TypeError(f"a {type(thing).__name__} cannot go with a free size, since it could change")
 
 
 def recording() -> Trace:
@@ -166,28 +213,50 @@ def value_of(thing: Any) -> Any:
     return thing.trace.values[thing.index] if isinstance(thing, Symbol) else thing
 
 
+def substituted(thing: Any, number_for: Callable[["Symbol"], object], copies: dict[int, Any]) -> Any:
+    """A structure with something else in the place of each symbol. What it shares stays shared."""
+    if type(thing) in LEAVES:
+        return thing
+    if isinstance(thing, Symbol):
+        return number_for(thing)
+    if (originals := parts_of(thing)) is None:
+        return thing
+    if id(thing) not in copies:
+        parts = {name: substituted(part, number_for, copies) for name, part in originals.items()}
+        copies[id(thing)] = with_parts(thing, parts)
+    return copies[id(thing)]
+
+
 def bound(thing: Result) -> Result:
     """A copy of a structure with the numbers at hand for its symbols, and no guard."""
-    return value_of(Trace().lift(thing))
+    return substituted(thing, value_of, {})
 
 
 def fixed(thing: Result) -> Result:
     """The same with a guard on each number, for code that has to have real ones."""
-    trace = _recording.get()
-    lifted = trace.lift(thing) if trace else thing
-    if trace and isinstance(lifted, Symbol):
-        trace.entry(same, lifted, lifted.value, is_guard=True)
-    return value_of(lifted)
+    return substituted(thing, guarded_value, {}) if _recording.get() or isinstance(thing, Symbol) else thing
+
+
+def guarded_value(symbol: "Symbol") -> object:
+    value = value_of(symbol)
+    if not recording().entry(same, symbol, value, is_guard=True):
+        raise TypeError(f"a {type(value).__name__} that does not equal itself cannot be guarded")
+    return value
 
 
 def same(a: Any, b: Any) -> bool:
-    return (a.shape, a.tobytes()) == (b.shape, b.tobytes()) if isinstance(a, np.ndarray) else bool(a == b)
+    """To `==`, a NaN differs from itself and -0.0 is 0.0."""
+    if isinstance(a, float | np.generic | np.ndarray):
+        a = np.asarray(a)
+        b = np.asarray(b)
+        return (a.dtype, a.shape, a.tobytes()) == (b.dtype, b.shape, b.tobytes())
+    return bool(a == b)
 
 
 def per_shape(function: Function) -> Function:
     """Marks a pure function that runs for each shape, on real numbers, so that its branches need no guards.
 
-    It gives a number, an array, a tuple of them, or something that only goes into a step. A bool becomes a guard.
+    A bool or None that it gives becomes a guard, and so does the length of a tuple or a list.
     """
 
     @functools.wraps(function)
@@ -209,11 +278,14 @@ def memoized(function: Function) -> Function:
 
 
 def unpacked(trace: Trace, symbol: "Symbol") -> Any:
-    if isinstance(symbol.value, bool | np.bool_):
+    value = value_of(symbol)
+    if value is None:
+        return None
+    if isinstance(value, bool | np.bool_):
         return trace.entry(bool, symbol, is_guard=True)
-    if isinstance(symbol.value, tuple | list):
+    if type(value) in (tuple, list):
         count = fixed(trace.entry(len, symbol))
-        return tuple(unpacked(trace, trace.entry(operator.getitem, symbol, index)) for index in range(count))
+        return type(value)(unpacked(trace, trace.entry(operator.getitem, symbol, index)) for index in range(count))
     return symbol
 
 
@@ -227,137 +299,185 @@ def smaller(a: Number, b: Number) -> Number:
 
 
 class Symbol:
-    """One of a trace's values."""
+    """One of a trace's values. Whatever is asked of it that a subclass does not record, fixes it."""
 
     __slots__ = ("index", "trace")
 
     def __init__(self, trace: Trace, index: int) -> None:
-        self.trace, self.index = trace, index
+        self.trace = trace
+        self.index = index
 
-    value = property(value_of)
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `isinstance(size, int)` holds."""
+        return type(self.trace.values[self.index])
 
-    def __repr__(self) -> str:
-        return repr(self.value)
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(fixed(self), name)
 
     def __format__(self, spec: str) -> str:
-        return format(self.value, spec)
+        mark = f"<free {self.trace.serial_number}.{self.index}>" if _recording.get() else ""
+        return format(self.trace.values[self.index], spec) + mark
+
+    def __repr__(self) -> str:
+        return format(self)
 
     def __bool__(self) -> bool:
         return recording().entry(bool, self, is_guard=True)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __eq__(self, other: object) -> Any:
+        return fixed(self) == other
+
+    def __hash__(self) -> int:
+        return hash(fixed(self))
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return operator.getitem, ([fixed(self)], 0)
+
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(fixed(self), dtype)
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **named: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **named: object) -> Any:
         return getattr(ufunc, method)(*map(fixed, inputs), **named)
 
 
+def is_whole(size: "Size") -> bool:
+    return type(size.trace.values[size.index]) is int
+
+
 def arithmetic(function: Callable[[Any, Any], Any], neutral: int | None = None, swapped: bool = False) -> Any:
-    def method(self: "Size", other: Any) -> Any:
-        if type(other) is int and other == neutral and type(self.value) is int:
+    def method(self: "Size", other: object) -> Any:
+        if type(other) is int and other == neutral and is_whole(self):
             return self
-        if not isinstance(other, int | float | Size):
+        if not isinstance(other, Size | int | float | np.number):
             return NotImplemented
         return recording().entry(function, *((other, self) if swapped else (self, other)))
 
     return method
 
 
+def both_ways(function: Callable[[Any, Any], Any], neutral: int | None = None) -> tuple[Any, Any]:
+    return arithmetic(function, neutral), arithmetic(function, swapped=True)
+
+
+def unary(function: Callable[..., Any]) -> Any:
+    return lambda self, *digits: recording().entry(function, self, *digits)
+
+
 def comparison(function: Callable[[Any, Any], Any]) -> Any:
-    def method(self: "Size", other: Any) -> Any:
-        if other is self and type(self.value) is int:
+    def method(self: "Size", other: object) -> Any:
+        if other is self and is_whole(self):
             return function(0, 0)
-        return (
-            recording().entry(function, self, other, is_guard=True)
-            if isinstance(other, int | float | Size)
-            else NotImplemented
-        )
+        if not isinstance(other, Size | int | float | np.number):
+            return NotImplemented
+        return recording().entry(function, self, other, is_guard=True)
 
     return method
 
 
-add, subtract, multiply = arithmetic(operator.add), arithmetic(operator.sub), arithmetic(operator.mul, 1)
+add = arithmetic(operator.add)
+subtract = arithmetic(operator.sub)
+multiply = arithmetic(operator.mul, 1)
 
 
 class Size(Symbol):
     """A number that depends on the free sizes."""
 
-    __slots__ = ("_sum",)
+    __slots__ = ("base", "offset")
+
+    def __init__(self, trace: Trace, index: int) -> None:
+        self.trace = trace
+        self.index = index
+        self.base: Size | None = None  # if it is that plus the offset
+        self.offset = 0
 
     def __add__(self, other: Any) -> Any:
         """Constants are gathered, so that a convolution that keeps a size gives the very same Size."""
-        if type(other) is not int or type(self.value) is not int:
+        if type(other) is not int or not is_whole(self):
             return add(self, other)
-        base, offset = getattr(self, "_sum", (self, 0))
-        if offset + other == 0:
+        base = self if self.base is None else self.base
+        if self.offset + other == 0:
             return base
-        result = recording().entry(operator.add, base, offset + other)
-        result._sum = base, offset + other
+        result = recording().entry(operator.add, base, self.offset + other)
+        result.base = base
+        result.offset = self.offset + other
         return result
 
     def __sub__(self, other: Any) -> Any:
-        if type(other) is Size and type(self.value) is type(other.value) is int:
-            (base, offset), (other_base, other_offset) = (getattr(x, "_sum", (x, 0)) for x in (self, other))
-            if base is other_base:
-                return offset - other_offset
+        if type(other) is Size and is_whole(self) and is_whole(other):
+            own_base, other_base = (x if x.base is None else x.base for x in (self, other))
+            if own_base is other_base:
+                return self.offset - other.offset
         return self + -other if type(other) is int else subtract(self, other)
 
     def __mul__(self, other: Any) -> Any:
-        return 0 if type(other) is type(self.value) is int and other == 0 else multiply(self, other)
+        return 0 if type(other) is int and other == 0 and is_whole(self) else multiply(self, other)
 
-    __radd__, __rmul__, __rsub__ = __add__, __mul__, arithmetic(operator.sub, swapped=True)
-    __floordiv__, __rfloordiv__ = arithmetic(operator.floordiv, 1), arithmetic(operator.floordiv, swapped=True)
-    __truediv__, __rtruediv__ = arithmetic(operator.truediv), arithmetic(operator.truediv, swapped=True)
-    __mod__, __rmod__ = arithmetic(operator.mod), arithmetic(operator.mod, swapped=True)
-    __eq__, __ne__, __lt__ = comparison(operator.eq), comparison(operator.ne), comparison(operator.lt)
-    __le__, __gt__, __ge__ = comparison(operator.le), comparison(operator.gt), comparison(operator.ge)
+    __radd__ = __add__
+    __rmul__ = __mul__
+    __rsub__ = arithmetic(operator.sub, swapped=True)
+    __floordiv__, __rfloordiv__ = both_ways(operator.floordiv, 1)
+    __truediv__, __rtruediv__ = both_ways(operator.truediv)
+    __mod__, __rmod__ = both_ways(operator.mod)
+    __pow__, __rpow__ = both_ways(operator.pow)
+    __lshift__, __rlshift__ = both_ways(operator.lshift)
+    __rshift__, __rrshift__ = both_ways(operator.rshift)
+    __and__, __rand__ = both_ways(operator.and_)
+    __or__, __ror__ = both_ways(operator.or_)
+    __neg__ = unary(operator.neg)
+    __abs__ = unary(abs)
+    __round__ = unary(round)
+    __floor__ = unary(math.floor)
+    __ceil__ = unary(math.ceil)
+    __eq__ = comparison(operator.eq)
+    __ne__ = comparison(operator.ne)
+    __lt__ = comparison(operator.lt)
+    __le__ = comparison(operator.le)
+    __gt__ = comparison(operator.gt)
+    __ge__ = comparison(operator.ge)
+    __hash__ = Symbol.__hash__
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
 
-    def __neg__(self) -> Any:
-        return recording().entry(operator.neg, self)
-
-    def __abs__(self) -> Any:
-        return recording().entry(abs, self)
-
-    def __hash__(self) -> int:
-        return hash(fixed(self))
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
 
     def __index__(self) -> int:
-        return operator.index(fixed(cast(Any, self)))
+        return operator.index(fixed(cast(int, self)))
 
     def __int__(self) -> int:
-        return int(fixed(cast(Any, self)))
+        return int(fixed(cast(int, self)))
 
     def __float__(self) -> float:
-        return float(fixed(cast(Any, self)))
+        return float(fixed(cast(float, self)))
 
 
 def integer(number: Any) -> int:
     """`int`, which leaves a size free."""
-    return cast(int, number) if type(number) is Size and type(number.value) is int else int(number)
+    return cast(int, number) if type(number) is Size and is_whole(number) else int(number)
 
 
-class Table(Symbol, np.lib.mixins.NDArrayOperatorsMixin):
+class Table(np.lib.mixins.NDArrayOperatorsMixin, Symbol):
     """An array that depends on the free sizes: a shape as a tensor, or the cells that a resize reads."""
 
     cells: np.ndarray | None = None  # its elements as objects, if it was made of those
+    __array_ufunc__ = Symbol.__array_ufunc__
 
     def __getattr__(self, name: str) -> Any:
         if self.cells is not None and name in ("shape", "size", "ndim", "item", "tolist"):
             return getattr(self.cells, name)
         if name == "dtype":
-            return self.value.dtype
+            return value_of(self).dtype  # which a replay guards with its type
         if name in ("shape", "size", "ndim"):
             return unpacked(recording(), recording().entry(getattr, self, name))
         if name == "reshape" and self.cells is not None:
             return lambda *shape: table_of(cells_of(self).reshape(*shape), self.dtype)
         if name in ("astype", "item", "reshape", "tolist", "transpose"):
             return functools.partial(per_shape(getattr(np.ndarray, name)), self)
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return getattr(fixed(self), name)
+        return super().__getattr__(name)
 
     def __getitem__(self, index: Any) -> Any:
         return per_shape(operator.getitem)(self, index)

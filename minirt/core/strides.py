@@ -1,7 +1,7 @@
 """Arithmetic on strides, which count elements here, never bytes."""
 
 from minirt.core.dtypes import Shape
-from minirt.core.free_sizes import memoized
+from minirt.core.free_sizes import larger, memoized, smaller
 from minirt.core.rounding import ceil_div
 
 Strides = tuple[int, ...]
@@ -20,10 +20,10 @@ def picked(size: int, cut: slice) -> tuple[int, int, int]:
     step = 1 if cut.step is None else cut.step
     low, high = (0, size) if step > 0 else (-1, size - 1)
     start, stop = (
-        default if index is None else max(index + size, low) if index < 0 else min(index, high)
+        default if index is None else larger(index + size, low) if index < 0 else smaller(index, high)
         for index, default in ((cut.start, low if step > 0 else high), (cut.stop, high if step > 0 else low))
     )
-    return start, max(0, ceil_div(stop - start, step) if step > 0 else ceil_div(start - stop, -step)), step
+    return start, larger(0, ceil_div(stop - start, step) if step > 0 else ceil_div(start - stop, -step)), step
 
 
 @memoized

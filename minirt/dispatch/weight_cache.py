@@ -1,7 +1,6 @@
 """How plans find weights that are packed already."""
 
 import binascii
-import contextlib
 import mmap
 import weakref
 from collections.abc import Hashable
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from minirt.core.errors import ignoring_os_errors
 from minirt.core.strides import memory_order
 
 SMALL = 1024  # bytes, which are their own digest
@@ -53,5 +53,5 @@ def digest(array: np.ndarray) -> Hashable:
 def release_pages(array: object) -> None:
     """Give back the memory of the mapped file that an array lies in, if any. Its pages return when they are read."""
     if isinstance(file := file_of(array), mmap.mmap):
-        with contextlib.suppress(OSError):  # a process may have locked its memory
+        with ignoring_os_errors():  # a process may have locked its memory
             file.madvise(mmap.MADV_DONTNEED)

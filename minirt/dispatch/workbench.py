@@ -10,7 +10,7 @@ import numpy as np
 from minirt.core.allocation import HUGE_PAGE, allocate
 from minirt.core.dtypes import Shape
 from minirt.core.errors import UnsupportedError
-from minirt.core.free_sizes import Table, per_shape
+from minirt.core.free_sizes import Table, fixed, per_shape
 from minirt.core.limits import UNLIMITED, Budget, Limits
 from minirt.core.strides import dense_strides
 from minirt.dispatch.steps import NativeStep, PythonStep, Rows, Step, View
@@ -114,9 +114,8 @@ class Workbench:
     ) -> View:
         """A constant that `fill` writes into zeros, unless some node has packed the same sources the same way."""
         view = self.temporary(shape, dtype)
-        self.constants[view.slot] = self._packer.pack(
-            (packing, shape, dtype, *map(digest, sources)), shape, dtype, fill
-        )
+        key = fixed((packing, shape, dtype, *map(digest, sources)))  # the cache outlives any free size
+        self.constants[view.slot] = self._packer.pack(key, fixed(shape), dtype, fill)
         if sources and sources[0].nbytes > HUGE_PAGE:
             release_pages(sources[0])  # or a model's peak would hold all its weights twice
         return view

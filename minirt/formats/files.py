@@ -1,6 +1,5 @@
 """Reads a model from a path, from bytes or from an object, and tells the formats apart by their contents."""
 
-import contextlib
 import io
 import mmap
 import os
@@ -14,6 +13,7 @@ from minirt.core.errors import (
     MissingFileError,
     ModelError,
     OutOfMemoryError,
+    ignoring_os_errors,
     printable,
     with_context,
 )
@@ -58,7 +58,7 @@ def bytes_of(source: Any, limits: Limits) -> bytes:
         if hasattr(source, "read"):
             # A buffer that an exporter has just filled stands at its end.
             return read_stream(source, "the model", limits) or getattr(source, "getvalue", bytes)()
-    except MinirtError:
+    except (MinirtError, TimeoutError):
         raise
     except (OSError, ValueError) as error:
         raise FileError(f"cannot read the model from the {type(source).__name__}: {error}") from None
@@ -84,7 +84,7 @@ def private_copy(file: BinaryIO, size: int) -> mmap.mmap | None:
     if size < WORTH_MAPPING or not hasattr(os, "O_TMPFILE"):
         return None
     with (
-        contextlib.suppress(OSError),
+        ignoring_os_errors(),
         open(os.open(os.environ.get("TMPDIR") or "/var/tmp", os.O_TMPFILE | os.O_RDWR, 0o600), "rb") as copy,
     ):
         done = 0
@@ -102,7 +102,7 @@ def read_file(path: str, limits: Limits) -> Any:
             if size:
                 return private_copy(file, size) or file.read()
             return read_stream(file, f"the model file {path}", limits)
-    except MinirtError:
+    except (MinirtError, TimeoutError):
         raise
     except FileNotFoundError:
         raise MissingFileError(f"the model file {path} does not exist") from None

@@ -45,6 +45,19 @@ def moved_sizes(
     return (table_of(cells[0], types[0].dtype),) if all(abs(n) < 2**31 for n in cells[0].flat) else None
 
 
+def quotient(shape: Shape, sizes: Shape) -> int:
+    """What -1 stands for in `sizes`. A free size on both sides cancels, so that flattening gives a plain number."""
+    left = list(shape)
+    divisor = -1
+    for size in sizes:
+        twin = next((axis for axis, own in enumerate(left) if own is size), None)
+        if twin is None:
+            divisor *= size
+        else:
+            del left[twin]
+    return math.prod(left) // divisor
+
+
 class Builder:
     """`emit` adds any op. The other methods spell common conventions in terms of the ops that exist.
 
@@ -145,7 +158,7 @@ class Builder:
         if sizes.count(-1) == 1:
             rest = -math.prod(sizes)
             require(rest > 0 and x.size % rest == 0, f"cannot reshape {x.shape} ({x.size} elements) to shape {sizes}")
-            sizes = tuple(x.size // rest if size == -1 else size for size in sizes)
+            sizes = tuple(quotient(x.shape, sizes) if size == -1 else size for size in sizes)
         return x if sizes == x.shape else self.emit(Reshape(sizes), x)
 
     def with_rank(self, x: Value, ndim: int) -> Value:

@@ -2,17 +2,18 @@
 
 Each kind says once what it does, in terms of a `Machine`. `Inliner` is the machine of planning: its tensors are graph
 values, so a branch whose condition follows from constants and shapes simply becomes part of the graph, and a short
-loop is unrolled. Where that cannot be done it raises `NeedsRun`, and runtime/bodies.py does the same with arrays.
+loop is unrolled. Where that cannot be done the plan stops, and runtime/bodies.py does the same with arrays.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from minirt.core.dtypes import BOOL, FLOAT32, INT64
-from minirt.core.errors import NotKnownError
+from minirt.core.dtypes import BOOL, FLOAT32, INT64, Shape, TensorType
+from minirt.core.errors import MinirtError, NotKnownError
 from minirt.core.free_sizes import Table, per_shape
 from minirt.core.immutable import Record, replace
 from minirt.graph.builder import Builder
@@ -23,13 +24,6 @@ from minirt.opdefs.movement import Concat
 
 MOST_NESTING = 24  # of bodies and functions within each other
 MOST_INLINED = 4096  # instructions in one plan, beyond which a loop runs as a loop
-
-
-class NeedsRun(Exception):
-    """`control` depends on what only a run can tell, or is too long to unroll."""
-
-    def __init__(self, control: "Control | None" = None) -> None:
-        self.control = control
 
 
 class Machine(Protocol):
@@ -46,6 +40,9 @@ class Machine(Protocol):
         """For a tensor that will be stacked."""
 
     def stack(self, tensors: Sequence[Any]) -> Any: ...
+
+    def result_types(self, body: Program, arguments: Sequence[Any]) -> Sequence[TensorType]:
+        """Of a call that is not made. Raises a MinirtError if they cannot be told."""
 
 
 class Control(Record, eq=False):
@@ -74,27 +71,42 @@ class Loop(Control, eq=False):
 
     body: Program
     carried: int
+    counter_shape: Shape = ()  # a body may take these two as lists of one
+    condition_shape: Shape = ()
 
     def run(self, machine: Machine, inputs: Sequence[Any]) -> Sequence[Any]:
         limit, condition, *rest = inputs
         most = float("inf") if limit is None else machine.count(limit)
-        condition = machine.constant(np.ones((), BOOL)) if condition is None else condition
-        carried, invariant, specs = rest[: self.carried], rest[self.carried :], self.body.outputs[1 + self.carried :]
+        carried = rest[: self.carried]
+        invariant = rest[self.carried :]
+        specs = self.body.outputs[1 + self.carried :]
+        is_going = most > 0 and (condition is None or machine.count(condition))
+        condition = machine.constant(np.ones(self.condition_shape, BOOL))
+        if not is_going:
+            arguments = [machine.constant(np.zeros(self.counter_shape, INT64)), condition, *rest]
+            return [*carried, *map(machine.constant, self.empty_stacks(machine, arguments))]
         stacks: list[list[Any]] = [[] for _ in specs]
         iteration = 0
-        while iteration < most and machine.count(condition):
-            arguments = [machine.constant(np.array(iteration, INT64)), condition, *carried, *invariant]
-            condition, *results = machine.call(self.body, arguments)
+        while is_going:
+            counter = machine.constant(np.full(self.counter_shape, iteration, INT64))
+            condition, *results = machine.call(self.body, [counter, condition, *carried, *invariant])
             carried = results[: self.carried]
             for stack, result in zip(stacks, results[self.carried :], strict=True):
                 stack.append(machine.keep(result))
             iteration += 1
-        if not iteration:
-            return [*carried, *(machine.constant(empty_stack(spec)) for spec in specs)]
+            is_going = iteration < most and machine.count(condition)
         for stack, spec in zip(stacks, specs, strict=True):
             is_even = all((each.shape, each.dtype) == (stack[0].shape, stack[0].dtype) for each in stack)
             require(is_even, f"{spec.name!r} must have the same shape and type in each iteration")
         return [*carried, *map(machine.stack, stacks)]
+
+    def empty_stacks(self, machine: Machine, arguments: Sequence[Any]) -> list[np.ndarray]:
+        """With the types that a first iteration would give, or failing that with those that the body declares."""
+        results: Sequence[TensorType | TensorSpec] = self.body.outputs
+        if len(results) > 1 + self.carried:
+            with contextlib.suppress(MinirtError):
+                results = machine.result_types(self.body, arguments)
+        return [empty_stack(y.shape or (), y.dtype or FLOAT32) for y in results[1 + self.carried :]]
 
 
 class Evaluation(Control, eq=False):
@@ -106,8 +118,9 @@ class Evaluation(Control, eq=False):
         return self.function(*inputs)
 
 
-def empty_stack(spec: TensorSpec) -> np.ndarray:
-    return np.zeros((0, *(size or 0 for size in spec.shape or ())), FLOAT32 if spec.dtype is None else spec.dtype)
+@per_shape
+def empty_stack(shape: Sequence[int | None], dtype: np.dtype) -> np.ndarray:
+    return np.zeros((0, *(size or 0 for size in shape)), dtype)
 
 
 def single(scalar: Any) -> Any:
@@ -127,10 +140,10 @@ class Inliner:
 
     def call(self, body: Program, arguments: Sequence[Value]) -> Sequence[Value]:
         self.builder.inlined += 1 + len(body.instructions)
-        if self.builder.inlined > MOST_INLINED:
-            raise NeedsRun
         values = {spec.name: value for spec, value in zip(body.inputs, arguments, strict=True)}
-        body.expand(self.builder, body.instructions, values)
+        is_short = self.builder.inlined <= MOST_INLINED
+        if not is_short or body.expand(self.builder, body.instructions, values) < len(body.instructions):
+            raise NotKnownError("a body is too long to unroll, or depends on data")
         self.builder.name = self.name
         return [body.look_up(spec.name, values) for spec in body.outputs]
 
@@ -143,7 +156,7 @@ class Inliner:
     def count(self, scalar: Value) -> int:
         data = self.builder.data(single(scalar))
         if isinstance(data, Table):  # unrolling anew for each length would cost more than it saves
-            raise NeedsRun
+            raise NotKnownError("the length of a loop is free")
         return int(data.item())
 
     def keep(self, tensor: Value) -> Value:
@@ -152,15 +165,22 @@ class Inliner:
     def stack(self, tensors: Sequence[Value]) -> Value:
         return self.builder.emit(Concat(0), *(self.builder.reshape(x, (1, *x.shape)) for x in tensors))
 
+    def result_types(self, body: Program, arguments: Sequence[Value]) -> Sequence[TensorType]:
+        """A first iteration may not exist, as over no rows. So its number is used only where a shape needs it."""
+        counter, *others = arguments
+        try:
+            return self.call(body, [Value(counter.shape, counter.dtype), *others])
+        except NotKnownError:
+            return self.call(body, arguments)
 
-def inline(control: Control, builder: Builder, inputs: Sequence[Value | None]) -> Sequence[Value]:
-    if isinstance(control, Evaluation):
-        arrays = (value and builder.data(value) for value in inputs)
-        return [*map(builder.constant, control.function(*arrays))]
+
+def inline(control: Control, builder: Builder, inputs: Sequence[Value | None]) -> Sequence[Value] | None:
     try:
+        if isinstance(control, Evaluation):
+            return [*map(builder.constant, control.function(*(x and builder.data(x) for x in inputs)))]
         return control.run(Inliner(builder), inputs)
-    except (NeedsRun, NotKnownError):
-        raise NeedsRun(control) from None
+    except NotKnownError:
+        return None
 
 
 def controlled(name: str, kind: str, inputs: Iterable[str], outputs: Iterable[str], control: Control) -> Instruction:

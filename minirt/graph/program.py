@@ -4,12 +4,12 @@ A file's ops become instructions. Once the shapes are there, each instruction ex
 attributes are plain numbers, so that shape chains, automatic padding and a format's quirks never reach the graph.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from minirt.core.dtypes import Quantization, TensorType
+from minirt.core.dtypes import Quantization, Shape, TensorType
 from minirt.core.errors import MinirtError, ModelError, with_context
 from minirt.core.immutable import Record
 from minirt.core.limits import Limits
@@ -31,6 +31,14 @@ class TensorSpec(Record):
         return TensorType(tuple(size or 0 for size in self.shape), self.dtype)
 
 
+def fits(pattern: tuple[int | None, ...] | None, shape: Shape) -> bool:
+    if pattern is None:
+        return True
+    return len(shape) == len(pattern) and all(
+        want is None or want == got for want, got in zip(pattern, shape, strict=True)
+    )
+
+
 class Instruction(Record):
     """One op of a file. An empty name stands for an absent input or an unwanted output."""
 
@@ -38,12 +46,12 @@ class Instruction(Record):
     kind: str  # what the file calls the op
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    expand: Callable[[Builder, Sequence[Value | None]], Sequence[Value]]
+    expand: Callable[[Builder, Sequence[Value | None]], Sequence[Value] | None]  # None if that takes a run
     # The positions of the inputs whose contents `expand` asks the builder for.
     needs_data: tuple[int, ...] = ()
     # The results follow from the inputs' shapes alone.
     reads_only_shapes: bool = False
-    # The results' shapes depend on the inputs' contents, so the instruction is expanded anew on every run.
+    # The results' shapes depend on the inputs' contents, so no plan can hold the instruction.
     data_dependent: bool = False
     control: Any = None  # a Control of control.py, which then runs in the place of that expansion
 
@@ -79,13 +87,15 @@ class Program(Record):
         for name, shape in shapes.items():
             limits.check("rank", len(shape or ()), f"the tensor {name!r} has")
 
-    def expand(self, builder: Builder, instructions: Iterable[Instruction], values: dict[str, Value]) -> None:
-        """Expand some of the instructions, adding their results to `values`."""
-        for instruction in instructions:
+    def expand(self, builder: Builder, instructions: Sequence[Instruction], values: dict[str, Value]) -> int:
+        """Add the instructions' results to `values`, up to one that only a run can settle. Gives how many did."""
+        for done, instruction in enumerate(instructions):
             builder.name = instruction.name
             try:
                 inputs = [self.look_up(name, values) if name else None for name in instruction.inputs]
                 results = instruction.expand(builder, inputs)
+                if results is None:
+                    return done
                 if any(instruction.outputs[len(results) :]):
                     raise ModelError(f"has {len(results)} results, but the file names {len(instruction.outputs)}")
                 for result in results:
@@ -95,6 +105,7 @@ class Program(Record):
                     raise
                 raise with_context(error, str(instruction)) from error.__cause__
             values.update((name, value) for name, value in zip(instruction.outputs, results, strict=False) if name)
+        return len(instructions)
 
     def look_up(self, name: str, values: dict[str, Value]) -> Value:
         if name not in values:

@@ -17,7 +17,7 @@ from minirt.dispatch.backend import FULL, PRECISIONS, moved, open_backend
 from minirt.dispatch.weight_cache import WeightCache, release_pages
 from minirt.formats.files import read_carried_files, read_metadata, read_program
 from minirt.graph.program import Program, TensorSpec
-from minirt.model.feeds import checked_feeds, example_feed, shape_text
+from minirt.model.feeds import checked_feeds, dense_feed, example_feed, fed_type, shape_text
 from minirt.model.pickling import Source, program_of, source_and_options, state_of
 from minirt.model.shapes import checked_shapes, with_shapes
 from minirt.model.state import State
@@ -138,9 +138,14 @@ class Model:
         arrays = checked_feeds(self._program.inputs, feeds, device)
         for name, array in arrays.items():
             self._settings.limits.check("rank", len(array.shape), f"the input {name!r} has")
+        types = {spec.name: fed_type(spec, arrays[spec.name]) for spec in self.inputs}
+        runner = self._runner_for(outputs)
         if outputs is None:
-            self._remember({name: TensorType(x.shape, x.dtype) for name, x in arrays.items()})
-        run = self._with_state(self._runner_for(outputs).run, self._output_names if outputs is None else outputs)
+            self._remember(types)
+        else:
+            runner.shortcut(types | self._state.types())  # which may refuse the inputs before they are copied
+        arrays = {spec.name: dense_feed(spec, arrays[spec.name], self._settings.limits) for spec in self.inputs}
+        run = self._with_state(runner.run, self._output_names if outputs is None else outputs)
         if not any(isinstance(feed, Tensor) for feed in feeds.values()):
             return run(arrays)
         results = run({name: moved(array, device) for name, array in arrays.items()})
@@ -192,6 +197,10 @@ class Model:
         results = self._shortcut(arrays) if len(arrays) == len(feeds) else None
         return None if results is None else {name: Tensor._wrap(array) for name, array in results.items()}
 
+    def _dense(self, feeds: Mapping[str, object]) -> dict[str, Array]:
+        arrays = checked_feeds(self.inputs, feeds, self._settings.backend.device)
+        return {spec.name: dense_feed(spec, arrays[spec.name], self._settings.limits) for spec in self.inputs}
+
     def _remember(self, types: dict[str, TensorType]) -> None:
         if shortcut := self._runner.shortcut(types | self._state.types()):
             self._shortcut = self._with_state(shortcut, self._output_names)
@@ -214,7 +223,7 @@ class Model:
 
     def _example(self, feeds: Mapping[str, Any] | None) -> dict[str, Array]:
         if feeds is not None:
-            return {**checked_feeds(self.inputs, feeds, self._settings.backend.device), **self._state.values}
+            return self._dense(feeds) | self._state.values
         limits = self._settings.limits
         noise = {spec.name: example_feed(spec, limits, self._latest_types.get(spec.name)) for spec in self.inputs}
         return {**noise, **self._state.values}

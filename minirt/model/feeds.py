@@ -1,17 +1,18 @@
 """Checks what a caller feeds to a model, and makes dense arrays of it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
 
-from minirt.core.device import CPU, Array, DeviceArray
-from minirt.core.dtypes import Quantization, Shape, TensorType, highest, is_float, lowest
+from minirt.core.device import Array, DeviceArray
+from minirt.core.dtypes import Quantization, Shape, TensorType, as_dtype, highest, is_float, lowest
 from minirt.core.errors import DeviceError, DTypeError, InputError
 from minirt.core.immutable import replace
 from minirt.core.limits import Limits, extent_of
-from minirt.graph.program import TensorSpec
-from minirt.tensor import Tensor, as_array, dense_array, device_array
+from minirt.graph.program import TensorSpec, fits
+from minirt.operands import as_array, dense_array, device_array
+from minirt.tensor import Tensor, call
 
 # What `explain` and `profile` take a free size to be, other than the batch, before the model has seen an input.
 ASSUMED_SIZE = 224
@@ -22,12 +23,13 @@ def input_listing(specs: Sequence[TensorSpec]) -> str:
     return f"the model's inputs are {', '.join(repr(spec.name) for spec in specs) or 'none'}"
 
 
-def checked_feeds(specs: Sequence[TensorSpec], feeds: Any, device: str = CPU) -> dict[str, Array]:
+def checked_feeds(specs: Sequence[TensorSpec], feeds: Mapping[str, object], device: str) -> dict[str, Array]:
+    """Each as an array that its input takes. Arrays are not copied yet, so a refusal costs no memory."""
     require_names(specs, feeds)
-    return {s.name: resident_feed(s, feeds[s.name], device) or checked_feed(s, feeds[s.name]) for s in specs}
+    return {spec.name: checked_feed(spec, feeds[spec.name], device) for spec in specs}
 
 
-def require_names(specs: Sequence[TensorSpec], feeds: Any) -> None:
+def require_names(specs: Sequence[TensorSpec], feeds: Mapping[str, object]) -> None:
     names = dict.fromkeys(spec.name for spec in specs)
     expected = input_listing(specs)
     if not isinstance(feeds, Mapping):
@@ -40,37 +42,38 @@ def require_names(specs: Sequence[TensorSpec], feeds: Any) -> None:
             raise InputError(f"input {name!r} is missing; {expected}")
 
 
-def resident_feed(spec: TensorSpec, feed: Any, device: str) -> DeviceArray | None:
-    """A feed that is on the GPU, converted there if need be. None leaves it to `checked_feed` to take or refuse."""
-    array = device_array(feed)
-    if array is None:
-        return None
-    if array.device != device:
+def checked_feed(spec: TensorSpec, feed: object, device: str) -> Array:
+    array: Array | None = device_array(feed)
+    if array is not None and array.device != device:
         raise DeviceError(
             f"{spec.name!r} is on {array.device} but the model is on {device}; move it with .to({device!r})"
         )
-    if not fits(spec, array.shape):
-        return None
-    if spec.dtype is None or array.dtype == spec.dtype:
-        return array
-    if not is_float(array.dtype) or not (is_float(spec.dtype) or spec.quantization):
-        return None
-    return Tensor._ops().operators.stored_as(Tensor._wrap(array), spec.dtype, spec.quantization)._array
+    if array is None:
+        is_swapped = type(feed) is np.ndarray and not feed.dtype.isnative
+        array = cast(np.ndarray, feed) if is_swapped else as_array(feed, repr(spec.name), like=spec.dtype)
+    require_fit(spec, array.shape, as_dtype(array.dtype), "x.numpy()" if isinstance(feed, Tensor) else "x")
+    return array
 
 
-def checked_feed(spec: TensorSpec, feed: Any) -> np.ndarray:
-    array = as_array(feed, repr(spec.name), like=spec.dtype)
-    spelt = "x.numpy()" if isinstance(feed, Tensor) else "x"  # in a hint
-    require_fit(spec, array.shape, spelt)
-    if spec.dtype is None or array.dtype == spec.dtype:
+def fed_type(spec: TensorSpec, array: Array) -> TensorType:
+    return TensorType(array.shape, as_dtype(array.dtype) if spec.dtype is None else spec.dtype)
+
+
+def dense_feed(spec: TensorSpec, array: Array, limits: Limits) -> Array:
+    """What a plan can read. One on a GPU is converted there."""
+    kind = fed_type(spec, array)
+    limits.check("memory_bytes", kind.nbytes, f"the input {spec.name!r} has")
+    if as_dtype(array.dtype) == kind.dtype:
         return dense_array(array)
-    if is_float(array.dtype) and is_float(spec.dtype):
+    if isinstance(array, DeviceArray):
+        tensor = Tensor._wrap(array)
+        if is_float(kind.dtype):
+            return call("cast", tensor, kind.dtype)._array
+        return call("quantize", tensor, *vars(spec.quantization).values(), kind.dtype)._array
+    if is_float(kind.dtype) or not spec.quantization:
         with np.errstate(all="ignore"):
-            return dense_array(array.astype(spec.dtype))
-    if is_float(array.dtype) and spec.quantization:
-        return dense_array(spec.quantization.quantize(array.astype(np.promote_types(array.dtype, "f4")), spec.dtype))
-    hint = dtype_hint(spec.dtype, spec.quantization, array.dtype, spelt)
-    raise DTypeError(f"{spec.name!r} expects dtype {spec.dtype.name}, got {array.dtype.name}. {hint}.")
+            return array.astype(kind.dtype, order="C")
+    return dense_array(spec.quantization.quantize(array.astype(np.promote_types(array.dtype, "f4")), kind.dtype))
 
 
 def dtype_hint(wanted: np.dtype, quantization: Quantization | None, given: np.dtype, x: str) -> str:
@@ -85,19 +88,16 @@ def dtype_hint(wanted: np.dtype, quantization: Quantization | None, given: np.dt
     return hint
 
 
-def require_fit(spec: TensorSpec, shape: Shape, x: str | None = None) -> None:
-    """`x` is how to spell the array in a hint, if there is an array."""
-    if not fits(spec, shape):
-        hint = shape_hint(spec, shape, x) if x else ""
+def require_fit(spec: TensorSpec, shape: Shape, dtype: np.dtype | None = None, x: str = "x") -> None:
+    """`x` is how to spell the array in a hint. Without a dtype there is no array."""
+    if not fits(spec.shape, shape):
+        hint = "" if dtype is None else shape_hint(spec, shape, x)
         raise InputError(f"{spec.name!r} expects shape {shape_text(spec)}, got {shape}.{hint}")
-
-
-def fits(spec: TensorSpec, shape: Shape) -> bool:
-    if spec.shape is None:
-        return True
-    return len(shape) == len(spec.shape) and all(
-        want in (None, got) for want, got in zip(spec.shape, shape, strict=True)
-    )
+    if spec.dtype is None or dtype is None or dtype == spec.dtype:
+        return
+    if not is_float(dtype) or not (is_float(spec.dtype) or spec.quantization):
+        hint = dtype_hint(spec.dtype, spec.quantization, dtype, x)
+        raise DTypeError(f"{spec.name!r} expects dtype {spec.dtype.name}, got {dtype.name}. {hint}.")
 
 
 def shape_text(spec: TensorSpec) -> str:
@@ -107,13 +107,13 @@ def shape_text(spec: TensorSpec) -> str:
 def shape_hint(spec: TensorSpec, shape: Shape, x: str) -> str:
     batched = shape if len(spec.shape or ()) == len(shape) else (1, *shape)
     prefix = x if batched == shape else f"{x}[None]"
-    if fits(spec, batched):
+    if fits(spec.shape, batched):
         return f" The batch axis is missing: pass {prefix}."
     last = len(batched) - 1
     for layout, order in (("last", (0, last, *range(1, last))), ("first", (0, *range(2, last + 1), 1))):
-        if last >= 2 and fits(spec, tuple(batched[axis] for axis in order)):
+        if last >= 2 and fits(spec.shape, tuple(batched[axis] for axis in order)):
             return f" This looks like channels {layout}: pass {prefix}.transpose{order}."
-    if spec.shape and spec.shape[0] == 1 and batched == shape and fits(spec, (1, *shape[1:])):
+    if spec.shape and spec.shape[0] == 1 and batched == shape and fits(spec.shape, (1, *shape[1:])):
         return " The model has a fixed batch of 1: run one input at a time, or export it with a free batch axis."
     return ""
 

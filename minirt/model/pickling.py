@@ -4,15 +4,17 @@ A plan holds addresses and suits one CPU, and a class of ours may be renamed, so
 promised for good: a change needs a new number, and the old ones must go on opening.
 
     file:    {"file": bytes, "external": {(location, offset, size): bytes}}
-    traced:  {"inputs": ports, "outputs": ports, "constants": {name: array}, "nodes": nodes}
+             and perhaps "signature": name, "shapes": {input's name: shape}
+    traced:  {"inputs": ports, "outputs": ports, "constants": {name: array}, "calls": calls, "guards": guards,
+              "results": {output's name: tensor's name}, "models": sources, "device": whose kernels the calls name}
     port:    (name, shape, dtype's name)
+    call:    (name, function's name, settings, {role: input's name}, output names). calls.py has the expressions in
+             settings and guards. The function "Model" has the settings {"index": int}
+
+That is format 3. In formats 1 and 2 a trace has nodes in the place of calls, results, guards and device:
+
     node:    (name, op's name, attributes, pinned label, input names, output names)
-
-Format 2 adds keys that may be absent, so format 1 is read as it is:
-
-    file:    "signature": name, "shapes": {input's name: shape}
-    traced:  "models": sources, each called by a "Model" node with the attributes {"index": int}
-             "batch": (input's name, {node's position: {attribute: what each image adds to its numbers}})
+    batch:   (input's name, {node's position: {attribute: what each image adds to its numbers}}), if it is free
 """
 
 import functools
@@ -26,16 +28,18 @@ from minirt.core.limits import Limits
 from minirt.core.version import VERSION
 from minirt.formats.files import parse
 from minirt.graph.builder import Builder
-from minirt.graph.control import renaming, same_values, spliced, untyped
+from minirt.graph.control import renaming, spliced, untyped
 from minirt.graph.ir import Value
 from minirt.graph.program import Instruction, Program, TensorSpec
+from minirt.model.calls import call_instruction, result_instruction
 from minirt.model.shapes import with_shapes
 from minirt.opdefs.base import OPS, Op
 
 Source = dict[str, Any]
 Names = tuple[str, ...]
+StoredCall = tuple[str, str, dict[str, object], dict[str, str], Names]
 
-FORMAT = 2
+FORMAT = 3
 SUBMODEL = "Model"
 RENAMING = "Identity"  # a node that only gives a tensor another name
 
@@ -66,18 +70,34 @@ def program_of(source: Source, limits: Limits) -> Program:
         tuple(TensorSpec(name, shape, dtype and as_dtype(dtype)) for name, shape, dtype in source[role])
         for role in ("inputs", "outputs")
     )
-    instructions, constants = list[Instruction](), dict(source["constants"])
+    instructions: list[Instruction] = []
+    constants = dict(source["constants"])
+
+    def splice(name: str, index: int, reads: Names, writes: Names) -> None:
+        call = spliced_model(program_of(source["models"][index], limits), name, reads, writes)
+        instructions.extend(call.instructions)
+        constants.update(call.constants)
+
+    for name, function, settings, operands, writes in source.get("calls", ()):
+        if function == SUBMODEL:
+            splice(name, settings["index"], tuple(operands.values()), writes)
+        else:
+            instructions.append(call_instruction(name, function, settings, operands, writes, source["device"]))
+    for output, tensor in source.get("results", {}).items():
+        instructions.append(result_instruction(output, tensor, source["guards"]))
+
     batched, growth = source.get("batch", ("", {}))
-    for position, (name, op, attributes, pin, reads, writes) in enumerate(source["nodes"]):
+    for position, (name, op, attributes, pin, reads, writes) in enumerate(source.get("nodes", ())):
         if op == SUBMODEL:
-            call = spliced_model(program_of(source["models"][attributes["index"]], limits), name, reads, writes)
-            instructions += call.instructions
-            constants |= call.constants
+            splice(name, attributes["index"], reads, writes)
+        elif op == RENAMING:
+            instructions += renaming(name, reads, writes)
         elif position in growth:
             expand = functools.partial(replay_for_batch, OPS[op], attributes, growth[position], pin)
             instructions.append(Instruction(name, op, (batched, *reads), writes, expand))
         else:
-            instructions.append(instruction(name, op, attributes, pin, reads, writes))
+            expand = functools.partial(replay, OPS[op](**attributes), pin)
+            instructions.append(Instruction(name, op, reads, writes, expand))
     return Program(inputs, outputs, constants, tuple(instructions))
 
 
@@ -99,14 +119,6 @@ def replay_for_batch(
     """The first input is only there to tell the batch."""
     attributes = base | {key: grown(base[key], step, inputs[0].shape[0]) for key, step in growth.items()}
     return replay(kind(**attributes), pin, builder, inputs[1:])
-
-
-def instruction(
-    name: str, op: str, attributes: dict[str, Any], pin: str | None, inputs: Names, outputs: Names
-) -> Instruction:
-    if op == RENAMING:
-        return Instruction(name, op, inputs, outputs, same_values)
-    return Instruction(name, op, inputs, outputs, functools.partial(replay, OPS[op](**attributes), pin))
 
 
 def replay(op: Op, pin: str | None, builder: Builder, inputs: Sequence[Value | None]) -> Sequence[Value]:

@@ -10,7 +10,6 @@ from minirt.core.errors import DTypeError, InputError, NotKnownError
 from minirt.core.immutable import replace
 from minirt.core.limits import Limits
 from minirt.graph.builder import Builder
-from minirt.graph.control import NeedsRun
 from minirt.graph.ir import Value
 from minirt.graph.program import Program
 
@@ -57,8 +56,9 @@ def output_types(program: Program, inputs: Mapping[str, TensorType], limits: Lim
     values = {name: Value(x.shape, x.dtype) for name, x in inputs.items()}
     values |= {each.name: Value(each.initial.shape, each.initial.dtype) for each in program.variables}
     try:
-        program.expand(Builder(limits=limits), program.instructions, values)
-    except (NeedsRun, NotKnownError):
+        if program.expand(Builder(limits=limits), program.instructions, values) < len(program.instructions):
+            return None
+    except NotKnownError:
         return None
     results = {y.name: program.look_up(program.tensor_names.get(y.name, y.name), values) for y in program.outputs}
     return {name: TensorType(y.shape, y.dtype) for name, y in results.items()}

@@ -101,6 +101,8 @@ class UserFunction:
             yield
         except NotImplementedError as error:
             raise Declined(f"{self.title} refuses it: {str(error) or 'not implemented'}") from error
+        except TimeoutError:  # from the program's signal handler
+            raise
         except Exception as error:
             raise KernelError(f"{self.title} raised {type(error).__name__}: {error}") from error
 

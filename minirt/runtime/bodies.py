@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from minirt.core.dtypes import TensorType
 from minirt.core.immutable import replace
-from minirt.core.limits import Budget, Limits
-from minirt.graph.control import single
+from minirt.core.limits import MOST_AXES, Budget, Limits
+from minirt.graph.builder import Builder
+from minirt.graph.control import Inliner, single
+from minirt.graph.ir import Value
 from minirt.graph.program import Program
 
 # Gives the runner of a body, given what tells it from any other and a function that makes the body.
@@ -58,3 +61,8 @@ class Interpreter:
 
     def stack(self, tensors: Sequence[np.ndarray]) -> np.ndarray:
         return np.stack(tensors)
+
+    def result_types(self, body: Program, arguments: Sequence[np.ndarray]) -> Sequence[TensorType]:
+        """Only a few numbers can be sizes, so larger arrays are not computed with."""
+        values = [Value(x.shape, x.dtype, x if x.size <= MOST_AXES else None) for x in arguments]
+        return Inliner(Builder(limits=self._memory.limits)).result_types(body, values)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from minirt.core.errors import DTypeError, InputError
+from minirt.core.errors import DTypeError, InputError, ignoring_os_errors
 
 MEMBERSHIPS = "/proc/self/cgroup"
 CGROUPS = "/sys/fs/cgroup"
@@ -21,16 +21,14 @@ def usable_cores() -> int:
 
 
 def contents(path: str) -> bytes:
-    with open(path, "rb") as file:
+    with ignoring_os_errors(), open(path, "rb") as file:
         return file.read()
+    return b""
 
 
 def quota_files() -> Iterator[list[str]]:
     """Of this process's group and of each above it. A container sees its own group as the root."""
-    try:
-        lines = os.fsdecode(contents(MEMBERSHIPS)).splitlines()
-    except OSError:
-        return
+    lines = os.fsdecode(contents(MEMBERSHIPS)).splitlines()
     for _, controllers, group in (line.split(":", 2) for line in lines):
         for hierarchy in QUOTA_FILES.keys() & controllers.split(","):
             folders = [*filter(None, group.split("/"))]
@@ -43,7 +41,7 @@ def quotas() -> Iterator[int]:
     for paths in quota_files():
         try:
             quota, period = map(int, b" ".join(map(contents, paths)).split())
-        except (OSError, ValueError):  # no such cgroup, or a quota of "max"
+        except ValueError:  # no such cgroup, or a quota of "max"
             continue
         if quota > 0:
             yield math.ceil(quota / period)

@@ -11,7 +11,7 @@ from minirt.dispatch.registry import Kernel
 from minirt.graph.ir import Value
 from minirt.opdefs.base import OPS, Op
 from minirt.opdefs.custom import CustomOp
-from minirt.tensor import as_array
+from minirt.operands import as_array
 from minirt.testing.case import SUMMED, Accuracy, Draw, to_scale
 from minirt.testing.cases import generator_of
 from minirt.testing.suite import Subject, Trial, densely_placed

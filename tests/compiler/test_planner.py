@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import minirt
-from minirt.compiler import batches, driver, pipelines, planner
+from minirt.compiler import batches, driver, pipelines
 from minirt.core.errors import MinirtError
+from minirt.core.free_sizes import value_of
 from tests.effort import scaled
 from tests.free_graphs import FreeGraph
 from tests.onnx_models import Net, ints
@@ -16,8 +17,8 @@ SIZES = (1, 2, 3, 3, 4, 5, 7, 8, 9, 12, 13, 16, 17, 24, 31, 40)
 
 
 @pytest.fixture(autouse=True)
-def calls(monkeypatch):
-    """How often each stage ran. Code that cannot take a free size is not excused here."""
+def calls(monkeypatch, unchecked_replays):
+    """How often each stage ran."""
     counts = collections.Counter()
 
     def counting(name, function):
@@ -25,7 +26,6 @@ def calls(monkeypatch):
 
     for name in ("optimize", "prepare", "schedule"):
         monkeypatch.setattr(driver, name, counting(name, getattr(driver, name)))
-    monkeypatch.setattr(planner, "LONG_WAY_ERRORS", (MinirtError,))
     return counts
 
 
@@ -123,12 +123,6 @@ def test_a_shape_past_the_limit_is_refused_from_its_sizes():
         model(np.ones((1, 3, 600, 600), "f"))
 
 
-def test_code_that_cannot_take_a_free_size_goes_the_long_way(monkeypatch):
-    monkeypatch.setattr(planner, "LONG_WAY_ERRORS", (Exception,))
-    monkeypatch.setattr("minirt.graph.builder.integer", lambda size: size.real.__index__())
-    assert minirt.load(detector())(np.ones((1, 3, 8, 8), "f")).shape == (1, 64, 4)
-
-
 def test_a_run_from_within_planning_leaves_the_outer_plan_right(monkeypatch):
     """As a signal handler would do it."""
     model, x = minirt.load(detector()), np.ones((1, 3, 32, 48), "f")
@@ -137,3 +131,37 @@ def test_a_run_from_within_planning_leaves_the_outer_plan_right(monkeypatch):
         driver, "prepare", lambda *arguments: (pending and model(pending.pop()), prepare(*arguments))[1]
     )
     np.testing.assert_array_equal(model(x), expected)
+
+
+def test_a_fed_float_is_never_taken_for_an_earlier_one():
+    net = Net()
+    model = minirt.load(net.serialize(net.op("Pad", net.input(1, dims=["n"]), ints(1, 0), net.feed(np.float32(0)))))
+    for value in np.float32([np.nan, 2, 0, -0.0, np.inf, np.nan, 0]):
+        assert model(np.ones(3, "f"), value)[0].tobytes() == value.tobytes()
+
+
+@pytest.mark.parametrize("stage", ["optimize", "prepare", "schedule"])
+@pytest.mark.parametrize("kind", [TimeoutError, RuntimeError, TypeError])
+def test_the_callers_error_ends_planning_and_the_model_works_afterwards(stage, kind, monkeypatch):
+    model, x = minirt.load(detector()), np.ones((1, 3, 32, 48), "f")
+    expected, original, pending = minirt.load(detector())(x), getattr(driver, stage), [kind]
+
+    def interrupted(*arguments):
+        if pending:
+            raise pending.pop()
+        return original(*arguments)
+
+    monkeypatch.setattr(driver, stage, interrupted)
+    with pytest.raises(kind):
+        model(x)
+    np.testing.assert_array_equal(model(x), expected)
+
+
+def test_the_checking_mode_finds_a_replay_that_went_wrong(monkeypatch):
+    monkeypatch.setenv("MINIRT_CHECK_REPLAYS", "1")
+    monkeypatch.setattr("minirt.graph.builder.picked", lambda size, cut: (value_of(size) - 1, 1, 1))  # with no guard
+    net = Net()
+    model = minirt.load(net.serialize(net.op("Slice", net.input(1, dims=["n"]), ints(-1), ints(99))))
+    assert model(np.arange(3, dtype="f")) == 2
+    with pytest.raises(AssertionError, match="a replay and a fresh compile"):
+        model(np.arange(4, dtype="f"))

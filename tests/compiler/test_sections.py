@@ -2,16 +2,14 @@ import numpy as np
 import pytest
 
 import minirt
-from minirt.compiler.sections import split_into_sections
-from minirt.formats.onnx import parse
 from tests.onnx_models import Net, ints
 
 
 def sections(net, *outputs):
     """Each section's ops and deciding inputs, once the model has been seen to give the right results."""
     net.check(*outputs)
-    found = split_into_sections(parse(net.serialize(*outputs)), outputs)
-    return [([step.kind for step in section.instructions], section.deciding) for section in found]
+    found = minirt.load(net.serialize(*outputs))._runner.walk(net.feeds)
+    return [([step.kind for step in section.instructions], section.deciding) for _, section, _ in found]
 
 
 def test_a_chain_of_shapes_cuts_nothing():
@@ -59,7 +57,8 @@ def test_inputs_and_constants_can_be_outputs_of_a_model_that_ends_in_such_a_sect
 def test_only_what_the_outputs_need_is_run():
     net = Net()
     x = net.op("Relu", net.input(3))
-    program = parse(net.serialize(net.op("NonZero", x)))
-    assert [[step.kind for step in section.instructions] for section in split_into_sections(program, [x])] == [["Relu"]]
+    model = minirt.load(net.serialize(net.op("NonZero", x)))
+    ((_, section, _),) = model._runner_for([x]).walk(net.feeds)
+    assert [step.kind for step in section.instructions] == ["Relu"]
     with pytest.raises(minirt.MinirtError, match="no tensor named 'missing'"):
-        split_into_sections(program, ["missing"])
+        model.run(net.feeds, outputs=["missing"])

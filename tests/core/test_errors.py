@@ -88,7 +88,7 @@ def test_an_absurd_size_is_refused_before_any_work():
 
 
 def test_every_error_is_also_a_built_in_one():
-    for _, kind in inspect.getmembers(errors, inspect.isclass):
+    for _, kind in inspect.getmembers(errors, lambda x: inspect.isclass(x) and x.__module__ == errors.__name__):
         built_ins = [base for base in kind.__mro__[:-3] if base.__module__ == "builtins"]
         assert issubclass(kind, minirt.MinirtError)
         assert built_ins or kind is minirt.MinirtError

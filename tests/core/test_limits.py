@@ -234,3 +234,21 @@ def test_a_gather_with_a_large_batch_takes_few_nodes():
     model = minirt.load(lite.build(lite.operator("GATHER", lite.fed(x), lite.fed(indices), axis=1, batchDims=1)))
     np.testing.assert_array_equal(model(x, indices), np.take_along_axis(x, indices, 1))
     assert len(model.explain().to_dict()["nodes"]) < 10
+
+
+@pytest.mark.parametrize("outputs", [None, True])
+@pytest.mark.parametrize("side", [200, 1000])  # whose plan is over the limit, and whose input alone is
+@pytest.mark.parametrize("dtype", ["<f4", ">f4", "<f8"])
+def test_an_input_is_refused_before_it_is_copied(dtype, side, outputs):
+    net = Net()
+    y = net.op("Conv", net.input(1, 3, 1, 1, dims=[1, 3, "h", "w"]), net.weights(32, 3, 1, 1))
+    model = minirt.load(net.serialize(y), limits={"memory_bytes": 1 << 20})
+    model(np.zeros((1, 3, 2, 2), "f"))
+    x = np.zeros((1, side, side, 3), dtype).transpose(0, 3, 1, 2)
+    tracemalloc.start()
+    try:
+        with pytest.raises(MemoryError, match="memory_bytes"):
+            model.run({"input0": x}, outputs=outputs and [y])
+        assert tracemalloc.get_traced_memory()[1] < x.size * 2
+    finally:
+        tracemalloc.stop()

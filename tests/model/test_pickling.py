@@ -130,6 +130,17 @@ def test_released_models_with_external_data_and_several_ops_open():
     assert traced.run({"image": x})["output"].tolist() == [[[[7]]]]  # max_pool(relu(conv2d(x, 2) + 1), 2)
 
 
+def test_models_of_format_2_keep_their_free_batch():
+    x = np.float32([[1, -2], [3, 4], [-5, 6], [7, 8], [9, 0]])
+    assert released("shapes", 2)(x).tolist() == (-x).tolist()
+    for model in (released("free_batch", 2), again(released("free_batch", 2))):
+        for batch in (1, 2, 5):
+            flat, rest = model(x[:batch])
+            assert flat.tolist() == [1, 0, 3, 40, 0, 60, 7, 80, 9, 0][: 2 * batch]
+            assert rest.tolist() == [[-3, -40], [5, -60], [-7, -80], [-9, 0]][: batch - 1]
+        assert "reference" in kernels(model)
+
+
 def test_traced_pickles_keep_the_attributes_that_they_were_stored_with():
     """An op that loses or renames one of these needs a new format, and a way to read the old."""
     stored = Path(__file__).with_name("format_1").joinpath("ops.txt").read_text().splitlines()

@@ -6,16 +6,15 @@ import numpy as np
 import pytest
 
 import minirt
-from minirt import Tensor, ops
-from minirt.ops import apply
+from minirt import Tensor, eager, ops
 from tests.ops.support import check, convolve, laid_out, noise
 
 
 @pytest.fixture
 def plans(monkeypatch):
     """The graphs that are planned during a test."""
-    graphs, make_plan = [], apply.make_plan
-    monkeypatch.setattr(apply, "make_plan", lambda graph, *rest: graphs.append(graph()) or make_plan(graph, *rest))
+    graphs, make_plan = [], eager.make_plan
+    monkeypatch.setattr(eager, "make_plan", lambda graph, *rest: graphs.append(graph) or make_plan(graph, *rest))
     return graphs
 
 
@@ -28,7 +27,7 @@ def test_new_contents_and_new_scalars_need_no_new_plan(plans):
 
 
 def test_the_cache_is_bounded(plans, monkeypatch):
-    monkeypatch.setattr(apply._plans, "_capacity", 2)
+    monkeypatch.setattr(eager._plans, "_capacity", 2)
     for size in (101, 102, 103, 101):
         ops.neg(noise(size))
     assert len(plans) == 4

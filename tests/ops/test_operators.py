@@ -35,18 +35,30 @@ def test_numpy_can_reduce_a_comparison():
     assert (np.mean(matches), np.sum(matches), np.all(matches)) == (0.75, 3, False)
 
 
-def test_a_tensor_still_works_in_conditions_lists_and_dicts():
-    a, twin, other, odd = Tensor([1.0, 2]), Tensor([1.0, 2]), Tensor([1.0, 3]), Tensor([math.nan, 0, 0])
-    assert a == twin and a != other and odd == odd and a != odd
-    assert [bool(truth) for truth in (a != twin, a == other, odd != odd, a == odd)] == [False] * 4
-    assert a in [None, "a", odd, other, Tensor([1, 5]), {}, a] and a not in [None, other, odd, 2**70]
+@pytest.mark.parametrize("compare", [operator.eq, operator.ne, operator.lt])
+@pytest.mark.parametrize("values", [[1.0, 2], [math.nan, 1], []])
+def test_only_a_comparison_of_one_element_has_a_truth(compare, values):
+    x = Tensor(values)
+    for other in (x, Tensor(values), 1):
+        with pytest.raises(ValueError, match="one element"):
+            bool(compare(x, other))
+    with pytest.raises(ValueError, match="do not broadcast"):
+        compare(x, Tensor([1.0, 2, 3]))
+    for number in (1.0, math.nan):
+        single = Tensor([number])
+        assert bool(compare(single, single)) == bool(compare(single.numpy(), single.numpy()))
+
+
+def test_a_tensor_works_in_dicts_and_beside_what_is_no_number():
+    a, twin = Tensor([1.0, 2]), Tensor([1.0, 2])
+    assert a in [None, "a", {}, a] and a not in [None, "a"]
     assert {a: 1, twin: 2}[a] == 1 and 2 in a and 3 not in a
 
 
-def test_traced_tensors_are_equal_only_to_themselves_and_have_no_other_truth():
-    assert minirt.trace(lambda a, b: a if a in [b, a] and a != b else b, X, X)(X, -X).tolist() == X.tolist()
+@pytest.mark.parametrize("condition", [lambda a, b: a == 0, operator.eq, operator.ne, lambda a, b: a == a])
+def test_a_traced_comparison_has_no_truth(condition):
     with pytest.raises(minirt.MinirtError, match="no contents"):
-        minirt.trace(lambda x: x if x == 0 else -x, X)
+        minirt.trace(lambda a, b: a if condition(a, b) else b, X, X)
 
 
 def test_division_is_true_division():

@@ -35,7 +35,7 @@ eval(call)
 FIRST_USES = {
     "minirt.backends.cpu.link": "minirt.load(MODEL)(x)",
     "minirt.formats.onnx.reader": "minirt.load(MODEL)",
-    "minirt.ops.conv": "minirt.Tensor(x) + 1",
+    "minirt.functions.arithmetic": "minirt.Tensor(x) + 1",
     "minirt.reports.explain": "minirt.load(MODEL).explain()",
     "ml_dtypes": "minirt.Tensor(x, 'bfloat16')",
 }

@@ -21,7 +21,7 @@ def image(width):
 
 
 @pytest.fixture
-def plans(monkeypatch):
+def plans(monkeypatch, unchecked_replays):
     made, schedule = [], driver.schedule
     monkeypatch.setattr(driver, "schedule", lambda *arguments: made.append(1) or schedule(*arguments))
     return made

@@ -3,12 +3,21 @@
 code: for each entry [where its result goes][the number of its operands][where each of those is]
 """
 
+import functools
+import types
+
+import numpy
+
 from cpython.list cimport PyList_GET_ITEM
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
 
 cdef extern from "Python.h":
     object PyObject_Vectorcall(object function, PyObject** arguments, size_t count, PyObject* names)
+
+cdef object ndarray = numpy.ndarray
+cdef object partial = functools.partial
+cdef object MethodType = types.MethodType
 
 
 cdef class Code:
@@ -44,44 +53,77 @@ cdef class Code:
         cdef Py_ssize_t index, position
         for index, earlier, position in self.imports:
             values[index] = earlier[position]
-        for function in self.functions:
-            for index in range(entry[1]):
-                self.arguments[index] = PyList_GET_ITEM(values, entry[2 + index])
-            result = PyObject_Vectorcall(function, self.arguments, entry[1], NULL)
-            if entry[0] > 1:
-                values[entry[0]] = result
-            elif <bint>result != entry[0]:
-                return False
-            entry += 2 + entry[1]
+        try:
+            for function in self.functions:
+                for index in range(entry[1]):
+                    self.arguments[index] = PyList_GET_ITEM(values, entry[2 + index])
+                result = PyObject_Vectorcall(function, self.arguments, entry[1], NULL)
+                if entry[0] <= 1:
+                    if <bint>result != entry[0]:
+                        return False
+                elif is_alike(result, values[entry[0]]):
+                    values[entry[0]] = result
+                else:
+                    return False
+                entry += 2 + entry[1]
+        except Exception:
+            # An entry's own error is for the code to meet. That of a signal handler does not come twice.
+            if not fails(function, [values[entry[2 + index]] for index in range(entry[1])]):
+                raise
+            return False
         return True
 
 
-# What most entries call, besides the operators.
-
-def make_tuple(*items):
-    return items
+cdef inline bint is_alike(a, b) except -1:
+    return type(a) is type(b) and (type(a) is not ndarray or a.dtype == b.dtype)
 
 
-def make_list(*items):
-    return list(items)
+cdef bint fails(function, list operands) except -1:
+    try:
+        function(*operands)
+    except Exception:
+        return True
+    return False
 
+
+# What most entries call, besides the operators. Which operand wins must not change the result's type.
 
 def larger(a, b, /):
-    return b if b > a else a
+    winner = b if b > a else a
+    return float(winner) if isinstance(a, float) or isinstance(b, float) else winner
 
 
 def smaller(a, b, /):
-    return b if b < a else a
+    winner = b if b < a else a
+    return float(winner) if isinstance(a, float) or isinstance(b, float) else winner
 
 
 def changed(original, tuple names, /, *values):
-    """A copy of a dict or of a Record, with new values for some names."""
-    cdef dict state = (<dict>original if type(original) is dict else <dict?>original.__dict__).copy()
+    """A copy of a structure with new values for some of its parts, which `parts_of` in free_sizes.py names."""
     cdef Py_ssize_t index
+    kind = type(original)
+    if kind is dict:
+        parts = (<dict>original).copy()
+    elif kind is tuple or kind is list:
+        parts = list(original)
+    elif kind is slice:
+        parts = [original.start, original.stop, original.step]
+    elif kind is partial:
+        parts = list(original.args)
+    elif kind is MethodType:
+        return MethodType(original.__func__, values[0])
+    else:
+        parts = (<dict?>original.__dict__).copy()
     for index in range(len(names)):
-        state[names[index]] = values[index]
-    if type(original) is dict:
-        return state
-    copy = object.__new__(type(original))
-    object.__setattr__(copy, "__dict__", state)
-    return copy
+        parts[names[index]] = values[index]
+    if kind is dict or kind is list:
+        return parts
+    if kind is tuple:
+        return tuple(parts)
+    if kind is slice:
+        return slice(*parts)
+    if kind is partial:
+        return partial(original.func, *parts, **original.keywords)
+    record = object.__new__(kind)
+    object.__setattr__(record, "__dict__", parts)
+    return record

@@ -11,7 +11,7 @@ from minirt.backends.cpu.caches import CACHES
 from minirt.backends.cpu.link import link
 from minirt.backends.cpu.turns import InTurns
 from minirt.core.device import CPU
-from minirt.core.errors import UnsupportedError
+from minirt.core.errors import UnsupportedError, ignoring_os_errors
 from minirt.core.immutable import replace
 from minirt.dispatch.backend import FAST, HALF, Backend, Caches, Executable
 from minirt.dispatch.plan import Plan
@@ -33,11 +33,9 @@ class CpuBackend:
     def processor(self) -> str:
         import platform
 
-        try:
-            with open("/proc/cpuinfo", errors="replace") as file:
-                first_core = file.read().partition("\n\n")[0]
-        except OSError:
-            first_core = ""
+        first_core = ""
+        with ignoring_os_errors(), open("/proc/cpuinfo", errors="replace") as file:
+            first_core = file.read().partition("\n\n")[0]
         names = re.findall(r"^(?:model name|model|cpu family|CPU implementer|CPU part)\s*: (.*)", first_core, re.M)
         return " ".join([platform.machine(), *(names or [platform.processor()]), native.instruction_set])
 

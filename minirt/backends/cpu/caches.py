@@ -1,8 +1,8 @@
 """The sizes of this machine's caches. Every block size of the CPU kernels is a share of one of them."""
 
-import contextlib
 import re
 
+from minirt.core.errors import ignoring_os_errors
 from minirt.dispatch.backend import Caches
 
 USUAL = Caches(l1=32 << 10, l2=512 << 10, l3=4 << 20)  # where the system does not tell
@@ -17,7 +17,7 @@ def read_caches() -> Caches:
             return file.read().strip()
 
     sizes = {}
-    with contextlib.suppress(OSError):
+    with ignoring_os_errors():
         for index in range(4):
             if read(index, "type") != b"Instruction" and (size := re.fullmatch(rb"([1-9]\d*)K", read(index, "size"))):
                 sizes[read(index, "level")] = int(size[1]) << 10

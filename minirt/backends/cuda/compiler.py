@@ -17,7 +17,7 @@ from minirt.backends.cuda import sources
 from minirt.backends.cuda.gpu import Gpu
 from minirt.backends.cuda.sources import Function
 from minirt.backends.cuda.toolkit import find_nvcc, target_for
-from minirt.core.errors import DeviceError, KernelError
+from minirt.core.errors import DeviceError, KernelError, ignoring_os_errors
 from minirt.core.files import cache_folder, write_cache
 
 OPTIONS = ("-std=c++17",)  # and no fast math
@@ -54,10 +54,9 @@ def cache_path(source: str, gpu: Gpu, suffix: str) -> Path:
 
 
 def read_cache(path: Path) -> bytes | None:
-    try:
+    stored = b""
+    with ignoring_os_errors():
         stored = path.read_bytes()
-    except OSError:
-        return None
     checksum, contents = stored[:CHECKSUM_BYTES], stored[CHECKSUM_BYTES:]
     return contents if hashlib.sha256(contents).digest() == checksum else None
 

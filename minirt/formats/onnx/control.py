@@ -71,7 +71,9 @@ def loop(node: ControlNode) -> list[Instruction]:
     if not all(inputs[2:]) or len(node.outputs) < carried:
         raise ModelError("needs an input and an output for each value that it carries")
     body = node.body("body", 2 + carried, 1 + len(node.outputs))
-    return [controlled(node.name, "Loop", [*inputs, *body.captured], node.outputs, Loop(body.program, carried))]
+    shapes = ((1,) if spec.shape else () for spec in body.program.inputs[:2])
+    looped = replace(body.program, inputs=untyped(spec.name for spec in body.program.inputs))
+    return [controlled(node.name, "Loop", [*inputs, *body.captured], node.outputs, Loop(looped, carried, *shapes))]
 
 
 def scan_length(axes: Ints, builder: Builder, sequences: Sequence[Value]) -> list[Value]:

@@ -59,5 +59,7 @@ def read_piece(path: str, offset: int, size: int) -> bytes:
             return file.read(size)
     except FileNotFoundError:
         raise MissingFileError(f"its data file {path} is missing; keep it beside the model") from None
+    except TimeoutError:
+        raise
     except OSError as error:
         raise FileError(f"cannot read its data file {path}: {error.strerror}") from None

@@ -140,7 +140,7 @@ class Reader:
             own = [spec.name for spec in inputs]
             defined = {"", *own, *dict(constants), *(name for each in instructions for name in each.outputs)}
             read = [*(name for each in instructions for name in each.inputs), *(spec.name for spec in outputs)]
-            inputs = untyped([*own, *dict.fromkeys(name for name in read if name not in defined)])
+            inputs += untyped(dict.fromkeys(name for name in read if name not in defined))
         return checked_program(inputs, outputs, constants, instructions)
 
     def nodes(self, nodes: Sequence[Message], scope: Scope) -> tuple[list[Instruction], Constants]:

@@ -14,7 +14,7 @@ from minirt.formats.tflite.operators import BUILTIN, CUSTOM
 from minirt.formats.tflite.reader import Reader
 from minirt.formats.tflite.schema import COMPLEX, RESOURCE, VARIABLE, Operator, Tensor
 from minirt.graph.builder import Builder
-from minirt.graph.control import MOST_NESTING, Branch, Loop, NeedsRun, controlled, renaming, spliced, untyped
+from minirt.graph.control import MOST_NESTING, Branch, Loop, controlled, renaming, spliced, untyped
 from minirt.graph.ir import Value
 from minirt.graph.program import Instruction, Program
 from minirt.opdefs.custom import find_custom_op
@@ -43,10 +43,8 @@ class Importer:
     def initialize(self, scope: "Scope") -> None:
         builder, program = Builder(fold_weights=True, limits=self.limits), scope.program(list(scope.current))
         values = {key: Value.of(self.initial_value(key)) for key in scope.current}
-        try:
-            program.expand(builder, program.instructions, values)
-        except NeedsRun:
-            raise UnsupportedError("CALL_ONCE with a long loop") from None
+        if program.expand(builder, program.instructions, values) < len(program.instructions):
+            raise UnsupportedError("CALL_ONCE with a long loop")
         self.initial |= {key: builder.data(program.look_up(name, values)) for key, name in scope.current.items()}
 
 

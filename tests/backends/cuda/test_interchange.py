@@ -16,8 +16,9 @@ from minirt.backends.cuda import interchange
 from minirt.cli import digits
 from minirt.core.dlpack import KNOWS_VERSIONS, header_of
 from minirt.core.dtypes import ALL_TYPES, Quantization, as_dtype
+from minirt.core.limits import UNLIMITED
 from minirt.graph.program import TensorSpec
-from minirt.model.feeds import checked_feed, checked_feeds
+from minirt.model.feeds import dense_feed
 from tests.model.releases import released
 from tests.test_tensor import OldDLPack, OnlyDLPack
 
@@ -158,6 +159,7 @@ def test_many_small_uploads_each_arrive(device):
     assert [tensor.numpy()[0, 0] for tensor in tensors] == list(range(len(tensors)))
 
 
+@pytest.mark.usefixtures("unchecked_replays")
 def test_casts_and_copies_stay_off_the_host(mock_driver):
     x, model = Tensor(digits.held_out_samples()[0][:2], "float64", "cuda"), minirt.load(digits.MODEL, device="cuda")
     downloads = mock_driver.downloads
@@ -174,10 +176,10 @@ def test_casts_and_copies_stay_off_the_host(mock_driver):
 def test_a_float_feed_is_quantized_on_the_gpu_as_on_the_host(device, dtype, monkeypatch):
     spec = TensorSpec("x", GRID.shape, np.dtype(np.int8), Quantization(0.3, -100))
     x = Tensor(GRID, dtype, device)
-    expected = checked_feed(spec, x.numpy())
+    expected = dense_feed(spec, x.numpy(), UNLIMITED)
     with monkeypatch.context() as patch:
         patch.delattr(type(x._array), "numpy")
-        (fed,) = checked_feeds([spec], {"x": x}, device).values()
+        fed = dense_feed(spec, x._array, UNLIMITED)
     np.testing.assert_array_equal(fed.numpy(), expected, strict=True)
 
 

@@ -49,6 +49,7 @@ def test_arrays_give_arrays_and_tensors_give_tensors_on_the_device(device, expec
         model(Tensor(IMAGES[0], device=device))
 
 
+@pytest.mark.usefixtures("unchecked_replays")
 def test_a_run_is_one_upload_one_replay_and_one_download(mock_driver):
     def counted(action):
         names = ("uploads", "replays", "launches", "downloads", "allocations")
@@ -63,6 +64,7 @@ def test_a_run_is_one_upload_one_replay_and_one_download(mock_driver):
     assert counted(lambda: model(x)) == (0, 1, 0, 0, 0)
 
 
+@pytest.mark.usefixtures("unchecked_replays")
 def test_plans_share_the_weights_and_a_dropped_model_frees_them(mock_driver):
     def run_two_shapes():
         model = minirt.load(digits.MODEL, device="cuda")
@@ -189,7 +191,7 @@ def test_plans_of_random_graphs_agree_with_the_references(device):
     sketches = [RandomGraph(seed) for seed in range(scaled(8))]
     graphs = [sketch.graph(*sketch.outputs) for sketch in sketches]
     settings = Settings(open_backend(device), 1, WeightCache())
-    planners = [lambda g=graph: settings.backend.link(make_plan(lambda: g, settings)) for graph in graphs]
+    planners = [lambda g=graph: settings.backend.link(make_plan(g, settings)) for graph in graphs]
     for sketch, graph, executable in zip(sketches, graphs, compiled_together(device, planners), strict=True):
         sketch.assert_same(executable.run(sketch.feeds), evaluate(graph, sketch.feeds), floor=sketch.largest)
 

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import minirt
-from minirt import Tensor, ops
+from minirt import Tensor, ops, recording
 from minirt.core.dtypes import FLOATS, NUMBERS, as_dtype
 from minirt.core.limits import UNLIMITED
 from minirt.dispatch.registry import REFERENCE, select_kernel
+from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
-from minirt.ops.recording import Recording, TracedTensor
 from tests.backends.cuda.compiling import compiled_together
 from tests.onnx_models import assert_close
 from tests.ops.calls import good_arguments
@@ -32,18 +32,20 @@ def call_with(name, convert):
 
 
 @pytest.mark.parametrize("name", ops.__all__)
-def test_no_eager_op_lacks_a_kernel(name):
+def test_no_eager_op_lacks_a_kernel(name, monkeypatch):
     """For every dtype that the op takes. It asks only the registry, so it needs no GPU."""
-    taken = []
+    taken, builders = [], []
+    monkeypatch.setattr(recording, "Builder", lambda limits: builders.append(Builder()) or builders[-1])
     for dtype in map(as_dtype, NUMBERS):
-        recording = Recording("cuda:0", UNLIMITED)
+        trace = recording.Recording("cuda:0", UNLIMITED)
         try:
-            call_with(name, lambda x: TracedTensor(recording, Value(x.shape, dtype)))  # noqa: B023
+            call_with(name, lambda x: recording.TracedTensor(trace, "x", Value(x.shape, dtype)))  # noqa: B023
         except minirt.MinirtError:
             continue
         taken.append(dtype.name)
-        assert recording.nodes
-        on_the_cpu = [node.op.name for node in recording.nodes if select_kernel(node, "cuda").label == REFERENCE]
+        nodes = builders[-1].nodes
+        assert nodes
+        on_the_cpu = [node.op.name for node in nodes if select_kernel(node, "cuda").label == REFERENCE]
         # Their sum can exceed 64 bits, and only the reference keeps it exact.
         is_wide_mean = name in ("mean", "global_avg_pool") and dtype.name in ("int64", "uint64")
         assert on_the_cpu == (["ReduceMean"] if is_wide_mean else []), dtype

@@ -47,7 +47,7 @@ def test_a_condition_from_shapes_is_settled_when_planning():
     text = f"""g (float[?,3] x) => (float[?,?] z) <int64 nine = {{9}}>
         {{ n = Size(x) c = Less(n, nine) {BRANCH} z = Neg(y) }}"""
     model = check(text, *({"x": np.ones((rows, 3), np.float32)} for rows in (2, 4, 1, 5, 3, 2)))
-    assert len(model._runner.sections) == 1
+    assert "If" not in ops_of(model, x=X) and len(model._runner.walk({"x": X})) == 1
 
 
 def test_a_branch_that_is_not_taken_may_be_impossible():
@@ -75,7 +75,33 @@ def test_a_loop_with_a_count_from_data():
 @pytest.mark.parametrize("count", [4, MOST_INLINED])
 def test_a_short_loop_is_unrolled_and_a_long_one_is_not(count):
     model = check(counting(count), {"x": X})
-    assert (len(model._runner.sections) == 1) == (count == 4)
+    assert ("Loop" not in ops_of(model, x=X)) == (count == 4)
+
+
+@pytest.mark.parametrize("is_fed", [False, True])
+@pytest.mark.parametrize("rows", [0, 4])
+def test_a_loop_of_no_trips_stacks_what_a_trip_would(is_fed, rows):
+    text = f"""g (int32[?,3] x{", int64 n" * is_fed}) => (int32[?,3] y) {"" if is_fed else "<int64 n = {0}>"} {{
+        y = Loop(n, "") <body = b (int64 i, bool c) => (bool d, s) {{ d = Identity(c) s = Gather(x, i) }}> }}"""
+    y = minirt.load(serialized(text))(np.ones((rows, 3), np.int32), *[np.array(0)] * is_fed)
+    assert (y.shape, y.dtype) == ((0, 3), np.int32)
+
+
+@pytest.mark.parametrize("count", ["int64 n, ", ""])
+def test_a_body_gets_its_counter_and_condition_as_it_declares_them(count):
+    constant = "" if count else ", int64 n = {3}"
+    text = f"""g ({count}float[2,3] x) => (int64[?,?] y, bool[?,?] z) <bool[1] go = {{1}}{constant}> {{
+        y, z = Loop(n, go) <body = b (int64[1] i, bool[1] c) => (bool[1] d, int64[2] s, bool[1] t) {{
+            d = Identity(c) s = Concat<axis=0>(i, i) t = Not(c) }}> }}"""
+    check(text, {"x": X} | ({"n": 3} if count else {}))
+
+
+def test_what_is_unrolled_does_not_depend_on_earlier_requests():
+    text = """g (float[?,3] x) => (float[?,3] y) <int64 zero = {0}> { s = Shape(x) n = Gather(s, zero)
+        y = Loop(n, "", x) <body = b (int64 i, bool c, float[?,3] t) => (bool d, float[?,3] u) {
+            d = Identity(c) u = Sin(t) }> }"""
+    model = check(text, {"x": X})
+    assert "Loop" in ops_of(model, x=X) and ops_of(model, x=X[:1]) == ["Sin"]
 
 
 GROWING = """g (float[?] x, float most) => (float[?] y) <bool go = {1}> {

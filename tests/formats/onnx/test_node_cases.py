@@ -75,11 +75,20 @@ def examples(case):
     ]
 
 
+def serialized(case, is_free):
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    for port in model.graph.input if is_free else ():
+        for size in port.type.tensor_type.shape.dim:
+            size.dim_param = "free"
+    return model.SerializeToString()
+
+
+@pytest.mark.parametrize("is_free", [False, True], ids=["fixed", "free"])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name.removeprefix("test_"))
-def test_node_case(case):
+def test_node_case(case, is_free):
     with pytest.raises(UnsupportedError) if case.name in REFUSED else contextlib.nullcontext():
         for feeds, expected in examples(case):
-            got = run_minirt(case.model.SerializeToString(), feeds)
+            got = run_minirt(serialized(case, is_free), feeds)
             for name, want in expected.items():
                 assert (got[name].shape, got[name].dtype) == (want.shape, want.dtype)
                 rtol, atol = (1e-2, 1e-3) if want.dtype.name.endswith("float16") else (case.rtol, max(case.atol, 1e-6))

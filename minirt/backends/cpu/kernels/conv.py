@@ -42,7 +42,7 @@ def filter_matrices(node: Node, groups: int, taps: tuple[slice, ...] = ()) -> We
         by_group = picked.reshape((*picked.shape[:-1], groups, columns))
         return by_group.transpose((w.ndim - 1, *range(w.ndim - 1), w.ndim))
 
-    packing = ("filter", groups, repr(taps))
+    packing = ("filter", groups, *((cut.start, cut.stop, cut.step) for cut in taps))
     return Weights(w, node.optional_input(2), matrices, packing, groups, columns)
 
 

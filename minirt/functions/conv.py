@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from minirt.core.dtypes import Shape
+from minirt.functions.arguments import Operand, PaddingSpec, Sizes, choice, finite, integer, per_axis, window_padding
+from minirt.functions.layouts import ImageLayout
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import require
 from minirt.opdefs.conv import ACTIVATION_BOUNDS, Conv, ConvTranspose, DepthwiseConv, FusedConv
 from minirt.opdefs.window import Padding, Window
-from minirt.ops.apply import apply
-from minirt.ops.arguments import PaddingSpec, Sizes, choice, finite, integer, per_axis, window_padding
-from minirt.ops.layouts import ImageLayout
-from minirt.ops.operands import Operand
-from minirt.tensor import Tensor
 
 
 def conv1d(
+    builder: Builder,
     x: Operand,
     w: Operand,
     bias: Operand | None = None,
@@ -29,13 +25,14 @@ def conv1d(
     layout: str = "NWC",
     filter_layout: str | None = None,
     kernel: str | None = None,
-) -> Tensor:
+) -> Value:
     """`conv2d` along one axis. The layout is "NWC" or "NCW", and the filter is "WIO", "OIW" or "OWI"."""
-    settings = (1, stride, padding, dilation, groups, layout, filter_layout, kernel is not None)
-    return apply("conv1d", build_conv, settings, {"x": x, "w": w, "bias": bias}, kernel)
+    image = ImageLayout.of(layout, x.shape, 1)
+    return convolve(builder, image, x, w, bias, stride, padding, dilation, groups, filter_layout, kernel)
 
 
 def conv2d(
+    builder: Builder,
     x: Operand,
     w: Operand,
     bias: Operand | None = None,
@@ -47,18 +44,19 @@ def conv2d(
     layout: str = "NHWC",
     filter_layout: str | None = None,
     kernel: str | None = None,
-) -> Tensor:
+) -> Value:
     """Slide the filter `w` over the images `x`, without flipping it, and add a bias to each output channel.
 
     `stride` and `dilation` are an int, or one for each axis. `padding` is "valid", "same", an int, or an int or a
     (before, after) pair for each axis. The layout is "NHWC" or "NCHW". The filter is "HWIO" (the default with NHWC),
     "OIHW" (the default with NCHW) or "OHWI", where I counts the input channels of one group.
     """
-    settings = (2, stride, padding, dilation, groups, layout, filter_layout, kernel is not None)
-    return apply("conv2d", build_conv, settings, {"x": x, "w": w, "bias": bias}, kernel)
+    image = ImageLayout.of(layout, x.shape, 2)
+    return convolve(builder, image, x, w, bias, stride, padding, dilation, groups, filter_layout, kernel)
 
 
 def conv3d(
+    builder: Builder,
     x: Operand,
     w: Operand,
     bias: Operand | None = None,
@@ -70,35 +68,41 @@ def conv3d(
     layout: str = "NDHWC",
     filter_layout: str | None = None,
     kernel: str | None = None,
-) -> Tensor:
+) -> Value:
     """`conv2d` along three axes. The layout is "NDHWC" or "NCDHW", and the filter is "DHWIO", "OIDHW" or "ODHWI"."""
-    settings = (3, stride, padding, dilation, groups, layout, filter_layout, kernel is not None)
-    return apply("conv3d", build_conv, settings, {"x": x, "w": w, "bias": bias}, kernel)
+    image = ImageLayout.of(layout, x.shape, 3)
+    return convolve(builder, image, x, w, bias, stride, padding, dilation, groups, filter_layout, kernel)
 
 
-def build_conv(
+def convolve(
     builder: Builder,
-    axes: int,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: Any,
-    layout: Any,
-    filter_layout: Any,
-    pinned: bool,
+    image: ImageLayout,
     x: Value,
     w: Value,
     bias: Value | None,
+    stride: Sizes,
+    padding: PaddingSpec,
+    dilation: Sizes,
+    groups: int,
+    filter_layout: str | None,
+    kernel: str | None,
 ) -> Value:
-    image = ImageLayout.of(layout, x.shape, axes)
-    x, w = image.inward(builder, x), image.filter_inward(builder, w, image.filter_layout(filter_layout))
-    window, groups = window_settings(x, w, stride, padding, dilation), integer("groups", groups, least=1)
+    x = image.inward(builder, x)
+    w = image.filter_inward(builder, w, image.filter_layout(filter_layout))
+    window = window_settings(x, w, stride, padding, dilation)
+    groups = integer("groups", groups, least=1)
     # A label names a kernel of Conv, so a pinned call must not turn into a DepthwiseConv.
-    y = builder.emit(Conv(*window, groups), x, w, bias) if pinned else builder.conv(x, w, bias, *window, groups)
+    y = (
+        builder.emit(Conv(*window, groups), x, w, bias)
+        if kernel is not None
+        else builder.conv(x, w, bias, *window, groups)
+    )
     return image.outward(builder, y)
 
 
-def window_settings(x: Value, w: Value, stride: Any, padding: Any, dilation: Any) -> tuple[Shape, Shape, Padding]:
+def window_settings(
+    x: Value, w: Value, stride: Sizes, padding: PaddingSpec, dilation: Sizes
+) -> tuple[Shape, Shape, Padding]:
     """The stride, dilation and padding, for an `x` and a `w` in the ops' own layouts."""
     extent = x.shape[1:-1]
     stride, dilation = per_axis("stride", stride, len(extent)), per_axis("dilation", dilation, len(extent))
@@ -106,6 +110,7 @@ def window_settings(x: Value, w: Value, stride: Any, padding: Any, dilation: Any
 
 
 def depthwise_conv2d(
+    builder: Builder,
     x: Operand,
     w: Operand,
     bias: Operand | None = None,
@@ -115,26 +120,11 @@ def depthwise_conv2d(
     dilation: Sizes = 1,
     layout: str = "NHWC",
     kernel: str | None = None,
-) -> Tensor:
+) -> Value:
     """Convolve each channel with M filters of its own.
 
     `w` is [H, W, C, M] in either layout, and output channel `c * M + m` comes from input channel `c`.
     """
-    settings = (stride, padding, dilation, layout, kernel is not None)
-    return apply("depthwise_conv2d", build_depthwise, settings, {"x": x, "w": w, "bias": bias}, kernel)
-
-
-def build_depthwise(
-    builder: Builder,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    layout: Any,
-    pinned: bool,
-    x: Value,
-    w: Value,
-    bias: Value | None,
-) -> Value:
     image = ImageLayout.of(layout, x.shape, 2)
     x = image.inward(builder, x)
     require(w.ndim == 4, f"w must have 4 axes (HWCM), got {w.ndim}: shape {w.shape}")
@@ -143,11 +133,12 @@ def build_depthwise(
     w = builder.reshape(w, (height, width, min(channels, 1), channels * multiplier))
     window = window_settings(x, w, stride, padding, dilation)
     # One channel makes an ordinary convolution, unless a kernel of DepthwiseConv was asked for.
-    op = DepthwiseConv(*window) if channels > 1 or (pinned and channels) else Conv(*window)
+    op = DepthwiseConv(*window) if channels > 1 or (kernel is not None and channels) else Conv(*window)
     return image.outward(builder, builder.emit(op, x, w, bias))
 
 
 def fused_conv2d(
+    builder: Builder,
     x: Operand,
     w: Operand,
     bias: Operand | None = None,
@@ -163,35 +154,13 @@ def fused_conv2d(
     layout: str = "NHWC",
     filter_layout: str | None = None,
     kernel: str | None = None,
-) -> Tensor:
+) -> Value:
     """`activation(conv_scale * conv2d(x, w) + side_scale * side_input + bias)` in one pass over the output.
 
     `conv_scale` is a scalar or has an entry for each output channel. `side_input` has the output's shape, layout and
     dtype. The activation is "relu", "relu6", or "none" (or None). With int8 tensors the bias and the scales are
     float32, and the result is rounded once, after the activation, half to even, and saturated.
     """
-    unscaled = type(conv_scale) is float and conv_scale == 1.0
-    settings = (side_scale, activation, stride, padding, dilation, groups, layout, filter_layout)
-    operands = {"x": x, "w": w, "bias": bias, "conv_scale": None if unscaled else conv_scale, "side_input": side_input}
-    return apply("fused_conv2d", build_fused, settings, operands, kernel)
-
-
-def build_fused(
-    builder: Builder,
-    side_scale: Any,
-    activation: Any,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: Any,
-    layout: Any,
-    filter_layout: Any,
-    x: Value,
-    w: Value,
-    bias: Value | None,
-    conv_scale: Value | None,
-    side_input: Value | None,
-) -> Value:
     image = ImageLayout.of(layout, x.shape, 2)
     x, w = image.inward(builder, x), image.filter_inward(builder, w, image.filter_layout(filter_layout))
     op = FusedConv(
@@ -202,10 +171,12 @@ def build_fused(
     )
     if side_input is not None:
         side_input = image.inward_like(builder, "side_input", side_input, op.output_types([x, w])[0].shape)
-    return image.outward(builder, builder.emit(op, x, w, bias, conv_scale, side_input))
+    scale = conv_scale if isinstance(conv_scale, Value) else None  # the default needs none
+    return image.outward(builder, builder.emit(op, x, w, bias, scale, side_input))
 
 
 def conv2d_transpose(
+    builder: Builder,
     x: Operand,
     w: Operand,
     bias: Operand | None = None,
@@ -218,33 +189,13 @@ def conv2d_transpose(
     layout: str = "NHWC",
     filter_layout: str | None = None,
     kernel: str | None = None,
-) -> Tensor:
+) -> Value:
     """Transposed convolution: input pixel `i` adds tap `t` of the filter to output `i * stride + t * dilation`.
 
     `padding` is cropped from that result, and `output_padding` is added at its end. "same" gives `size * stride`
     outputs. In a filter layout I is always the channels of `x`, and O those of the result. Besides those of `conv2d`
     there are PyTorch's "IOHW" and TensorFlow's "HWOI", in which O and not I counts the channels of one group.
     """
-    settings = (stride, padding, output_padding, dilation, groups, layout, filter_layout)
-    return apply("conv2d_transpose", build_transposed, settings, {"x": x, "w": w, "bias": bias}, kernel)
-
-
-WHOLE_INPUT_LAYOUTS = ("IOHW", "HWOI")
-
-
-def build_transposed(
-    builder: Builder,
-    stride: Any,
-    padding: Any,
-    output_padding: Any,
-    dilation: Any,
-    groups: Any,
-    layout: Any,
-    filter_layout: Any,
-    x: Value,
-    w: Value,
-    bias: Value | None,
-) -> Value:
     image = ImageLayout.of(layout, x.shape, 2)
     filter_layout, groups = image.filter_layout(filter_layout, *WHOLE_INPUT_LAYOUTS), integer("groups", groups, least=1)
     x, w = image.inward(builder, x), image.filter_inward(builder, w, filter_layout)
@@ -258,6 +209,9 @@ def build_transposed(
     extra = per_axis("output_padding", output_padding, 2, least=0)
     crops = tuple((before, after - cells) for (before, after), cells in zip(crops, extra, strict=True))
     return image.outward(builder, builder.emit(ConvTranspose(stride, dilation, crops, groups), x, w, bias))
+
+
+WHOLE_INPUT_LAYOUTS = ("IOHW", "HWOI")
 
 
 def groups_to_outputs(builder: Builder, w: Value, groups: int) -> Value:

@@ -3,30 +3,35 @@
 import math
 import numbers
 import operator
-from collections.abc import Collection, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 
-from minirt.core.dtypes import Shape
+from minirt.core import free_sizes
+from minirt.core.dtypes import FLOAT32, FLOATS, Shape, is_float
 from minirt.core.errors import DTypeError, InputError
+from minirt.graph.builder import Builder
+from minirt.graph.ir import Value
 from minirt.opdefs.base import require
 from minirt.opdefs.window import Padding, same_padding
 
+Operand: TypeAlias = Value | Any  # whatever can become an array. The function itself is given a Value
+Shaped: TypeAlias = Any  # a shape, or a tensor of which only the shape matters. The function is given the shape
 Sizes: TypeAlias = int | Sequence[int]
 PaddingSpec: TypeAlias = str | int | Sequence[int | Sequence[int]]
 
 LARGEST_SETTING = 2**31 - 1  # so that a product of two still fits a kernel's 64-bit arithmetic
 
 
-def is_sequence(value: Any) -> bool:
+def is_sequence(value: object) -> TypeGuard[Sequence[Any]]:
     return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
 def any_integer(name: str, value: Any) -> int:
     try:
         if not isinstance(value, bool):
-            return operator.index(value)
+            return free_sizes.integer(value) if isinstance(value, int) else operator.index(value)
     except TypeError:
         pass
     raise DTypeError(f"{name} must be an integer, got {value!r}")
@@ -107,3 +112,15 @@ def window_padding(padding: Any, extent: Shape, window: Shape, stride: Shape, di
     if choice("padding", padding, ("valid", "same")) == "same":
         return same_padding(extent, window, stride, dilation)
     return explicit_padding(0, len(extent))
+
+
+def require_floats(x: Value) -> None:
+    if not is_float(x.dtype):
+        raise DTypeError(f"x must be one of {', '.join(FLOATS)}, got {x.dtype.name}")
+
+
+def in_full_precision(builder: Builder, x: Value, steps: Callable[[Value], Value]) -> Value:
+    """Take several steps in at least float32, so that a 16-bit float is rounded once and cannot overflow on the way."""
+    require_floats(x)
+    wide = x if x.dtype.itemsize >= FLOAT32.itemsize else builder.cast(x, FLOAT32)
+    return builder.cast(steps(wide), x.dtype)

@@ -4,10 +4,10 @@ from typing import Any
 
 from minirt.core.dtypes import Shape
 from minirt.core.immutable import Record
+from minirt.functions.arguments import choice
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import inverse_order, reordered, require
-from minirt.ops.arguments import choice
 
 SPATIAL_LETTERS = {1: "W", 2: "HW", 3: "DHW"}
 

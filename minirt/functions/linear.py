@@ -2,41 +2,37 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from minirt.core.dtypes import FLOAT32
 from minirt.core.errors import DTypeError
+from minirt.functions.arguments import Operand, choice, require_floats
 from minirt.graph import compose
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import require, require_same_dtype, require_shape
 from minirt.opdefs.elementwise import Mul
 from minirt.opdefs.recurrent import DIRECTIONS, LSTM
-from minirt.ops.apply import apply
-from minirt.ops.arguments import choice
-from minirt.ops.building import require_floats
-from minirt.ops.operands import Operand
-from minirt.tensor import Tensor
 
 
-def matmul(a: Operand, b: Operand, *, kernel: str | None = None) -> Tensor:
+def matmul(builder: Builder, a: Operand, b: Operand, *, kernel: str | None = None) -> Value:
     """`a @ b` as in NumPy: the axes before the last two broadcast, and either side may be a vector."""
-    return apply("matmul", Builder.matmul, (), {"a": a, "b": b}, kernel)
+    return builder.matmul(a, b)
 
 
 def fully_connected(
-    x: Operand, w: Operand, bias: Operand | None = None, *, scale: Operand | None = None, kernel: str | None = None
-) -> Tensor:
+    builder: Builder,
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    *,
+    scale: Operand | None = None,
+    kernel: str | None = None,
+) -> Value:
     """`x @ w.T + bias`, for `x` [..., inputs] and `w` [outputs, inputs].
 
     With a `scale`, which is a scalar or has an entry for each output, `w` is int8 and stands for `scale * w`.
     """
-    return apply("fully_connected", build_fully_connected, (), {"x": x, "w": w, "bias": bias, "scale": scale}, kernel)
-
-
-def build_fully_connected(builder: Builder, x: Value, w: Value, bias: Value | None, scale: Value | None) -> Value:
     require_floats(x)
     require(w.ndim == 2, f"w must have 2 axes (outputs, inputs), got {w.ndim}: shape {w.shape}")
     require(x.shape[-1:] == w.shape[1:], f"w {w.shape} expects {w.shape[1]} inputs on the last axis of x {x.shape}")
@@ -55,6 +51,7 @@ def build_fully_connected(builder: Builder, x: Value, w: Value, bias: Value | No
 
 
 def lstm(
+    builder: Builder,
     x: Operand,
     w: Operand,
     r: Operand,
@@ -65,7 +62,7 @@ def lstm(
     lengths: Operand | None = None,
     direction: str = "forward",
     kernel: str | None = None,
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[Value, ...]:
     """ONNX's LSTM over a sequence. Gives every step's hidden state, the last hidden state and the last cell state.
 
     The direction is "forward", "reverse" or "bidirectional". With D passes (2 if bidirectional, else 1), H units,
@@ -74,15 +71,12 @@ def lstm(
         x [steps, batch, inputs]    w [D, 4H, inputs]    r [D, 4H, H]    bias [D, 8H], w's and then r's
         hidden, cell [D, batch, H], by default zeros    lengths [batch]    the first result [steps, D, batch, H]
     """
-    operands = {"x": x, "w": w, "r": r, "bias": bias, "lengths": lengths, "hidden": hidden, "cell": cell}
-    return apply("lstm", build_lstm, (direction,), operands, kernel)
-
-
-def build_lstm(builder: Builder, direction: Any, *operands: Value | None) -> tuple[Value, ...]:
-    return builder.emit_all(LSTM(choice("direction", direction, DIRECTIONS)), *operands)
+    op = LSTM(choice("direction", direction, DIRECTIONS))
+    return builder.emit_all(op, x, w, r, bias, lengths, hidden, cell)
 
 
 def lstm_cell(
+    builder: Builder,
     x: Operand,
     w: Operand,
     bias: Operand | None = None,
@@ -90,20 +84,13 @@ def lstm_cell(
     hidden: Operand | None = None,
     cell: Operand | None = None,
     kernel: str | None = None,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Value, ...]:
     """One step of TFLite's basic LSTM cell. Gives the next hidden state and the next cell state.
 
     With H units, and the gates in the order input, candidate, forget, output, which is not that of `lstm`:
 
         x [..., inputs]    w [4H, inputs + H]    bias [4H]    hidden, cell [..., H], by default zeros
     """
-    operands = {"x": x, "w": w, "bias": bias, "hidden": hidden, "cell": cell}
-    return apply("lstm_cell", build_lstm_cell, (), operands, kernel)
-
-
-def build_lstm_cell(
-    builder: Builder, x: Value, w: Value, bias: Value | None, hidden: Value | None, cell: Value | None
-) -> tuple[Value, ...]:
     require_floats(x)
     require_same_dtype(x=x, w=w, bias=bias, hidden=hidden, cell=cell)
     require(x.ndim >= 1, f"x must have at least 1 axis, got shape {x.shape}")
@@ -113,5 +100,5 @@ def build_lstm_cell(
     require_shape("w", w, (4 * units, x.shape[-1] + units))
     require_shape("hidden", hidden, state_shape)
     require_shape("cell", cell, state_shape)
-    zeros = builder.constant(np.broadcast_to(np.zeros((), x.dtype), state_shape))
+    zeros = builder.expand(builder.constant(0, x.dtype), state_shape)
     return compose.lstm_cell(builder, x, hidden or zeros, cell or zeros, w, bias)

@@ -9,13 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from minirt.core.errors import DTypeError
-from minirt.graph.builder import Builder
-from minirt.graph.ir import Value
-from minirt.opdefs.base import require
-from minirt.opdefs.movement import PAD_MODES, Concat, Pad
-from minirt.ops.apply import apply
-from minirt.ops.arguments import (
+from minirt.core.errors import IndexingError
+from minirt.functions.arguments import (
+    Operand,
     Sizes,
     any_integer,
     axis_of,
@@ -26,58 +22,43 @@ from minirt.ops.arguments import (
     is_sequence,
     real,
 )
-from minirt.ops.operands import Operand, in_dtype, numbered
-from minirt.tensor import Tensor
+from minirt.graph.builder import Builder
+from minirt.graph.ir import Value
+from minirt.opdefs.base import require
+from minirt.opdefs.movement import PAD_MODES, Concat, Pad
+from minirt.operands import in_dtype
 
 Bounds = int | Sequence[int | None] | None
 
 MOST_EMPTY_PARTS = 1024  # any count divides an empty axis, and each part costs a node
 
 
-def copy(x: Operand, *, kernel: str | None = None) -> Tensor:
+def copy(builder: Builder, x: Operand, *, kernel: str | None = None) -> Value:
     """The same elements in memory of their own."""
-    return apply("copy", lambda builder, x: x, (), {"x": x}, kernel)
+    return x
 
 
-def reshape(x: Operand, shape: Sizes, *, kernel: str | None = None) -> Tensor:
+def reshape(builder: Builder, x: Operand, shape: Sizes, *, kernel: str | None = None) -> Value:
     """The same elements, in row-major order, in another shape. One size may be -1, for whatever is left."""
-    return apply("reshape", build_reshape, (shape,), {"x": x}, kernel)
-
-
-def build_reshape(builder: Builder, shape: Any, x: Value) -> Value:
     return builder.reshape(x, integers("each size in shape", shape, least=-1))
 
 
-def transpose(x: Operand, perm: Sequence[int] | None = None, *, kernel: str | None = None) -> Tensor:
+def transpose(builder: Builder, x: Operand, perm: Sequence[int] | None = None, *, kernel: str | None = None) -> Value:
     """Axis `i` of the result is axis `perm[i]` of `x`. By default the axes are reversed."""
-    return apply("transpose", build_transpose, (perm,), {"x": x}, kernel)
-
-
-def build_transpose(builder: Builder, perm: Any, x: Value) -> Value:
     axes = range(x.ndim)[::-1] if perm is None else integers("perm", perm)
     order = [axis + x.ndim if axis < 0 else axis for axis in axes]
     require(sorted(order) == list(range(x.ndim)), f"perm {perm} must name each axis of shape {x.shape} once")
     return builder.transpose(x, order)
 
 
-def concat(tensors: Sequence[Operand], axis: int = 0, *, kernel: str | None = None) -> Tensor:
+def concat(builder: Builder, tensors: Sequence[Operand], axis: int = 0, *, kernel: str | None = None) -> Value:
     """Join any number of tensors along an axis."""
-    if not isinstance(tensors, list | tuple):
-        raise DTypeError(f"concat: tensors must be a list or a tuple, got {type(tensors).__name__}")
-    return apply("concat", build_concat, (axis,), numbered(tensors), kernel)
+    require(len(tensors) > 0, "tensors must hold at least 1 tensor, got 0")
+    return builder.emit(Concat(axis_of("axis", axis, tensors[0].shape)), *tensors)
 
 
-def build_concat(builder: Builder, axis: Any, *parts: Value) -> Value:
-    require(len(parts) > 0, "tensors must hold at least 1 tensor, got 0")
-    return builder.emit(Concat(axis_of("axis", axis, parts[0].shape)), *parts)
-
-
-def split(x: Operand, sizes: Sizes, axis: int = 0, *, kernel: str | None = None) -> tuple[Tensor, ...]:
+def split(builder: Builder, x: Operand, sizes: Sizes, axis: int = 0, *, kernel: str | None = None) -> tuple[Value, ...]:
     """Cut along an axis, into parts of the given sizes. A single int is a number of equal parts."""
-    return apply("split", build_split, (sizes, axis), {"x": x}, kernel)
-
-
-def build_split(builder: Builder, sizes: Any, axis: Any, x: Value) -> tuple[Value, ...]:
     axis = axis_of("axis", axis, x.shape)
     if not is_sequence(sizes):
         count, length = integer("sizes", sizes, least=1), x.shape[axis]
@@ -90,6 +71,7 @@ def build_split(builder: Builder, sizes: Any, axis: Any, x: Value) -> tuple[Valu
 
 
 def slice(
+    builder: Builder,
     x: Operand,
     start: Bounds,
     stop: Bounds,
@@ -97,15 +79,11 @@ def slice(
     *,
     axis: Sizes | None = None,
     kernel: str | None = None,
-) -> Tensor:
+) -> Value:
     """Python's `start:stop:step` on the axes in `axis`, by default the leading ones.
 
     Each argument has an entry for each of those axes, or is one int or None for them all.
     """
-    return apply("slice", build_slice, (start, stop, step, axis), {"x": x}, kernel)
-
-
-def build_slice(builder: Builder, start: Any, stop: Any, step: Any, axis: Any, x: Value) -> Value:
     bounds = {"start": start, "stop": stop, "step": step}
     if axis is None:
         axis = list(range(max((len(bound) for bound in bounds.values() if is_sequence(bound)), default=1)))
@@ -121,21 +99,18 @@ def build_slice(builder: Builder, start: Any, stop: Any, step: Any, axis: Any, x
 
 
 def pad(
+    builder: Builder,
     x: Operand,
     padding: int | Sequence[Sequence[int]],
     *,
     mode: str = "constant",
     value: float = 0,
     kernel: str | None = None,
-) -> Tensor:
+) -> Value:
     """Add cells around `x`: a (before, after) pair for each axis, or one int for every side.
 
     The modes are NumPy's "constant" (which fills with `value`), "edge", "reflect", "symmetric" and "wrap".
     """
-    return apply("pad", build_pad, (padding, mode, value), {"x": x}, kernel)
-
-
-def build_pad(builder: Builder, padding: Any, mode: Any, value: Any, x: Value) -> Value:
     # NumPy, PyTorch and ONNX each read a flat list in their own way, so none is guessed at.
     paired = not is_sequence(padding) or all(map(is_sequence, padding))
     require(paired, f"padding needs a (before, after) pair for each of the {x.ndim} axes of x, got {padding}")
@@ -149,19 +124,32 @@ def fill_value(value: Any, dtype: np.dtype) -> float:
     return in_dtype(bool(number) if dtype.kind == "b" and number in (0, 1) else number, "value", dtype).item()
 
 
-def tile(x: Operand, repeats: Sizes, *, kernel: str | None = None) -> Tensor:
+def tile(builder: Builder, x: Operand, repeats: Sizes, *, kernel: str | None = None) -> Value:
     """Repeat the whole of `x`, with a count for each axis."""
-    return apply("tile", build_tile, (repeats,), {"x": x}, kernel)
-
-
-def build_tile(builder: Builder, repeats: Any, x: Value) -> Value:
     return builder.tile(x, integers("repeats", repeats, least=0))
 
 
-def gather(x: Operand, indices: Operand, axis: int = 0, *, kernel: str | None = None) -> Tensor:
+def gather(builder: Builder, x: Operand, indices: Operand, axis: int = 0, *, kernel: str | None = None) -> Value:
     """Pick entries along an axis, as `numpy.take` does. Negative indices count from the end."""
-    return apply("gather", build_gather, (axis,), {"x": x, "indices": indices}, kernel)
-
-
-def build_gather(builder: Builder, axis: Any, x: Value, indices: Value) -> Value:
     return builder.gather(x, indices, axis_of("axis", axis, x.shape))
+
+
+def index(builder: Builder, x: Operand, key: tuple[Any, ...]) -> Value:
+    """`x[key]`, for a key of integers, slices, None and an ellipsis."""
+    gap = key.index(...)
+    uncut = x.ndim + 1 - sum(entry is not None for entry in key)
+    if uncut < 0 or key.count(...) > 1:
+        raise IndexingError(f"cannot index a tensor of shape {x.shape}: too many indices")
+    entries = (*key[:gap], *[builtins.slice(None)] * uncut, *key[gap + 1 :])
+    cuts = dict(enumerate(entry for entry in entries if entry is not None))
+    for axis, entry in cuts.items():
+        if not isinstance(entry, builtins.slice):
+            if not -x.shape[axis] <= entry < x.shape[axis]:
+                raise IndexingError(f"index {entry} is out of range for axis {axis} of shape {x.shape}")
+            first = any_integer("an index", entry) % x.shape[axis]
+            cuts[axis] = builtins.slice(first, first + 1)
+    y = builder.slice(x, cuts)
+    sizes = iter(y.shape)
+    shape = [1 if entry is None else next(sizes) for entry in entries]
+    kept = [size for size, entry in zip(shape, entries, strict=True) if not isinstance(entry, numbers.Integral)]
+    return builder.reshape(y, kept)

@@ -1,0 +1,124 @@
+"""What each function of `minirt.ops` means: it checks its arguments, and spells itself in the nodes of a graph.
+
+A traced model stores its calls by these names and parameters, so they stay as they are.
+"""
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from minirt.core.errors import DTypeError, KernelError
+from minirt.core.immutable import Record, replace
+from minirt.dispatch.registry import describe_kernels, kernels_of
+from minirt.graph.builder import Builder
+from minirt.graph.ir import Node, Value
+from minirt.opdefs.movement import Reshape, Transpose
+from minirt.operands import as_array
+
+FAMILIES = ("arithmetic", "movement", "activations", "conv", "pool", "linear", "reduce", "image")
+MANY = "tensors"  # the parameter that holds any number of operands
+REQUIRED = inspect.Parameter.empty
+
+Results = Value | tuple[Value, ...]
+Arguments = dict[str, Any]
+
+
+class Function(Record, eq=False):
+    """Its *operands* are the arguments that are tensors. The others are its *settings*."""
+
+    name: str
+    build: Callable[..., Results]
+    signature: inspect.Signature  # without the builder
+    positional: tuple[str, ...]
+    roles: tuple[str, ...]  # the parameters that take operands
+    shapes: tuple[str, ...]  # and those that take a tensor only for its shape
+    is_variadic: bool
+
+    @staticmethod
+    @functools.cache
+    def of(build: Callable[..., Results]) -> "Function":
+        _, *parameters = inspect.signature(build).parameters.values()
+        return Function(
+            build.__name__,
+            build,
+            inspect.Signature(parameters, return_annotation=build.__annotations__["return"].replace("Value", "Tensor")),
+            tuple(each.name for each in parameters if each.kind != each.KEYWORD_ONLY),
+            tuple(each.name for each in parameters if "Operand" in each.annotation),
+            tuple(each.name for each in parameters if each.annotation == "Shaped"),
+            parameters[0].kind == inspect.Parameter.VAR_POSITIONAL,
+        )
+
+    @staticmethod
+    @functools.cache
+    def named(name: str) -> "Function":
+        modules = (importlib.import_module(f"{__name__}.{family}") for family in FAMILIES)
+        return Function.of(next(vars(module)[name] for module in modules if name in vars(module)))
+
+    def split(self, by_position: Sequence[object], by_name: Arguments) -> tuple[Arguments, Arguments]:
+        """A call's operands by their roles, and its settings."""
+        given = (by_position,) if self.is_variadic else by_position
+        settings = dict(zip(self.positional, given, strict=False), **by_name)
+        if len(settings) != len(given) + len(by_name):
+            self.signature.bind(*by_position, **by_name)  # raises Python's own error
+        operands = {role: settings.pop(role) for role in self.roles if role in settings}
+        for name in self.shapes:
+            settings[name] = shape_of(settings.get(name))
+        if MANY not in operands:
+            return operands, settings
+        if not isinstance(tensors := operands[MANY], list | tuple):
+            raise DTypeError(f"{MANY} must be a list or a tuple, got {type(tensors).__name__}")
+        return numbered(tensors), settings
+
+    def expand(
+        self, builder: Builder, operands: Mapping[str, Value | None], settings: Arguments, device: str
+    ) -> Results:
+        """Add a call's nodes to the builder's."""
+        takes_many = self.roles == (MANY,)
+        for role in operands if takes_many else self.roles:
+            if operands.get(role) is None and (takes_many or self.signature.parameters[role].default is REQUIRED):
+                raise DTypeError(f"{role} must be a tensor, an array or a number, got None")
+        first = len(builder.nodes)
+        if takes_many:
+            tensors = operands.values() if self.is_variadic else [list(operands.values())]
+            results = self.build(builder, *tensors, **settings)
+        else:
+            results = self.build(builder, **operands, **settings)
+        if len(builder.nodes) == first:  # nothing to do but copy, and that too has a kernel
+            results = copied(builder, results)
+        if settings.get("kernel") is not None and builder.nodes[first:]:
+            builder.nodes[first:] = pinned(builder.nodes[first:], settings["kernel"], device)
+        return results
+
+
+def numbered(operands: Sequence[object]) -> Arguments:
+    """Roles for the operands of a function that takes any number."""
+    return {f"tensor {index}": operand for index, operand in enumerate(operands)}
+
+
+def shape_of(x: object) -> object:
+    """Of a tensor, an array or nested lists. A flat sequence is a shape already."""
+    if isinstance(x, list | tuple):
+        return as_array(x, "x").shape if x and isinstance(x[0], list | tuple | np.ndarray) else x
+    return x if isinstance(x, np.ndarray) and x.ndim == 1 and x.dtype.kind in "iu" else getattr(x, "shape", x)
+
+
+def copied(builder: Builder, results: Results) -> Results:
+    if isinstance(results, tuple):
+        return tuple(builder.emit(Reshape(y.shape), y) for y in results)
+    return builder.emit(Reshape(results.shape), results)
+
+
+def pinned(nodes: Sequence[Node], label: object, device: str) -> list[Node]:
+    """The label is for the nodes that do the work, not for those that only change the layout around them."""
+    if not isinstance(label, str):
+        raise DTypeError(f"kernel must be a label or None, got {label!r}")
+    working = [node for node in nodes if not isinstance(node.op, Reshape | Transpose)] or nodes
+    chosen = {node for node in working if label in kernels_of(node.op.name, device)}
+    if not chosen:
+        listing = "\n".join(describe_kernels(node, device) for node in {n.op.name: n for n in working}.values())
+        raise KernelError(f"there is no kernel labelled {label!r}.\n{listing}")
+    return [replace(node, pin=label) if node in chosen else node for node in nodes]

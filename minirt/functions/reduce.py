@@ -1,0 +1,111 @@
+"""Reductions, global pooling, and normalisation along an axis."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from minirt.core.dtypes import as_dtype
+from minirt.functions.arguments import Operand, Sizes, axis_of, finite, flag, in_full_precision, integers
+from minirt.functions.layouts import ImageLayout
+from minirt.graph import compose
+from minirt.graph.builder import Builder
+from minirt.graph.ir import Value
+from minirt.opdefs.base import inverse_order, require
+from minirt.opdefs.reduce import ReduceMax, ReduceMean, ReduceMin, ReduceProd, ReduceSum, Reduction, Softmax
+from minirt.opdefs.search import ArgMax
+
+
+def reduced(builder: Builder, kind: type[Reduction], x: Value, axis: Sizes | None, keepdims: bool) -> Value:
+    axes = range(x.ndim) if axis is None else [axis_of("axis", entry, x.shape) for entry in integers("axis", axis)]
+    require(len(set(axes)) == len(axes), f"axis {axis} names one axis of shape {x.shape} twice")
+    return builder.reduce(kind, x, axes, flag("keepdims", keepdims))
+
+
+def mean(
+    builder: Builder,
+    x: Operand,
+    axis: Sizes | None = None,
+    *,
+    keepdims: bool = False,
+    dtype: Any = None,
+    kernel: str | None = None,
+) -> Value:
+    """The mean over an axis, several, or with None all. Without a `dtype`, integers stay so, and round towards zero."""
+    return reduced(builder, ReduceMean, x if dtype is None else builder.cast(x, as_dtype(dtype)), axis, keepdims)
+
+
+def reduce_sum(
+    builder: Builder,
+    x: Operand,
+    axis: Sizes | None = None,
+    *,
+    keepdims: bool = False,
+    dtype: Any = None,
+    kernel: str | None = None,
+) -> Value:
+    """The sum over an axis, several, or with None all. Integers wrap around, unless a wider `dtype` holds it."""
+    return reduced(builder, ReduceSum, x if dtype is None else builder.cast(x, as_dtype(dtype)), axis, keepdims)
+
+
+def reduce_prod(
+    builder: Builder, x: Operand, axis: Sizes | None = None, *, keepdims: bool = False, kernel: str | None = None
+) -> Value:
+    """The product over an axis, several, or with None all."""
+    return reduced(builder, ReduceProd, x, axis, keepdims)
+
+
+def reduce_max(
+    builder: Builder, x: Operand, axis: Sizes | None = None, *, keepdims: bool = False, kernel: str | None = None
+) -> Value:
+    """The maximum over an axis, several, or with None all. That of no elements is the lowest value of the dtype."""
+    return reduced(builder, ReduceMax, x, axis, keepdims)
+
+
+def reduce_min(
+    builder: Builder, x: Operand, axis: Sizes | None = None, *, keepdims: bool = False, kernel: str | None = None
+) -> Value:
+    """The minimum over an axis, several, or with None all. That of no elements is the highest value of the dtype."""
+    return reduced(builder, ReduceMin, x, axis, keepdims)
+
+
+def argmax(
+    builder: Builder, x: Operand, axis: int | None = None, *, keepdims: bool = False, kernel: str | None = None
+) -> Value:
+    """The int64 index of the first maximum along an axis, or with None in the flattened tensor."""
+    lines, along = (builder.reshape(x, (x.size,)), 0) if axis is None else (x, axis_of("axis", axis, x.shape))
+    y = builder.emit(ArgMax(along), lines)
+    if flag("keepdims", keepdims):
+        return builder.reshape(y, (1,) * x.ndim) if axis is None else y
+    return builder.reshape(y, y.shape[:along] + y.shape[along + 1 :])
+
+
+def global_avg_pool(
+    builder: Builder, x: Operand, *, keepdims: bool = False, layout: str | None = None, kernel: str | None = None
+) -> Value:
+    """The mean of each channel over all pixels: [batch, channels], unless `keepdims`. Layouts are as in `max_pool`."""
+    spatial_axes = ImageLayout.of(layout, x.shape).order[1:-1]
+    return builder.reduce(ReduceMean, x, spatial_axes, flag("keepdims", keepdims))
+
+
+def global_max_pool(
+    builder: Builder, x: Operand, *, keepdims: bool = False, layout: str | None = None, kernel: str | None = None
+) -> Value:
+    """The maximum of each channel over all pixels, with the conventions of `global_avg_pool`."""
+    spatial_axes = ImageLayout.of(layout, x.shape).order[1:-1]
+    return builder.reduce(ReduceMax, x, spatial_axes, flag("keepdims", keepdims))
+
+
+def softmax(builder: Builder, x: Operand, axis: int = -1, *, kernel: str | None = None) -> Value:
+    """`exp(x) / sum(exp(x))` along an axis, without overflow."""
+    return builder.emit(Softmax(axis_of("axis", axis, x.shape)), x)
+
+
+def mean_stddev_normalization(
+    builder: Builder, x: Operand, axis: int = -1, *, epsilon: float = 1e-8, kernel: str | None = None
+) -> Value:
+    """`(x - mean) / sqrt(variance + epsilon)` along an axis, by default over each position's channels."""
+    axis, epsilon = axis_of("axis", axis, x.shape), finite("epsilon", epsilon)
+    order = (*range(axis), *range(axis + 1, x.ndim), axis)
+    lines = builder.transpose(x, order)
+    y = in_full_precision(builder, lines, lambda wide: compose.mean_stddev_normalization(builder, wide, epsilon))
+    return builder.transpose(y, inverse_order(order))
