@@ -24,6 +24,8 @@ EPOCHS, BATCH = 60, 32
 LEARNING_RATE, MOMENTUM, WEIGHT_DECAY = 0.05, 0.9, 5e-4
 # Filters are [out, in, 3, 3], and the dense layer's weights [out, in].
 LAYERS = {"conv1": (16, 1, 3, 3), "conv2": (32, 16, 3, 3), "dense": (10, 32 * 2 * 2)}
+# Tells `minirt classify` that the model takes pixels from 0 to 1.
+METADATA = {"input_mean": "0", "input_std": "255"}
 
 Weights = dict[str, np.ndarray]
 # Each layer returns its output, and a function from the gradient of that to the gradient of its input.
@@ -121,7 +123,9 @@ def to_onnx(weights: Weights) -> onnx.ModelProto:
         [helper.make_tensor_value_info("probabilities", onnx.TensorProto.FLOAT, ["batch", 10])],
         [numpy_helper.from_array(w.astype(np.float32), name) for name, w in weights.items()],
     )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    helper.set_model_props(model, METADATA)
+    return model
 
 
 def main() -> None:

@@ -56,18 +56,21 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "--profile": {"action": "store_true", "help": "also time each node"},
     "paths": {"metavar": "PATH", "nargs": "+", "help": "a picture, or a folder to search for pictures"},
     "--labels": {"metavar": "FILE", "help": "the names of the classes, one on each line or as JSON"},
-    "--preset": {"choices": list(PRESETS), "help": "how the model wants its pixels (default: a guess from its input)"},
+    "--preset": {"choices": list(PRESETS), "help": "how the model wants its pixels, where its file does not say"},
+    "--mean": {"metavar": "N", "nargs": "+", "help": "subtract this from pixels of 0 to 255: one number, or R,G,B"},
+    "--std": {"metavar": "N", "nargs": "+", "help": "then divide by this: --mean 0 --std 255 gives 0 to 1"},
     "--top": {"metavar": "K", "type": int, "default": 5, "help": "how many classes to give for a picture (default: 5)"},
     "--csv": {"metavar": "FILE.csv", "help": "write the results here instead of printing them"},
 }
 
 LOADING = ["--signature", "--device", "--threads", "--precision", "--autotune", "--limit", "--plugin", "--kernel"]
 REPORTING = ["model", "-i --input", "--shape", "--json", *LOADING]
+PIXELS = ["--preset", "--mean", "--std", "--shape"]
 
 COMMANDS = {
     "info": ("show a model's inputs, outputs and kernels", REPORTING),
     "run": ("run a model on arrays from .npy files", ["model", "-i --input", "-o --output", *LOADING]),
-    "classify": ("name what pictures show", ["model", "paths", "--labels", "--preset", "--top", "--csv", *LOADING]),
+    "classify": ("name what pictures show", ["model", "paths", "--labels", *PIXELS, "--top", "--csv", *LOADING]),
     "bench": ("time a model", [*REPORTING, "--profile"]),
     "compare": ("run each node's kernel beside its reference", REPORTING),
     "check": ("test kernels against the references", ["--plugin", "--kernel", "--device", "--cases", "--seed"]),

@@ -32,7 +32,7 @@ class Row(Record):
 def main(arguments: Namespace) -> None:
     if arguments.top < 1:
         raise InputError(f"--top must be at least 1, got {arguments.top}")
-    classifier = Classifier(load_model(arguments), arguments.preset)
+    classifier = Classifier(load_model(arguments), arguments)
     count = classifier.class_count
     labels = own_labels(classifier.model, count) if arguments.labels is None else read_labels(arguments.labels, count)
     failures = []

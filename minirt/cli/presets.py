@@ -1,12 +1,13 @@
 """The usual ways to turn a picture into a model's input. Few model files say which one they were trained with."""
 
+import math
 import re
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from minirt.core.errors import MinirtError, printable
+from minirt.core.errors import InputError
 from minirt.core.immutable import Record
-from minirt.model import Model
 
 IMAGENET_CROP = 224 / 256
 
@@ -41,18 +42,43 @@ PRESETS = {
 }
 
 
-def declared_preset(model: Model, channels: int, crop: float | None) -> Preset | None:
-    """TFLite's numbers are for pixels up to 255. Others are for pixels up to 1 if the deviation is below 1."""
+def numbers_in(text: str, name: str, channels: int) -> tuple[float, ...]:
     try:
-        metadata = model.metadata
-        prefix = "input_" if "input_mean" in metadata else ""
-        texts = (re.split(r"[,\s]+", metadata[prefix + key].strip("[]() ")) for key in ("mean", "std"))
-        mean, deviation = (np.array(numbers, float) for numbers in texts)
-    except (KeyError, ValueError, MinirtError):
+        numbers = tuple(map(float, re.findall(r"[^\s,\[\]()]+", text)))
+    except ValueError:
+        numbers = ()
+    if len(numbers) not in (1, channels) or not all(map(math.isfinite, numbers)):
+        expected = "one finite number, as the model takes grey pictures" if channels == 1 else "1 or 3 finite numbers"
+        raise InputError(f"{name} must be {expected}, got {text!r:.80}")
+    return numbers
+
+
+def listed(numbers: Sequence[float], factor: float = 1) -> str:
+    return ",".join(f"{number * factor:g}" for number in numbers)
+
+
+def custom_preset(mean: tuple[float, ...], deviation: tuple[float, ...], channels: int) -> Preset:
+    """Numbers that make no sense for pixels up to 255 were meant for another scale, and would give wrong classes."""
+    formula = f"(pixel - {listed(mean)}) / {listed(deviation)}"
+    if min(deviation) <= 0:
+        raise InputError(f"the std must be above 0, got {listed(deviation)}")
+    if min(deviation) < 1 or any(0 < number < 1 or not 0 <= number <= 255 for number in mean):
+        converted = f"--mean {listed(mean, 255)} --std {listed(deviation, 255)}"
+        hint = f". If it is for pixels from 0 to 1, give {converted}" if max(*mean, *deviation) <= 1 else ""
+        raise InputError(f"the mean and the std must be for pixels from 0 to 255, which {formula} is not{hint}")
+    return Preset(formula, mean, deviation, IMAGENET_CROP if channels == 3 else None)
+
+
+def declared_preset(metadata: Mapping[str, str], channels: int) -> Preset | None:
+    """TFLite's keys are for pixels up to 255. Plain `mean` and `std` show their scale only by their size."""
+    prefix = "input_" if metadata.keys() & {"input_mean", "input_std"} else ""
+    keys = (prefix + "mean", prefix + "std")
+    if not metadata.keys() & keys:
         return None
-    is_usable = {mean.size, deviation.size} <= {1, channels} and np.isfinite([*mean, *deviation]).all()
-    if not is_usable or deviation.min() <= 0 or not (prefix or deviation.max() < 1 or deviation.min() > 1):
-        return None
-    unit = 1 if prefix or deviation.min() > 1 else 255
-    description = f"less {metadata[prefix + 'mean']}, over {metadata[prefix + 'std']}"
-    return Preset(printable(description), tuple(mean * unit), tuple(deviation * unit), crop)
+    mean, deviation = (numbers_in(metadata.get(key, ""), repr(key), channels) for key in keys)
+    if not prefix and min(deviation) <= 1:
+        if max(deviation) >= 1:
+            raise InputError(f"a 'std' of {listed(deviation)} could be for pixels up to 1 or up to 255")
+        mean = tuple(255 * number for number in mean)
+        deviation = tuple(255 * number for number in deviation)
+    return custom_preset(mean, deviation, channels)

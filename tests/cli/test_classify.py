@@ -1,9 +1,11 @@
 import csv
 import os
+import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import helper
 from PIL import Image
 
 import minirt
@@ -19,6 +21,7 @@ PIXELS = {
     "unit": ORANGE / 255,
     "raw": ORANGE,
 }
+UNIT = {"input_mean": "0", "input_std": "255"}
 
 
 def rows(path="out.csv"):
@@ -34,12 +37,19 @@ def softmax(x):
     return np.exp(x - x.max()) / np.exp(x - x.max()).sum()
 
 
-def write_colour_model(dims=(1, 3, 4, 6), axes=(2, 3), gain=1.0, dtype=np.float32):
+def write_colour_model(dims=(1, 3, 4, 6), axes=(2, 3), gain=1.0, dtype=np.float32, metadata=UNIT):
     """The logit of each class is the mean of a channel, times `gain`, plus 2."""
     net = Net()
     x = net.op("Cast", net.feed(np.zeros((), dtype), dims), to=1)
     means = net.op("ReduceMean", x, ints(*axes), keepdims=0)
-    Path("model.onnx").write_bytes(net.serialize(net.op("Add", net.op("Mul", means, np.float32(gain)), np.float32(2))))
+    model = net.model(net.op("Add", net.op("Mul", means, np.float32(gain)), np.float32(2)))
+    helper.set_model_props(model, metadata)
+    Path("model.onnx").write_bytes(model.SerializeToString())
+
+
+def write_quantized_model(dtype, scale, zero_point):
+    x = lite.fed(np.zeros((1, 1, 1, 3), dtype), scale, zero_point)
+    Path("model.onnx").write_bytes(lite.build(lite.operator("RESHAPE", x, [1, 3])))
 
 
 @pytest.fixture
@@ -73,16 +83,113 @@ def test_presets(classify, preset):
 @pytest.mark.parametrize(
     "dims, axes, dtype, preset",
     [
-        (("n", 3, "h", "w"), (2, 3), np.float32, "imagenet"),
-        ((2, 4, 6, 3), (1, 2), np.float64, "inception"),
+        (("n", 3, "h", "w"), (2, 3), np.float32, "unit"),
+        ((2, 4, 6, 3), (1, 2), np.float64, "unit"),
         ((1, 4, 6, 3), (1, 2), np.uint8, "raw"),
         ((1, 3, 4, 6), (2, 3), np.int8, "raw"),
     ],
 )
-def test_the_input_decides_the_layout_and_the_guess(classify, dims, axes, dtype, preset):
+def test_the_input_decides_the_layout_and_integers_are_raw(classify, dims, axes, dtype, preset):
     write_colour_model(dims, axes, 0.02, dtype)
-    assert f"Preprocessing: {preset} " in classify("orange.png", "--csv", "out.csv").out
+    assert classify("orange.png", "--csv", "out.csv").status == 0
     np.testing.assert_allclose(scores(), softmax(0.02 * PIXELS[preset]), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "dims, axes, dtype",
+    [((1, 3, 4, 6), (2, 3), np.float32), ((1, 4, 6, 3), (1, 2), np.float16), ((1, 1, 4, 6), (1, 2), np.float32)],
+)
+def test_a_float_model_that_does_not_say_its_scaling_is_not_run(classify, dims, axes, dtype):
+    write_colour_model(dims, axes, dtype=dtype, metadata={})
+    outcome = classify("orange.png")
+    assert (outcome.status, outcome.out) == (1, "")
+    assert all(flag in outcome.err for flag in ("--preset", "--mean", "--std"))
+
+
+@pytest.mark.parametrize(
+    "flags, preset",
+    [
+        ("--mean 123.675,116.28,103.53 --std 58.395,57.12,57.375", "imagenet"),
+        ("--mean 123.675 116.28 103.53 --std 58.395, 57.12, 57.375", "imagenet"),
+        ("--mean '123.675 116.28 103.53' --std '[58.395, 57.12, 57.375]'", "imagenet"),
+        ("--mean=127.5 --std 127.5 127.5 127.5", "inception"),
+        ("--mean 0 --std 1", "raw"),
+    ],
+)
+def test_mean_and_std_as_people_type_them_beat_the_metadata(classify, flags, preset):
+    write_colour_model(gain=0.02)
+    assert classify("orange.png", *shlex.split(flags), "--csv", "out.csv").status == 0
+    np.testing.assert_allclose(scores(), softmax(0.02 * PIXELS[preset]), rtol=1e-4)
+
+
+def test_an_int8_input_takes_centred_pixels_as_they_are(classify):
+    write_colour_model(gain=0.02, dtype=np.int8)
+    assert classify("orange.png", "--mean", 128, "--std", 1, "--csv", "out.csv").status == 0
+    np.testing.assert_allclose(scores(), softmax(0.02 * (ORANGE - 128)), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "flags, message",
+    [
+        ("--mean 0", "give both --mean and --std"),
+        ("--std 255", "give both --mean and --std"),
+        ("--preset unit --std 255", "not both"),
+        ("--mean 127,5 --std 255", "--mean must be 1 or 3 finite numbers, got '127,5'"),
+        ("--mean '' --std 255", "--mean must be 1 or 3 finite numbers"),
+        ("--mean nan --std 255", "--mean must be 1 or 3 finite numbers"),
+        ("--mean 0 --std inf", "--std must be 1 or 3 finite numbers"),
+        ("--mean 0 --std 255 other.png", "got '255 other.png'"),
+        ("--mean 0 --std 58,0,58", "above 0, got 58,0,58"),
+        ("--mean 0 --std -2", "above 0, got -2"),
+        ("--mean 0.5 --std 0.2", "give --mean 127.5 --std 51"),
+        ("--mean 0.5 --std 1", "give --mean 127.5 --std 255"),
+        ("--mean 0.485 --std 58", "must be for pixels from 0 to 255"),
+        ("--mean 104 --std 0.017", "must be for pixels from 0 to 255"),
+        ("--mean -128 --std 128", "must be for pixels from 0 to 255"),
+    ],
+)
+def test_a_bad_mean_or_std(classify, flags, message):
+    outcome = classify("orange.png", *shlex.split(flags))
+    assert outcome.status == 1
+    assert message in outcome.err
+
+
+@pytest.mark.parametrize(
+    "metadata, preset",
+    [
+        ({"mean": "(0.485, 0.456, 0.406)", "std": "[0.229, 0.224, 0.225]"}, "imagenet"),
+        ({"mean": "127.5", "std": "127.5"}, "inception"),
+        ({"input_mean": "0.0", "input_std": "1.0"}, "raw"),
+    ],
+)
+def test_metadata_on_either_scale(classify, metadata, preset):
+    write_colour_model(gain=0.02, metadata=metadata)
+    assert classify("orange.png", "--csv", "out.csv").status == 0
+    np.testing.assert_allclose(scores(), softmax(0.02 * PIXELS[preset]), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "metadata, message",
+    [
+        ({"mean": "0", "std": "1"}, "up to 1 or up to 255"),
+        ({"mean": "127", "std": "0.5"}, "for pixels from 0 to 255"),
+        ({"mean": "0.5", "std": "58"}, "for pixels from 0 to 255"),
+        ({"mean": "imagenet", "std": "58"}, "'mean' must be"),
+        ({"input_mean": "127"}, "'input_std' must be"),
+    ],
+)
+def test_unclear_metadata_needs_a_flag(classify, metadata, message):
+    write_colour_model(metadata=metadata)
+    outcome = classify("orange.png")
+    assert outcome.status == 1
+    assert message in outcome.err
+    assert classify("orange.png", "--preset", "unit").status == 0
+
+
+def test_a_free_size_is_said_to_be_assumed_unless_given(classify):
+    write_colour_model(("n", 3, "h", "w"))
+    assert "Input: 224x224 (assumed" in classify("orange.png").out
+    assert "Input: 192x48 colour" in classify("orange.png", "--shape", "1x3x48x192").out
 
 
 @pytest.mark.parametrize(
@@ -90,11 +197,32 @@ def test_the_input_decides_the_layout_and_the_guess(classify, dims, axes, dtype,
     [("uint8", 1 / 128, 128, "inception"), ("int8", 1 / 255, -128, "unit"), ("int8", 0.0187, -14, "imagenet")],
 )
 def test_a_quantized_input_tells_its_preset(classify, dtype, scale, zero_point, preset):
-    x = lite.fed(np.zeros((1, 1, 1, 3), dtype), scale, zero_point)
-    Path("model.tflite").write_bytes(lite.build(lite.operator("RESHAPE", x, [1, 3])))
-    os.replace("model.tflite", "model.onnx")
+    write_quantized_model(dtype, scale, zero_point)
     assert f"Preprocessing: {preset} " in classify("orange.png", "--csv", "out.csv").out
     np.testing.assert_allclose(scores(), PIXELS[preset] if preset == "unit" else softmax(PIXELS[preset]), atol=scale)
+
+
+@pytest.mark.parametrize(
+    "quantization, flags, message",
+    [
+        (("uint8", 0.0125, 131), [], "range of -1.64 to 1.55 does not tell"),
+        (("int8", 1 / 127, 0), [], "range of -1.01 to 1 does not tell"),
+        (("uint8", 1 / 128, 128), ["--preset", "raw"], "only 2 of the 256 levels"),
+        (("int8", 1.0, -128), ["--preset", "unit"], "only 2 of the 256 levels"),
+    ],
+)
+def test_a_quantized_input_that_fits_no_preset_or_not_the_one_given(classify, quantization, flags, message):
+    write_quantized_model(*quantization)
+    outcome = classify("orange.png", *flags)
+    assert outcome.status == 1
+    assert message in outcome.err
+
+
+def test_indices_are_not_taken_for_scores(classify):
+    net = Net()
+    x = net.op("ReduceMean", net.feed(np.zeros((), np.float32), (1, 3, 4, 6)), ints(3), keepdims=0)
+    Path("model.onnx").write_bytes(net.serialize(net.op("ArgMax", x, axis=1, keepdims=0)))
+    assert "could be indices or scores" in classify("orange.png", "--preset", "unit").err
 
 
 def test_the_best_classes_are_printed_first_as_plain_text(classify):
@@ -150,7 +278,9 @@ def test_a_terminal_gets_a_progress_bar(classify, monkeypatch):
         ({}, ["--csv", "other.png"], "must end in .csv"),
         ({}, ["--csv", "absent/out.csv"], "cannot write the output file"),
         ({"dims": (1, 4, 5, 5)}, [], "is no batch of pictures"),
+        ({"dims": ("h", "w", 3), "axes": (1,)}, [], "is no batch of pictures"),
         ({"dims": (1, 1, 4, 5), "axes": (1, 2)}, ["--preset", "caffe"], "takes grey ones"),
+        ({"dims": (1, 1, 4, 5), "axes": (1, 2)}, ["--mean", "1,2,3", "--std", 9], "--mean must be one finite number"),
         ({"axes": (3,)}, [], "one output with a score for each class"),
         ({"gain": np.nan}, [], "NaN"),
     ],
