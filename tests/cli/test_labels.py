@@ -18,7 +18,7 @@ def read(tmp_path):
     return read
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r", "\r\r\n"])
 def test_encodings_and_line_ends(read, encoding, newline):
     assert read((newline.join(NAMES) + 3 * newline).encode(encoding)) == NAMES
@@ -45,6 +45,9 @@ def test_encodings_and_line_ends(read, encoding, newline):
         f"0,{A}\n1,{B}\n2,{C}\n,\n,",
         f'name,colour\n"{A}",red\n{B},blue\n{C},red',
         f'Classes\n,label\n,"{A}"\n,{B}\n,{C}',
+        f',0\n0,"{A}"\n1,{B}\n2,{C}',
+        f'id,category,name\n0,fish,"{A}"\n1,food,{B}\n2,mammal,{C}',
+        f"{C};2.0\n{A};0E+00\n{B};01",
         f"__background__\n{A}\n{B}\n{C}",
         f"0 background\n1 {A}\n2 {B}\n3 {C}",
         json.dumps({2: C, 0: A, 1: B}),
@@ -52,7 +55,7 @@ def test_encodings_and_line_ends(read, encoding, newline):
         json.dumps({"labels": NAMES}, indent=2),
         json.dumps({"id2label": dict(enumerate(NAMES)), "hidden_size": 8}),
         json.dumps({index: [f"n0144076{index}", name] for index, name in enumerate(NAMES)}),
-        json.dumps({"n00000003": C, "n00000001": A, "n00000002": B}),
+        json.dumps(NAMES).replace("]", ",]"),
         repr(dict(enumerate(NAMES))),
     ],
 )
@@ -62,7 +65,7 @@ def test_forms(read, text):
 
 @pytest.mark.parametrize(
     "names",
-    [["30 km/h", "50 km/h", "70 km/h"], ["0", "1", "2"], ["[unknown]", "a", "b"], ["a", "", "b"], [",", '"', "a"]],
+    [["30 km/h", "50 km/h", "70 km/h"], ["0", "1", "2"], ["[unknown]", "a", "b"], [",", '"', "a"]],
 )
 def test_names_that_only_look_like_something_else(read, names):
     assert read("\n".join(names)) == names
@@ -80,14 +83,19 @@ def test_imagenet_with_and_without_its_background(read):
     "contents, message",
     [
         ("", "0 labels, but the model has 3 classes"),
-        ("a\nb", "2 labels, but the model has 3 classes. If the model's first class is the background"),
+        ("a\n\nb", "2 labels, but the model has 3 classes"),
         ("a\nb\nc\nd", "4 labels, but the model has 3 classes"),
-        ("\n".join(NAMES).encode("cp1252"), "save it as UTF-8"),
-        ("0,cat,pet\n1,cow,farm\n2,elk,wild", "line 1 the name could be 'cat' or 'pet'"),
-        ('"tabby\ncat",0\ncow,1\nelk,2', "line 1 has a quoted cell with a line break"),
-        ("index,name\n0,\n1,\n2,", "line 2 has no name"),
-        ("0,cat\n1,cow\n1,elk", "line 3 has the index 1"),
-        ("cat,0\ncow,\nelk,2", "line 2 has no index"),
+        *(("\n".join(NAMES).encode(encoding), "save it as UTF-8") for encoding in ("cp1252", "utf-16")),
+        ("a\nb\nc".encode("utf-16-le"), "save it as UTF-8"),
+        ("0,cat,pet\n1,cow,farm\n2,elk,wild", "the name could be 'cat' or 'pet'"),
+        ("index,mid,name\n0,/m/a,\n1,/m/b,\n2,/m/c,", "the column 'name' has no names"),
+        ("index,name\n0,cat\n1,dog", "2 labels"),
+        ("name,colour\ncat,red\ndog,blue", "2 labels"),
+        ("0,cat\n1,cow\n1,elk", "no gap and no repeat"),
+        ("id,name,kind\n0,cat,a\n3,cow,b\n1,elk,c", "no gap and no repeat"),
+        ("7,ant\n0,cat\n1,cow\n2,elk", "no gap and no repeat"),
+        ("cat,0\ncow,\nelk,2", "no gap and no repeat"),
+        ("1 star\n2 stars\n3 stars", "could be indices or in the names"),
         ("Animals\ncat\ncow\nelk", "The first is 'Animals'"),
         ('["a",\n"b",\n"c', "not valid JSON"),
         ("[" * 100_000, "not valid JSON"),
@@ -102,14 +110,11 @@ def test_refusals(read, contents, message):
         read(contents)
 
 
-def test_a_header_does_not_stand_in_for_a_missing_row(read):
-    with pytest.raises(minirt.MinirtError, match=r"(?s)2.*3|3.*2"):
-        read("index,name\n0,cat\n1,dog")
-
-
-def test_numbers_that_tell_names_apart_stay(read, capsys):
-    names = sorted(f"{count} fingers" for count in range(1, 11))
-    assert read("\n".join(names), 10) == names
-    assert "part of the name" in capsys.readouterr().err
-    with pytest.raises(minirt.MinirtError, match="10 before 2"):
+def test_numbers_that_are_sorted_as_text_may_not_be_indices(read):
+    with pytest.raises(minirt.MinirtError, match="could be indices or in the names"):
         read("\n".join(sorted(f"{index} kind{index}" for index in range(11))), 11)
+
+
+def test_the_lines_of_a_broken_json_file_are_not_names(read):
+    with pytest.raises(minirt.MinirtError, match="not valid JSON"):
+        read(f"```json\n{json.dumps(NAMES)}\n```", name="labels.json")
