@@ -2,6 +2,7 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -9,6 +10,7 @@ from minirt.cli.inputs import example_feeds
 from minirt.cli.loading import load_model
 from minirt.cli.printing import print_json
 from minirt.core.errors import KernelError, MinirtError, ModelError, printable
+from minirt.formats.files import DEFAULT_SIGNATURE, SignatureNeededError
 from minirt.graph.program import TensorSpec
 from minirt.model import Model
 from minirt.model.feeds import shape_text
@@ -18,7 +20,14 @@ LONGEST_TEXT = 100  # of a piece of metadata, but for --json
 
 
 def main(arguments: Namespace) -> None:
-    model = load_model(arguments)
+    try:
+        model = load_model(arguments)
+    except SignatureNeededError as error:
+        if arguments.json:
+            print_json({"signatures": list(error.signatures)})
+        else:
+            print(signature_line(error.signatures), "Give --signature to see one of them.", sep="\n\n")
+        return
     if arguments.json:
         report = model.explain(example_feeds(model, arguments.input, arguments.shape))
         specs = {"inputs": list(map(port_facts, model.inputs)), "outputs": list(map(port_facts, model.outputs))}
@@ -27,7 +36,8 @@ def main(arguments: Namespace) -> None:
     ports = [("input", spec) for spec in model.inputs] + [("output", spec) for spec in model.outputs]
     print(table_text([port_cells(role, spec) for role, spec in ports]), end="\n\n")
     if model._program.signatures:
-        print(f"signatures: {', '.join(map(printable, model._program.signatures))}", end="\n\n")
+        shown = DEFAULT_SIGNATURE if arguments.signature is None else arguments.signature
+        print(signature_line(model._program.signatures, shown), end="\n\n")
     facts = described(model)
     lines = [
         f"{key}: {text[:LONGEST_TEXT]}{'...' * (len(text) > LONGEST_TEXT)}" for key, text in facts["metadata"].items()
@@ -44,6 +54,11 @@ def main(arguments: Namespace) -> None:
             raise
         # The model may be sound, and only the guess wrong.
         print(f"Give --shape or --input to see the kernels. With guessed sizes: {printable(str(error))}")
+
+
+def signature_line(signatures: Sequence[str], shown: str | None = None) -> str:
+    names = (f"{name} (shown here)" if name == shown and len(signatures) > 1 else name for name in signatures)
+    return printable(f"signatures: {', '.join(names)}")
 
 
 def described(model: Model) -> dict[str, Any]:

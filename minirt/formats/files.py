@@ -24,6 +24,13 @@ from minirt.graph.program import Program
 
 CHUNK_BYTES = 1 << 20
 WORTH_MAPPING = 4 << 20  # bytes. Each mapping holds a file descriptor
+DEFAULT_SIGNATURE = "serving_default"
+
+
+class SignatureNeededError(InputError):
+    """A file has several entry points, and none of them is the default."""
+
+    signatures: tuple[str, ...] = ()
 
 
 def read_program(source: Any, limits: Limits, signature: str | None = None) -> tuple[Program, dict[str, Any]]:
@@ -38,6 +45,8 @@ def read_program(source: Any, limits: Limits, signature: str | None = None) -> t
     data = read_file(path, limits)
     try:
         return parsed_with_source(data, path, limits, signature)
+    except SignatureNeededError:
+        raise  # a copy would lack the signatures
     except MinirtError as error:
         raise with_context(error, path) from error.__cause__
 
@@ -116,8 +125,32 @@ def parsed_with_source(
     data: bytes, path: str | None, limits: Limits, signature: str | None
 ) -> tuple[Program, dict[str, Any]]:
     external: dict[Any, bytes] = {}
+    if signature is None:
+        signature = default_signature(data, limits)
     chosen = {} if signature is None else {"signature": signature}
     return parse(data, path, external, limits, signature), {"file": data, "external": external, **chosen}
+
+
+def default_signature(data: bytes, limits: Limits) -> str | None:
+    """None stands for the first subgraph, under its tensors' names.
+
+    The choice is made here and stored, since a pickle with no signature means the first subgraph of any file.
+    """
+    if data[4:8] != TFLITE_MAGIC:
+        return None
+    from minirt.formats.tflite.reader import Reader
+
+    file = Reader(data, limits)
+    if len(file.signatures) <= 1:
+        return None
+    if DEFAULT_SIGNATURE not in file.signatures:
+        error = SignatureNeededError(
+            f"the model has the signatures {', '.join(map(repr, file.signatures))}, and none is "
+            f"{DEFAULT_SIGNATURE!r}; choose one with signature=NAME or --signature NAME"
+        )
+        error.signatures = tuple(file.signatures)
+        raise error
+    return None if file.signature(DEFAULT_SIGNATURE).subgraph == 0 else DEFAULT_SIGNATURE
 
 
 def parse(

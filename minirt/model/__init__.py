@@ -2,7 +2,6 @@
 
 import functools
 import os
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -251,16 +250,12 @@ def load(
     On a GPU, `precision="float16"` keeps the weights and activations of a float32 model in half precision.
     `limits` changes what a model may ask for: any of "model_bytes", "rank", "nodes", "memory_bytes" and
     "plan_cache_bytes". `signature` picks an entry point of a TFLite file, with that signature's names for its tensors.
+    Without it, a file that has several runs "serving_default", and is refused if it lacks that.
     `shapes` gives inputs other shapes than the file declares, with None for a free size.
     """
     bounds = Limits.of(limits)
     with collector_paused():
         program, stored = read_program(source, bounds, signature)
-        if signature is None and len(program.signatures) > 1:
-            names = ", ".join(map(repr, program.signatures))
-            warnings.warn(
-                f"the model has the signatures {names}; without signature=, its first subgraph runs", stacklevel=2
-            )
         if chosen := checked_shapes(shapes, [spec.name for spec in program.inputs]):
             program, stored = with_shapes(program, chosen, bounds), stored | {"shapes": chosen}
         return Model(program, stored, device, threads, kernels, autotune, precision, bounds)

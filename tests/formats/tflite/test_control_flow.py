@@ -1,5 +1,6 @@
 """Subgraphs, state and signatures, run by run against LiteRT."""
 
+import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -177,14 +178,14 @@ def test_a_sequence_rnn_keeps_its_state():
     check_runs(subgraphs(([x], [y])), [x.feed], [-x.feed])
 
 
-def with_signatures():
+def with_signatures(keys=("negate", "serving_default")):
     def port(name, index):
         return filled(schema.TensorMapT(), name=name, tensorIndex=index)
 
     description = subgraphs(unary("NEG"), unary("EXP"))
     description.signatureDefs = [
         filled(schema.SignatureDefT(), signatureKey=key, subgraphIndex=i, inputs=[port("x", 0)], outputs=[port("x", 1)])
-        for i, key in enumerate(("negate", "serving_default"))
+        for i, key in enumerate(keys)
     ]
     return files.pack(description)
 
@@ -197,15 +198,65 @@ def test_a_signature_has_its_own_subgraph_and_names(key):
         np.testing.assert_allclose(each.run({"x": noise(3)})["x"], expected["x"], 1e-6)
 
 
-def test_without_a_signature_the_first_subgraph_runs_with_a_warning():
-    with pytest.warns(UserWarning, match="'negate', 'serving_default'"):
-        np.testing.assert_array_equal(minirt.load(with_signatures())(noise(3)), -noise(3))
-    with pytest.raises(ValueError, match=r"'other'.*'negate', 'serving_default'"):
-        minirt.load(with_signatures(), signature="other")
+@pytest.mark.parametrize(
+    ("keys", "function", "names"),
+    [
+        (("negate", "serving_default"), np.exp, ["x", "x"]),
+        (("serving_default", "exp"), np.negative, ["t0", "t1"]),
+        (("negate",), np.negative, ["t0", "t1"]),
+    ],
+)
+def test_without_a_signature_the_default_one_runs(keys, function, names):
+    model = minirt.load(with_signatures(keys))
+    for each in (model, pickle.loads(pickle.dumps(model))):
+        assert [spec.name for spec in each.inputs + each.outputs] == names
+        np.testing.assert_allclose(each(noise(3)), function(noise(3)), 1e-6)
 
 
-def test_the_commands_list_and_take_signatures(tmp_path, capsys):
+def test_the_default_signature_loads_whatever_the_first_subgraph_needs():
+    description = schema.ModelT.InitFromPackedBuf(with_signatures())
+    description.operatorCodes[0] = files.code_table(files.Operator("SVDF", [], []))
+    np.testing.assert_allclose(minirt.load(files.pack(description))(noise(3)), np.exp(noise(3)), 1e-6)
+
+
+@pytest.mark.parametrize("signature", [None, "other"])
+def test_a_signature_is_never_guessed(signature):
+    with pytest.raises(ValueError, match="'negate', 'exp'"):
+        minirt.load(with_signatures(("negate", "exp")), signature=signature)
+
+
+@pytest.mark.parametrize("keys", [("negate", "serving_default"), ("negate", "exp")])
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_pickle_without_a_signature_runs_the_first_subgraph(keys, number):
+    state = minirt.load(with_signatures(keys), signature="negate").__getstate__()
+    model = object.__new__(minirt.Model)
+    model.__setstate__(state | {"format": number, "source": {"file": with_signatures(keys), "external": {}}})
+    for each in (model, pickle.loads(pickle.dumps(model))):
+        np.testing.assert_array_equal(each.run({"t0": noise(3)})["t1"], -noise(3))
+
+
+@pytest.mark.parametrize(
+    ("flags", "listing", "op"),
+    [
+        ([], "negate, serving_default (shown here)", "Exp"),
+        (["--signature", "negate"], "negate (shown here), serving_default", "Neg"),
+    ],
+)
+def test_info_says_which_signature_it_shows(tmp_path, capsys, flags, listing, op):
     (path := tmp_path / "two.tflite").write_bytes(with_signatures())
-    assert main(["info", str(path), "--signature", "serving_default"]) == 0
+    assert main(["info", str(path), *flags]) == 0
     text = capsys.readouterr().out
-    assert "negate" in text and "Exp" in text and "Neg" not in text
+    assert f"signatures: {listing}\n" in text and op in text
+
+
+def test_with_no_default_info_lists_the_signatures_and_run_asks_for_one(tmp_path, capsys):
+    (path := tmp_path / "two.tflite").write_bytes(with_signatures(("negate", "exp")))
+    assert main(["info", str(path)]) == 0
+    assert "signatures: negate, exp\n" in capsys.readouterr().out
+    assert main(["info", str(path), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == {"signatures": ["negate", "exp"]}
+    np.save(tmp_path / "x.npy", noise(3))
+    run = ["run", str(path), "-i", str(tmp_path / "x.npy")]
+    assert main(run) == 1
+    assert "--signature" in capsys.readouterr().err
+    assert main([*run, "--signature", "exp"]) == 0
