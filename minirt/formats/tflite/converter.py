@@ -99,6 +99,7 @@ class Converter(Record):
     needs_data: tuple[int, ...] = ()
     reads_only_shapes: bool = False
     updates: tuple[int, ...] = ()  # the inputs that are variable tensors. Their next values follow the results
+    writes_back: tuple[tuple[int, int], ...] = ()  # (input, output): LiteRT also copies that output into that input
     takes_complex: bool = False
     then: Evaluation | None = None  # takes the place of `convert` where a shape depends on data
     fuses_activation: bool = True  # whether `fused_activation_function`, if it has one, applies to the first result

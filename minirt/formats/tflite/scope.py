@@ -22,6 +22,10 @@ from minirt.opdefs.custom import find_custom_op
 RESOURCE_PREFIX = "resource variable "
 
 
+def variable_key(subgraph: int, tensor_name: str) -> str:
+    return f"variable {subgraph}/{tensor_name}"
+
+
 class Importer:
     """What all the subgraphs share. A variable's key is also the name of its value at the start of any of them."""
 
@@ -116,7 +120,7 @@ class Scope:
 
     def key_of(self, tensor: Tensor | None) -> str:
         if tensor and tensor.kind == VARIABLE:
-            return f"variable {self.path[-1]}/{tensor.name}"
+            return variable_key(self.path[-1], tensor.name)
         if tensor not in self.handles:
             raise ModelError(f"{tensor and tensor.name!r} is not a variable, nor a handle that leads to one")
         return self.handles[tensor]
@@ -166,6 +170,9 @@ class Scope:
         if converter.then:
             instruction = controlled(operator.name, operator.kind, inputs, outputs, converter.then)
         self.instructions.append(instruction)
+        for position, output in converter.writes_back:
+            if (state := operator.inputs[position]) and state.kind == VARIABLE:
+                self.instructions += renaming(operator.name, [outputs[output]], [self.next_value(self.key_of(state))])
 
     def inner(self, operator: Operator, field: str, arguments: Sequence[Tensor | None]) -> "Scope":
         if not hasattr(operator.options, field):

@@ -178,6 +178,13 @@ def test_a_sequence_rnn_keeps_its_state():
     check_runs(subgraphs(([x], [y])), [x.feed], [-x.feed])
 
 
+def test_a_basic_lstm_keeps_a_state_that_is_in_variable_tensors():
+    x = fed(noise(2, 3))
+    inputs = x, variable("h", 2, 5), noise(20, 8), noise(20), variable("c", 2, 5)
+    y, *_ = operator("LSTM", *inputs, output=[Tensor() for _ in range(4)], kernelType=1, fusedActivationFunction=TANH)
+    check_runs(subgraphs(([x], [y])), [x.feed], [-x.feed], [x.feed])
+
+
 def with_signatures(keys=("negate", "serving_default")):
     def port(name, index):
         return filled(schema.TensorMapT(), name=name, tensorIndex=index)

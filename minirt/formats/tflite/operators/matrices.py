@@ -70,6 +70,7 @@ CONVERTERS = {
         "LSTMOptions",
         outputs=4,
         weighted=Weighted(weights=2, bias=3),
+        writes_back=((1, 0), (4, 1)),
         fuses_activation=False,
         refusal=lstm_refusal,
     ),
