@@ -15,10 +15,11 @@ from minirt.graph.program import Program, TensorSpec, Variable
 def parse(data: bytes, limits: Limits = DEFAULT_LIMITS, signature: str | None = None) -> Program:
     """The program of a .tflite file. Its weights are read-only views of `data`."""
     file = Reader(data, limits)
-    if signature is None:
-        return import_subgraph(file, 0)
-    entry = file.signature(signature)
-    return with_signature_names(import_subgraph(file, entry.subgraph), entry)
+    entry = None if signature is None else file.signature(signature)
+    program = import_subgraph(file, entry.subgraph if entry else 0)
+    if not program.outputs:
+        raise ModelError("the model has no outputs")
+    return with_signature_names(program, entry) if entry else program
 
 
 def import_subgraph(file: Reader, index: int) -> Program:
@@ -29,8 +30,6 @@ def import_subgraph(file: Reader, index: int) -> Program:
             "custom op" in each for each in unsupported
         )
         raise UnsupportedError(f"the model needs what minirt does not support: {'; '.join(unsupported)}{hint}")
-    if not main.graph.outputs:
-        raise ModelError("the model has no outputs")
     if odd := [tensor for tensor in (*main.graph.inputs, *main.graph.outputs) if tensor.kind]:
         raise UnsupportedError(f"the model's {odd[0].name!r} is {odd[0].kind}, which no input or output may be")
     updated = [f"{key} (updated)" for key in main.current]
