@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
-from typing import Any
+from typing import NoReturn
 
 __all__ = ["install"]
 
@@ -23,13 +23,13 @@ class OnnxruntimeDistribution(importlib.metadata.Distribution):
         version = sys.modules["onnxruntime"].__version__
         return f"Metadata-Version: 2.1\nName: onnxruntime\nVersion: {version}\n" if filename == "METADATA" else None
 
-    def locate_file(self, path: Any) -> Any:
+    def locate_file(self, path: object) -> NoReturn:
         raise FileNotFoundError(path)
 
-    def find_spec(self, *_: Any) -> None:
+    def find_spec(self, *_: object) -> None:
         return None
 
-    def find_distributions(self, context: Any = None) -> Iterator[importlib.metadata.Distribution]:
+    def find_distributions(self, context: object = None) -> Iterator[importlib.metadata.Distribution]:
         if getattr(context, "name", None) == "onnxruntime":
             yield self
 
@@ -39,7 +39,8 @@ def install() -> None:
 
     Call it before importing the library that uses them. It holds for this process, and for the children that it forks.
     """
-    onnxruntime, litert = (importlib.import_module(f"{__name__}.{name}") for name in ("onnxruntime", "litert"))
+    onnxruntime = importlib.import_module(f"{__name__}.onnxruntime")
+    litert = importlib.import_module(f"{__name__}.litert")
     if sys.modules.get("onnxruntime") is onnxruntime:
         return
     names = ["onnxruntime", *(f"{package}.interpreter" for package in LITERT_PACKAGES)]

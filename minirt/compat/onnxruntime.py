@@ -1,14 +1,17 @@
 """A stand-in for the `onnxruntime` package. docs/porting.md says where the two differ."""
 
+import functools
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import minirt
-from minirt.compat.onnxruntime_binding import IOBinding, OrtValue, type_string
+from minirt.compat.models import model_of, with_inputs
+from minirt.compat.onnxruntime_binding import IOBinding, OrtValue, checked_value
 from minirt.compat.onnxruntime_options import (
     ExecutionMode,
     ExecutionOrder,
@@ -16,9 +19,10 @@ from minirt.compat.onnxruntime_options import (
     RunOptions,
     SessionOptions,
 )
+from minirt.compat.onnxruntime_ports import NodeArg, ShapeInference, declared_axes
 from minirt.core import errors
 from minirt.formats import TFLITE_MAGIC
-from minirt.formats.onnx.header import axis_names, read_header, text
+from minirt.formats.onnx.header import read_header, text
 from minirt.graph.program import TensorSpec
 
 __all__ = [
@@ -45,11 +49,17 @@ __all__ = [
 ]
 __version__ = "1.22.0"  # the release whose interface this follows. Libraries compare it
 
-CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
 NO_VERSION = 2**63 - 1
+FIRST_OVERRIDABLE_IR = 4  # before it, every weight had to be listed as an input
+
+ProviderOptions = Mapping[str, object]
+Providers = Sequence[str | tuple[str, ProviderOptions]]
 
 # onnxruntime's exceptions, as those of minirt that have the same causes.
-InvalidArgument, NoSuchFile = errors.InputError, errors.MissingFileError
+InvalidArgument = errors.InputError
+NoSuchFile = errors.MissingFileError
 InvalidProtobuf = InvalidGraph = errors.ModelError
 Fail = RuntimeException = errors.KernelError
 globals()["NotImplemented"] = errors.UnsupportedError
@@ -71,19 +81,12 @@ def get_version_string() -> str:
     return __version__
 
 
-def accepted(*arguments: Any, **keywords: Any) -> None:
+def accepted(*arguments: object, **keywords: object) -> None:
     """minirt has no log, no telemetry, no random ops and no libraries to load."""
 
 
 disable_telemetry_events = enable_telemetry_events = preload_dlls = set_seed = accepted
 set_default_logger_severity = set_default_logger_verbosity = accepted
-
-
-@dataclass(frozen=True)
-class NodeArg:
-    name: str
-    type: str
-    shape: list[int | str | None]
 
 
 @dataclass(frozen=True)
@@ -97,29 +100,33 @@ class ModelMetadata:
     version: int
 
 
-def chosen_providers(providers: Any, provider_options: Any) -> dict[str, dict[str, Any]]:
+def chosen_providers(
+    providers: Providers | None, provider_options: Sequence[ProviderOptions] | None
+) -> dict[str, dict[str, str]]:
     """As in onnxruntime, one that is not available is passed over with a warning, and the CPU is always there."""
     entries = [providers] if isinstance(providers, str) else list(providers or ())
     if provider_options and len(provider_options) != len(entries):
         raise errors.InputError("providers and provider_options must have the same length")
-    chosen: dict[str, dict[str, Any]] = {}
+    chosen: dict[str, dict[str, str]] = {}
     for entry, options in zip(entries, provider_options or [{}] * len(entries), strict=True):
         name, options = (entry, options) if isinstance(entry, str) else entry
         if name == CPU or name in get_available_providers():
-            chosen.setdefault(name, dict(options))
+            chosen.setdefault(name, {key: str(value) for key, value in options.items()})
         else:
             warnings.warn(f"{name} is not available; minirt has {', '.join(get_available_providers())}", stacklevel=4)
-    return chosen | {CPU: chosen.get(CPU, {})}
+    return chosen | {CPU: {}}
 
 
 class InferenceSession:
+    """Libraries subclass it, so its own names are ones that they will not take."""
+
     def __init__(
         self,
-        path_or_bytes: Any,
+        path_or_bytes: str | os.PathLike[str] | bytes,
         sess_options: SessionOptions | None = None,
-        providers: Any = None,
-        provider_options: Any = None,
-        **kwargs: Any,
+        providers: Providers | None = None,
+        provider_options: Sequence[ProviderOptions] | None = None,
+        **kwargs: object,
     ) -> None:
         self._sess_options = sess_options or SessionOptions()
         self._model_path = None if isinstance(path_or_bytes, bytes) else path_or_bytes
@@ -128,89 +135,112 @@ class InferenceSession:
             warnings.warn("minirt writes no optimized model; load the original again", stacklevel=2)
         self._minirt_load(providers, provider_options)
 
-    def _minirt_load(self, providers: Any, provider_options: Any) -> None:
-        """Libraries subclass the session, so its own names are ones that they will not take."""
-        chosen, options = chosen_providers(providers, provider_options), self._sess_options
+    def _minirt_load(self, providers: Providers | None, provider_options: Sequence[ProviderOptions] | None) -> None:
+        chosen = chosen_providers(providers, provider_options)
+        options = self._sess_options
         device = f"cuda:{chosen[CUDA].get('device_id', 0)}" if next(iter(chosen)) == CUDA else "cpu"
+        threads = options.intra_op_num_threads if options.intra_op_num_threads > 0 else None
         source = self._model_bytes if self._model_path is None else self._model_path
-        threads = options.intra_op_num_threads
-        model = minirt.load(source, device=device, threads=threads if threads > 0 else None)
-        if model._source["file"][4:8] == TFLITE_MAGIC:
+        model = minirt.load(source, device=device, threads=threads)
+        program = model._program
+        data = model._source["file"]
+        if data[4:8] == TFLITE_MAGIC:
             raise errors.ModelError("this is a TFLite file; open it with minirt.compat.litert or minirt.load")
-        self._minirt_header = read_header(model._source["file"])
-        self._minirt_axes = axis_names(self._minirt_header)
-        self._minirt_model, self._minirt_names = model, [spec.name for spec in model.outputs]
-        self._providers, self._provider_options = list(chosen), chosen
+        header = read_header(data)
+        infos = {text(info.name): info for info in (*header.graph.output, *header.graph.input)}
+        axes = {x.name: declared_axes(x, infos[x.name], options) for x in (*model.outputs, *model.inputs)}
+        inference = ShapeInference(program, axes)
+        self._inputs_meta = [NodeArg(spec, axes[spec.name]) for spec in model.inputs]
+        self._outputs_meta = [NodeArg(spec, axes[spec.name], inference) for spec in model.outputs]
+        self._providers = list(chosen)
+        self._provider_options = chosen
+        self._minirt_header = header
+        self._minirt_names = [spec.name for spec in model.outputs]
+        self._minirt_constants = program.constants
 
-    def _minirt_port(self, spec: TensorSpec) -> NodeArg:
-        axes, given = zip(spec.shape or (), self._minirt_axes[spec.name], strict=False), self._sess_options._sizes
-        shape = [given.get(name, name or None) if size is None else size for size, name in axes]
-        return NodeArg(spec.name, type_string(spec.dtype), shape)
+        # An override fixes a free size. And onnxruntime checks no shape against a declared `[]`.
+        fixed = {name: tuple(n if isinstance(n, int) else None for n in each) for name, each in axes.items() if each}
+        program = with_inputs(program, fixed)
+        unranked = with_inputs(program, {spec.name: None for spec in program.inputs if spec.shape == ()})
+        self._minirt_model = model if program.inputs == model.inputs else model_of(program, device, threads)
+        self._minirt_unranked = functools.cache(functools.partial(model_of, unranked, device, threads))
+        self._minirt_scalars = [spec.name for spec in program.inputs if spec.shape == ()]
 
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, ArrayLike | OrtValue],
+        run_options: RunOptions | None = None,
     ) -> list[np.ndarray]:
-        model, names = self._minirt_model, output_names or self._minirt_names
+        names = output_names or self._minirt_names
         if run_options and run_options.terminate:
             raise errors.KernelError("the run was not started, since its options' terminate is set")
         if isinstance(names, str) or not all(name in self._minirt_names for name in names):
             raise errors.InputError(f"cannot give the outputs {names!r}; the model's are {self._minirt_names}")
-        outputs = None if len({*names}) == len(self._minirt_names) else list(names)
+        if not isinstance(input_feed, Mapping):
+            raise errors.InputError(f"input_feed must be a dict from names to arrays, got {type(input_feed).__name__}")
+        feeds = {name: x._tensor if isinstance(x, OrtValue) else x for name, x in input_feed.items()}
+        has_more_axes = any(np.ndim(feeds.get(name, 0)) for name in self._minirt_scalars)
+        model = self._minirt_unranked() if has_more_axes else self._minirt_model
         try:
-            results = model.run(input_feed, outputs=outputs)
-        except (errors.InputError, errors.DTypeError):
-            results = self._minirt_run_leniently(input_feed, outputs)
+            results = model.run(feeds, outputs=None if len({*names}) == len(self._minirt_names) else list(names))
+        except errors.DTypeError as error:
+            raise errors.InputError(str(error)) from None
         return [np.asarray(results[name]) for name in names]
 
-    def _minirt_run_leniently(self, input_feed: Any, outputs: list[str] | None) -> dict[str, Any]:
-        """onnxruntime also takes its own values, and a single number of any rank for a scalar."""
-        model, feeds = self._minirt_model, input_feed
-        if isinstance(input_feed, Mapping):
-            feeds = {name: x._tensor if isinstance(x, OrtValue) else x for name, x in input_feed.items()}
-            for spec in model.inputs:
-                if spec.shape == () and spec.name in feeds and np.size(feeds[spec.name]) == 1:
-                    feeds[spec.name] = np.reshape(feeds[spec.name], ())
-        try:
-            return model.run(feeds, outputs=outputs)
-        except (errors.InputError, errors.DTypeError) as error:
-            raise errors.InputError(str(error)) from None
-
     def run_with_ort_values(
-        self, output_names: Sequence[str] | None, input_dict_ort_values: Mapping[str, OrtValue], run_options: Any = None
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
-        feeds = {name: value._tensor for name, value in input_dict_ort_values.items()}
+        feeds = {name: checked_value(value) for name, value in input_dict_ort_values.items()}
         return [*map(OrtValue.ortvalue_from_numpy, InferenceSession.run(self, output_names, feeds, run_options))]
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
-        feeds = {name: value._tensor for name, value in iobinding._inputs.items()}
-        iobinding._deliver(InferenceSession.run(self, list(iobinding._outputs), feeds, run_options))
+        if iobinding._session is not self:
+            raise errors.InputError("the IOBinding belongs to another session")
+        if not iobinding._outputs:
+            raise errors.KernelError("no output is bound; call bind_output first")
+        iobinding._deliver(InferenceSession.run(self, list(iobinding._outputs), iobinding._inputs, run_options))
 
     def get_inputs(self) -> list[NodeArg]:
-        return [*map(self._minirt_port, self._minirt_model.inputs)]
+        return self._inputs_meta
 
     def get_outputs(self) -> list[NodeArg]:
-        return [*map(self._minirt_port, self._minirt_model.outputs)]
+        return self._outputs_meta
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        """Weights are packed once, so none can be fed."""
-        return []
+        """Weights are packed once, so feeding one of these is an error."""
+        header = self._minirt_header
+        names = [text(info.name) for info in header.graph.input if header.ir_version >= FIRST_OVERRIDABLE_IR]
+        weights = {name: self._minirt_constants[name] for name in names if name in self._minirt_constants}
+        return [NodeArg(TensorSpec(name, x.shape, x.dtype), list(x.shape)) for name, x in weights.items()]
 
     def get_modelmeta(self) -> ModelMetadata:
         header = self._minirt_header
-        texts = header.doc_string, header.domain, header.graph.doc_string, header.graph.name, header.producer_name
-        described: list[Any] = [*map(text, texts), vars(header).get("model_version", NO_VERSION)]
-        return ModelMetadata(dict(self._minirt_model.metadata), *described)
+        return ModelMetadata(
+            custom_metadata_map={text(entry.key): text(entry.value) for entry in header.metadata_props},
+            description=text(header.doc_string),
+            domain=text(header.domain),
+            graph_description=text(header.graph.doc_string),
+            graph_name=text(header.graph.name),
+            producer_name=text(header.producer_name),
+            version=vars(header).get("model_version", NO_VERSION),
+        )
 
     def get_providers(self) -> list[str]:
         return list(self._providers)
 
-    def get_provider_options(self) -> dict[str, dict[str, Any]]:
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
         return dict(self._provider_options)
 
-    def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: Sequence[ProviderOptions] | None = None
+    ) -> None:
         self._minirt_load(providers, provider_options)
 
     def get_session_options(self) -> SessionOptions:

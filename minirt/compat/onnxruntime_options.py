@@ -2,7 +2,7 @@
 
 import enum
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from minirt.core.errors import KernelError, UnsupportedError
 
@@ -52,6 +52,7 @@ class SessionOptions:
     use_per_session_threads: bool = True
     _entries: dict[str, str] = field(default_factory=dict)
     _sizes: dict[str, int] = field(default_factory=dict)
+    _sizes_by_denotation: dict[str, int] = field(default_factory=dict)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
@@ -63,12 +64,12 @@ class SessionOptions:
         self._sizes[name] = size
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
-        """The size stays free, which gives the same results."""
+        self._sizes_by_denotation[denotation.lower()] = size
 
-    def register_custom_ops_library(self, path: Any) -> NoReturn:
+    def register_custom_ops_library(self, path: object) -> NoReturn:
         raise UnsupportedError("minirt cannot load a library of onnxruntime's ops; minirt.define_op adds one in NumPy")
 
-    def add_initializer(self, *_: Any) -> NoReturn:
+    def add_initializer(self, *_: object) -> NoReturn:
         raise UnsupportedError("minirt cannot replace a model's weights; save them in the model")
 
     add_external_initializers = add_external_initializers_from_files_in_memory = add_initializer

@@ -6,6 +6,7 @@ from minirt.formats.onnx.schema import Message, decode_model, message_classes
 HEADER = message_classes(
     {
         "Model": {
+            "ir_version": (1, "int64"),
             "producer_name": (2, "bytes"),
             "domain": (4, "bytes"),
             "model_version": (5, "int64"),
@@ -24,7 +25,7 @@ HEADER = message_classes(
         "Type": {"tensor_type": (1, "TensorType")},
         "TensorType": {"shape": (2, "Shape")},
         "Shape": {"dim": (1, "Dimension[]")},
-        "Dimension": {"dim_param": (2, "bytes")},
+        "Dimension": {"dim_param": (2, "bytes"), "denotation": (3, "bytes")},
     }
 )["Model"]
 
@@ -39,9 +40,3 @@ def read_header(data: bytes) -> Message:
 
 def read_metadata(data: bytes) -> dict[str, str]:
     return {text(entry.key): text(entry.value) for entry in read_header(data).metadata_props}
-
-
-def axis_names(header: Message) -> dict[str, list[str]]:
-    """For each input and output. An axis without a name has an empty one."""
-    ports = (*header.graph.output, *header.graph.input)
-    return {text(port.name): [text(dim.dim_param) for dim in port.type.tensor_type.shape.dim] for port in ports}
