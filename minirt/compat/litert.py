@@ -17,8 +17,7 @@ from minirt.core.limits import DEFAULT_LIMITS
 from minirt.formats.files import read_file
 from minirt.formats.tflite.reader import Reader, SubgraphReader, decoding
 from minirt.formats.tflite.schema import Tensor
-from minirt.graph.program import TensorSpec
-from minirt.model.feeds import fits
+from minirt.graph.program import fits
 from minirt.model.shapes import checked_shapes
 
 __all__ = ["Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"]
@@ -114,7 +113,7 @@ class Interpreter:
         if None in shape:
             raise InputError(f"the new shape of {tensor.name!r} must have all its sizes, got {tensor_size!r}")
         declared = tensor.signature if None in (tensor.signature or ()) else self._main.shape_of(tensor.name)
-        if strict and not fits(TensorSpec(tensor.name, declared, None), shape):
+        if strict and not fits(declared, shape):
             raise KernelError(f"with strict=True only the free sizes of {declared} may change, got {shape}")
         self._main.resize(tensor, shape)
 

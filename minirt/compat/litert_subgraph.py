@@ -16,8 +16,7 @@ from minirt.formats.tflite.operators import BUILTIN
 from minirt.formats.tflite.reader import Reader
 from minirt.formats.tflite.schema import COMPLEX, RESOURCE, VARIABLE, Tensor
 from minirt.formats.tflite.scope import RESOURCE_PREFIX, variable_key
-from minirt.graph.program import Program, TensorSpec
-from minirt.model.feeds import fits
+from minirt.graph.program import Program, TensorSpec, fits
 
 Arrays = dict[str, np.ndarray]
 
@@ -142,7 +141,7 @@ class Subgraph:
         feeds = {x.name: self.contents(x).copy() for x in self.graph.inputs}  # the caller may write into the originals
         feeds |= {each.name: state.get(each.name, each.initial) for each in self.variables}
         try:
-            if not all(fits(spec, feeds[spec.name].shape) for spec in self.model.inputs):
+            if not all(fits(spec.shape, feeds[spec.name].shape) for spec in self.model.inputs):
                 shapes = {spec.name: widened(spec, feeds[spec.name].shape) for spec in self.model.inputs}
                 self.model = model_of(with_inputs(self.program, shapes), CPU, self.workspace.threads)
             results = self.model.run(feeds)

@@ -1,9 +1,10 @@
 """What both stand-ins need of a program: a model of it, and its tensors' types before it has run."""
 
-import functools
+import contextlib
 from collections.abc import Mapping, Sequence
 
 from minirt.core.dtypes import BOOL, INT64, TensorType
+from minirt.core.errors import NotKnownError
 from minirt.core.immutable import replace
 from minirt.core.limits import DEFAULT_LIMITS, Limits
 from minirt.dispatch.backend import FULL
@@ -12,7 +13,6 @@ from minirt.graph.control import Branch, Loop
 from minirt.graph.ir import Value
 from minirt.graph.program import Instruction, Program
 from minirt.model import Model
-from minirt.model.shapes import output_types
 
 Types = dict[str, TensorType]
 Sizes = tuple[int | None, ...] | None
@@ -30,15 +30,11 @@ def with_inputs(program: Program, shapes: Mapping[str, Sizes]) -> Program:
 
 def known_types(program: Program, inputs: Types, limits: Limits = DEFAULT_LIMITS) -> Types:
     """Of all the tensors that come before the first whose shape depends on data."""
-    types = {name: TensorType(array.shape, array.dtype) for name, array in program.constants.items()} | inputs
-
-    def expand_and_note(step: Instruction, builder: Builder, values: Sequence[Value | None]) -> Sequence[Value]:
-        results = step.expand(builder, values)
-        types.update((name, TensorType(y.shape, y.dtype)) for name, y in zip(step.outputs, results, strict=False))
-        return results
-
-    noted = tuple(replace(step, expand=functools.partial(expand_and_note, step)) for step in program.instructions)
-    output_types(replace(program, instructions=noted), inputs, limits)
+    values = {name: Value(x.shape, x.dtype) for name, x in inputs.items()}
+    with contextlib.suppress(NotKnownError):
+        program.expand(Builder(limits=limits), program.instructions, values)
+    values |= {name: Value.of(array) for name, array in program.constants.items()}
+    types = {name: TensorType(x.shape, x.dtype) for name, x in values.items()}
     stuck = next((step for step in program.instructions if any(y and y not in types for y in step.outputs)), None)
     if stuck and (results := control_types(stuck, types, limits)):
         others = tuple(step for step in program.instructions if step is not stuck)
@@ -58,7 +54,8 @@ def control_types(step: Instruction, types: Types, limits: Limits) -> Types | No
         pairs = zip(results(control.then, arguments), results(control.otherwise, arguments), strict=False)
     elif isinstance(control, Loop):
         arguments = [types[name] for name in step.inputs[2:]]
-        after = results(control.body, [TensorType((), INT64), TensorType((), BOOL), *arguments])
+        counter = TensorType(control.counter_shape, INT64)
+        after = results(control.body, [counter, TensorType(control.condition_shape, BOOL), *arguments])
         pairs = zip(arguments[: control.carried], after[1:], strict=False)
     else:
         return None

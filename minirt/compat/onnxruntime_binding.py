@@ -10,7 +10,8 @@ from numpy.typing import DTypeLike
 from minirt.compat.onnxruntime_ports import type_string
 from minirt.core.errors import DTypeError, InputError, KernelError, UnsupportedError
 from minirt.formats.onnx import tensors
-from minirt.tensor import Tensor, dense_array
+from minirt.operands import dense_array
+from minirt.tensor import Tensor
 
 ElementType = DTypeLike | int  # NumPy's, or ONNX's code
 
