@@ -9,6 +9,7 @@ shift 2
 work=$PWD/build/emulated-$target
 suite=(-m pytest -q -p no:cacheprovider tests/backends/cpu/test_{properties,page_ends,integer_packing}.py)
 suite+=(tests/graph/test_random_graphs.py::test_plans_agree_with_the_references tests/compiler/test_pipelines.py)
+suite+=(tests/backends/cpu/test_windows.py)
 unset MINIRT_ISA
 
 need() {  # need PACKAGES COMMAND...

@@ -26,7 +26,8 @@ take, and what `model.explain()` shows. [onnx.md](onnx.md) and [tflite.md](tflit
 In the tables of kernels, a column is the dtype of an op's first input, and a cell holds the labels of the kernels that
 declare it. `ref` means that only the NumPy reference does, which is slow; every op has one on the CPU. "Quantized" is
 for nodes whose integers have a scale and a zero point. A kernel may still refuse a node for its shape, its attributes
-or its other inputs. `minirt kernels` lists the same registry.
+or its other inputs. `minirt kernels` lists the same registry. On the CPU, float16 and bfloat16 take the kernels
+of float32.
 """
 
 DEFINITIONS = """\
@@ -67,11 +68,12 @@ def kernels_section(device: str) -> str:
     by_op: dict[str, list[Kernel]] = {}
     for kernel in all_kernels(device):
         by_op.setdefault(kernel.op, []).append(kernel)
-    rows = [["op", *OWN_COLUMN, "wider integers, bool", "quantized"]]
+    columns = [dtype for dtype in OWN_COLUMN if device != "cpu" or not dtype.endswith("float16")]
+    rows = [["op", *columns, "wider integers, bool", "quantized"]]
     for op, kernels in by_op.items():
         plain = [kernel for kernel in kernels if kernel.quantized is not True]
         quantized = [kernel for kernel in kernels if kernel.quantized is not False and kernel.label != REFERENCE]
-        cells = [labels([kernel for kernel in plain if dtype in first_input_types(kernel)]) for dtype in OWN_COLUMN]
+        cells = [labels([kernel for kernel in plain if dtype in first_input_types(kernel)]) for dtype in columns]
         rows.append([op, *cells, other_types_cell(plain), labels(quantized)])
     return f"## Kernels on `{device}`\n\n{table(rows)}"
 

@@ -21,7 +21,7 @@ from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.quantize import Dequantize, Quantize
 from minirt.testing.case import Accuracy, Draw
-from minirt.testing.compare import check_close, tolerance_for
+from minirt.testing.compare import require_right, tolerance_for, wrong_elements
 
 POISONED_ARENA_BYTES = 1 << 19
 
@@ -91,7 +91,7 @@ class Sketch(Builder):
         ]
         for name, y in expected.items():
             tolerance = tolerance_for(y.dtype, 1e-4, roundings=8) if is_float(y.dtype) else 0
-            check_close(got[name], y, Accuracy("largest", floor, steps), tolerance)
+            require_right(got[name], y, wrong_elements(got[name], y, Accuracy("largest", floor, steps), tolerance))
 
     def after(self, graph_pass, *outputs, steps=0):
         """The graph that a pass makes, once it has been seen to give the same results."""

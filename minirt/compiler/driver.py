@@ -13,6 +13,7 @@ from typing import Any
 
 from minirt._kernels import extension
 from minirt.compiler.batches import split_batch
+from minirt.compiler.pins import Pins
 from minirt.compiler.pipelines import find_pipelines, live_together
 from minirt.compiler.placement import Placement, place_values
 from minirt.compiler.settings import Settings
@@ -32,6 +33,7 @@ from minirt.graph.passes.layout import cancel_transposes
 from minirt.graph.passes.outputs import separate_outputs
 from minirt.graph.passes.preprocessing import fold_preprocessing
 from minirt.graph.passes.quantization import use_integers
+from minirt.graph.passes.widening import widen_halves
 from minirt.graph.passes.windows import simplify_windows
 
 
@@ -51,9 +53,12 @@ def make_plan(graph: Graph, settings: Settings, trace: Trace | None = None) -> P
 
 def optimize(graph: Graph, settings: Settings) -> Graph:
     """The passes. Those that are given `has_kernel` make only what the back end can run."""
-    has_kernel = functools.partial(has_fast_kernel, device=settings.backend.kind)
+    device = settings.backend.kind
+    has_kernel = functools.partial(has_fast_kernel, device=device)
     graph = cancel_transposes(graph)
     graph = settings.pins.apply(graph) if settings.pins else graph
+    if settings.backend.widens_halves:
+        graph = widen_halves(graph, (settings.pins or Pins(None, device)).has_users_kernel)
     graph = use_integers(graph, has_kernel)
     graph = fold_constants(graph)
     graph = settings.pins.apply_preferences(graph) if settings.pins else graph

@@ -56,6 +56,12 @@ class Pins:
     def choice_for(self, node: Node) -> str | list[str] | None:
         return next((self.labels[key] for key in self.usable_keys(node)), None)
 
+    def has_users_kernel(self, node: Node) -> bool:
+        """Whether one is asked for that takes the node."""
+        kernels = kernels_of(node.op.name, self.device)
+        asked_for = [kernels[label] for label in listed(node.pin or self.choice_for(node)) if label in kernels]
+        return any(not kernel.built_in and not kernel.tried_refusal(node) for kernel in asked_for)
+
     def apply(self, graph: Graph) -> Graph:
         """Pin the nodes that have one label."""
         if self.seen is not None:

@@ -8,7 +8,7 @@ from minirt.compiler.driver import make_plan
 from minirt.compiler.sections import Section, Sections
 from minirt.compiler.settings import Settings
 from minirt.core.device import Array
-from minirt.core.dtypes import TensorType
+from minirt.core.dtypes import FLOAT32, TensorType, is_half
 from minirt.core.errors import InputError, MinirtError
 from minirt.core.free_sizes import Trace
 from minirt.core.immutable import replace
@@ -84,11 +84,17 @@ class Planner:
 
     def _expanded(self, section: Section, inputs: Values) -> tuple[Graph, int]:
         ports = {name: Value(x.shape, x.dtype) for name, x in inputs.items()}
-        values = ports | {name: inputs[name] for name in section.deciding}
         builder = Builder(limits=self.settings.limits)
+        halves = self.sections.halves
+        values = ports | {name: inputs[name] for name in section.deciding}
+        values |= {name: builder.cast(x, halves[name]) for name, x in values.items() if name in halves}
         stop = section.start + self.program.expand(builder, section.instructions, values)
         outputs = {name: self.program.look_up(name, values) for name in self.sections.outputs_of(section.start, stop)}
         self._require_batch(inputs, outputs)
+        for name, y in outputs.items():
+            if self.settings.backend.widens_halves and is_half(y.dtype) and name not in self.sections.outputs:
+                halves[name] = y.dtype
+                outputs[name] = builder.cast(y, FLOAT32)
         return builder.finish(ports, outputs), stop
 
     def _require_batch(self, inputs: Values, outputs: Values) -> None:

@@ -7,6 +7,8 @@ is a branch or a loop at which a plan has stopped.
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from minirt.core.device import Array, on_cpu
 from minirt.core.errors import InputError
 from minirt.core.immutable import Record
@@ -36,6 +38,8 @@ class Sections:
     def __init__(self, program: Program, outputs: Sequence[str]) -> None:
         self.program = program
         self.instructions = needed_instructions(program, outputs)
+        self.outputs = outputs
+        self.halves: dict[str, np.dtype] = {}  # the types of the 16-bit floats that a plan hands on as float32
         self._found: dict[tuple[int, bool], Section] = {}
         computed = {name for each in self.instructions for name in each.outputs}
         self._handed_back = [name for name in dict.fromkeys(outputs) if name not in computed]

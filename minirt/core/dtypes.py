@@ -48,6 +48,10 @@ def is_float(dtype: np.dtype) -> bool:
     return dtype.kind == "f" or dtype_name(dtype) == "bfloat16"
 
 
+def is_half(dtype: np.dtype) -> bool:
+    return dtype.itemsize == 2 and is_float(dtype)
+
+
 def lowest(dtype: np.dtype) -> float:
     """The value that never wins a maximum."""
     return -math.inf if is_float(dtype) else 0 if dtype.kind == "b" else np.iinfo(dtype).min

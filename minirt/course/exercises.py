@@ -30,6 +30,7 @@ class Exercise(Record):
     launch: Callable[..., None] | None = None  # takes the built module, and then what a kernel's function takes
     tolerance: float = 1e-5
     all_cores: bool = False
+    odd_inputs: bool = True  # of the kit
 
     @property
     def name(self) -> str:
@@ -125,7 +126,7 @@ EXERCISES = (
     Exercise("04_packing.pyx", LARGE_PRODUCT),
     Exercise("05_implicit_gemm.pyx", RESNET_LAYER),
     Exercise("06_depthwise.pyx", partial(layer, DepthwiseConv(*SAME_3X3), (1, 28, 28, 192), (3, 3, 1, 192))),
-    Exercise("07_winograd.pyx", RESNET_LAYER, tolerance=1e-4),
+    Exercise("07_winograd.pyx", RESNET_LAYER, tolerance=1e-4, odd_inputs=False),
     Exercise("08_int8.pyx", quantized_layer),
     Exercise("09_threads.pyx", LARGE_PRODUCT, all_cores=True),
     Exercise("10_fusion.pyx", fused_layer),

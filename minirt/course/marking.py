@@ -10,6 +10,7 @@ from typing import Any
 import minirt
 from minirt import emulator
 from minirt.core.device import CPU, CUDA
+from minirt.core.immutable import replace
 from minirt.course.exercises import EXERCISES, Exercise
 from minirt.emulator.rig import is_running
 from minirt.graph.ir import Node
@@ -59,7 +60,7 @@ def mark(exercise: Exercise, folder: Path) -> dict[str, Any]:
     declared.label(LABEL).register_native(function)
     checker = Checker(named_kernel(node.op.name, LABEL, device), isolate=True)
     (subject,) = checker.subjects()
-    checker.check_drawn(subject, CASES[device], 0)
+    checker.check_drawn(replace(subject, odd_inputs=exercise.odd_inputs), CASES[device], 0)
     checker.check_trials([densely_placed(subject, 0, case)])
     timers = [timer(case, label, device, threads) for label in (LABEL, None)]
     if device == CPU:

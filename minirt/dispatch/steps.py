@@ -13,6 +13,9 @@ from minirt.opdefs.base import Order, reordered
 
 WHOLE = slice(None)
 
+Params = dict[str, Any]  # the fields of a native struct
+Binder = Callable[[Params], tuple[int, bytes]]  # gives a native step's function, and its struct
+
 
 class View(Record):
     """A tensor within a buffer. The offset and the strides count elements."""

@@ -141,7 +141,7 @@ def cos(builder: Builder, x: Operand, *, kernel: str | None = None) -> Value:
 
 def cast(builder: Builder, x: Operand, dtype: DTypeLike, *, kernel: str | None = None) -> Value:
     """Convert to another dtype. Floats become integers by rounding towards zero, and must fit them."""
-    return builder.cast(x, as_dtype(dtype))
+    return builder.cast(x, as_dtype(dtype), is_asked_for=True)
 
 
 def where(builder: Builder, condition: Operand, a: Operand, b: Operand, *, kernel: str | None = None) -> Value:

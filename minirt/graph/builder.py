@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minirt.core.dtypes import INT32, INT64, Shape, TensorType
+from minirt.core.dtypes import INT32, INT64, Shape, TensorType, is_half
 from minirt.core.errors import InputError, NotKnownError
 from minirt.core.free_sizes import Size, Table, cells_of, fixed, integer, objects, per_shape, table_of, value_of
 from minirt.core.limits import MOST_AXES, UNLIMITED, Budget, Limits, extent_of
@@ -15,7 +15,7 @@ from minirt.core.strides import picked
 from minirt.graph.ir import Graph, Node, Value
 from minirt.opdefs.base import Op, Order, broadcast_shape, normal_axis, require
 from minirt.opdefs.conv import Conv, DepthwiseConv
-from minirt.opdefs.elementwise import Cast
+from minirt.opdefs.elementwise import Cast, Narrowing
 from minirt.opdefs.matmul import MatMul
 from minirt.opdefs.movement import Concat, Expand, Gather, Movement, Reshape, Slice, Transpose, require_indices
 from minirt.opdefs.quantize import Dequantize
@@ -149,8 +149,9 @@ class Builder:
         self._memory.spend(sum(y.nbytes for y in copies), op)
         return values
 
-    def cast(self, x: Value, dtype: np.dtype) -> Value:
-        return x if x.dtype == dtype else self.emit(Cast(dtype.name), x)
+    def cast(self, x: Value, dtype: np.dtype, is_asked_for: bool = False) -> Value:
+        kind = Narrowing if is_half(dtype) and not is_asked_for else Cast
+        return x if x.dtype == dtype else self.emit(kind(dtype.name), x)
 
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         """One size may be -1, for whatever is left."""

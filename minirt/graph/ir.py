@@ -78,6 +78,13 @@ class Node(Record, Generic[Kind], eq=False):
     def y(self) -> Value:
         return self.outputs[0]
 
+    @property
+    def weights(self) -> np.ndarray:
+        """The second input, for a kernel that takes only a constant one."""
+        w = self.input(1).constant
+        assert w is not None
+        return w
+
     def input(self, index: int) -> Value:
         value = self.inputs[index]
         assert value is not None

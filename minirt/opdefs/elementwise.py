@@ -333,6 +333,13 @@ class Cast(Unary):
         return x.astype(as_dtype(self.to))
 
 
+class Narrowing(Cast, abstract=True):
+    """A cast to a 16-bit float that nobody asked for. It only gives a result its type, so it need not round."""
+
+
+Narrowing.name = Cast.name
+
+
 class Add(Binary):
     """`a + b`."""
 

@@ -127,7 +127,9 @@ class Runner:
         """And the arguments of the section's instruction."""
         names = section.instructions[0].inputs
         constants = self.program.constants
-        arguments = [on_cpu(inputs[name]) if name in inputs else constants.get(name) for name in names]
+        halves = self._sections.halves
+        arrays = {name: np.asarray(on_cpu(x), halves.get(name)) for name, x in inputs.items()}
+        arguments = [arrays[name] if name in arrays else constants.get(name) for name in names]
         fixed = [constants[name] for name in names if name in constants]
         return Interpreter(self._body_runner, fixed, self.settings.limits), arguments
 

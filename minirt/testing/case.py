@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 
 import numpy as np
 
-from minirt.core.dtypes import Shape, is_float
+from minirt.core.dtypes import FLOAT64, Shape, is_float
 from minirt.core.errors import MinirtError
 from minirt.core.immutable import Record, replace
 from minirt.graph.ir import Node, Stage, Value
@@ -22,9 +22,9 @@ BLOCK_EDGES = (63, 64, 65, 71, 95, 96, 97, 127, 128, 129, 161, 255, 256, 257)
 
 
 class Accuracy(Record):
-    """What an error is measured against. Integers are exact unless `steps` says otherwise."""
+    """What an error is measured against. Integers are exact, unless `steps` says that they are rounded."""
 
-    relative_to: Literal["nothing", "element", "largest"]
+    relative_to: Literal["nothing", "element", "largest", "window"]
     floor: float = 0  # a result that is smaller than this got so by cancellation, and is measured against this
     steps: int = 0
 
@@ -46,6 +46,23 @@ class Case(Record):
     def expected(self) -> list[np.ndarray]:
         inputs = [self.data(value) if value else None for value in self.node.inputs]
         return self.node.evaluate(inputs, [self.data(s.operand) for s in self.node.epilogue if s.operand])
+
+    def unrounded(self) -> np.ndarray | None:
+        """The integer results before they are rounded and saturated."""
+        node = self.node
+        if node.scales and node.scales.output:
+            exact = replace(node, outputs=(Value(node.y.shape, FLOAT64),), scales=replace(node.scales, output=None))
+            scale, zero_point = node.scales.output.arrays(node.y.ndim)
+            return replace(self, node=exact).expected()[0] / scale + zero_point
+        if node.scales or node.x.dtype != node.y.dtype:
+            return None
+        return node.op.reference(*(x and self.data(x).astype(FLOAT64) for x in node.inputs))
+
+    def window_lengths(self) -> np.ndarray:
+        """For each output of a convolution, the length of the inputs that it sees, times the largest weight."""
+        x, w = (self.data(self.node.input(position)).astype(FLOAT64) for position in range(2))
+        squares = np.nan_to_num(x * x, posinf=math.inf)
+        return np.sqrt(self.node.op.evaluate([squares, np.ones(w.shape)])[0]) * np.abs(w).max(initial=0)
 
     def __str__(self) -> str:
         def describe(value: Value | None) -> str:

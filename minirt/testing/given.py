@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from minirt.core.dtypes import is_float
 from minirt.core.errors import DTypeError, InputError, MinirtError
+from minirt.core.immutable import replace
 from minirt.dispatch.registry import Kernel
 from minirt.graph.ir import Value
 from minirt.opdefs.base import OPS, Op
+from minirt.opdefs.conv import Convolution
 from minirt.opdefs.custom import CustomOp
 from minirt.operands import as_array
 from minirt.testing.case import SUMMED, Accuracy, Draw, to_scale
@@ -31,6 +34,8 @@ def given_trials(kernel: Kernel, inputs: Sequence[Any], attributes: Mapping[str,
         values = [None if x is None else draw.value(x, constant and position > 0) for position, x in enumerate(arrays)]
         op = checked_op(OPS[kernel.op], attributes, values)
         case = to_scale(draw.case(op, values, accuracy_for(type(op), draw.dtype)))
+        if isinstance(op, Convolution) and is_float(draw.dtype):  # whose inputs may hold outliers
+            case = replace(case, accuracy=replace(case.accuracy, relative_to="window"))
         trials.append(densely_placed(subject, 0, case))
     return trials
 

@@ -17,8 +17,9 @@ from minirt.testing import crash_note
 from minirt.testing.case import Case, Draw
 from minirt.testing.cases import generator_of
 from minirt.testing.cases.epilogues import with_epilogue
+from minirt.testing.cases.layers import with_odd_inputs
 from minirt.testing.cases.quantized import BYTES, calibrated, quantized
-from minirt.testing.compare import WrongResults, check_close, tolerance_for
+from minirt.testing.compare import WrongResults, require_right, tolerance_for, wrong_results
 from minirt.testing.diagnosis import diagnosed
 from minirt.testing.guarded import GuardedPlan
 from minirt.testing.placement import Place, choose_place, dense
@@ -37,6 +38,7 @@ class Subject(Record):
     kernel: Kernel
     dtype: str
     quantized: bool = False
+    odd_inputs: bool = True  # a convolution also meets NaN, infinities and outliers
 
     def __str__(self) -> str:
         return f"{self.kernel.op}-{self.kernel.label}-{'quantized-' if self.quantized else ''}{self.dtype}"
@@ -78,6 +80,8 @@ def trial(subject: Subject, seed: int) -> Trial | None:
         case = case if kernel.refusal(case.node) else calibrated(draw, case)
     elif kernel.fuses:
         case = with_epilogue(draw, case)
+    if subject.odd_inputs and not subject.quantized:
+        case = with_odd_inputs(draw, case)
     return None if kernel.refusal(case.node) else placed(subject, seed, case, draw)
 
 
@@ -110,7 +114,8 @@ def run_trial(trial: Trial, expected: Sequence[np.ndarray], thread_counts: Seque
         probe.check_items()
     try:
         for got, wanted in zip(first, expected, strict=True):
-            check_close(got, wanted, case.accuracy, tolerance_of(kernel, case, wanted.dtype))
+            tolerance = tolerance_of(kernel, case, wanted.dtype)
+            require_right(got, wanted, wrong_results(case, got, wanted, tolerance, kernel.rounds))
         for seed, threads in enumerate(thread_counts[1:], 1):
             if [y.tobytes() for y in plan.run(threads, seed)] != [y.tobytes() for y in first]:
                 raise UnsteadyResults(f"the results change with {threads} thread(s) and other bytes in unused memory")

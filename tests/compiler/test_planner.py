@@ -91,9 +91,9 @@ def test_a_new_count_of_detections_is_only_bound(calls):
             net.op("Reshape", net.op("Neg", picked), net.op("Concat", ints(1), net.op("Shape", picked), axis=0))
         )
     )
-    model(np.float32(np.arange(50) < 10))
+    model(np.float32(np.arange(50) < 20))  # over a vector, for any instruction set
     first = calls.copy()
-    for count in range(11, 20):
+    for count in range(21, 30):
         assert model(np.float32(np.arange(50) < count)).tolist() == [[-1] * count]
     assert calls - first == {"schedule": 9}
 

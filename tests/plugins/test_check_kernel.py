@@ -1,5 +1,6 @@
 """`check_kernel` on kernels that are wrong on purpose, registered as a user's are."""
 
+import contextlib
 import ctypes
 import re
 
@@ -10,6 +11,7 @@ import minirt
 from minirt.core.errors import InputError, KernelError, MinirtError
 from minirt.core.immutable import replace
 from minirt.dispatch.registry import add_kernel, kernels_of
+from minirt.opdefs.conv import Conv
 from minirt.testing import check_kernel, isolation
 
 RELU = minirt.kernel("Relu").dtype("float32").label("mine")
@@ -204,3 +206,38 @@ def test_zeros_do_not_pass_for_small_results():
     check_kernel("MatMul", label="gemm", inputs=inputs)
     with pytest.raises(AssertionError, match="results are wrong"):
         check_kernel("MatMul", label="mine", inputs=inputs)
+
+
+@pytest.mark.parametrize("rounding, passes", [(np.rint, True), (lambda y: np.floor(y + 0.48), True), (np.floor, False)])
+def test_an_integer_may_be_a_step_off_only_near_a_tie(rounding, passes):
+    @minirt.kernel("Add").dtype("int8").label("mine").register
+    def add(a, b, *, quantization):
+        reals = sum(q.dequantize(x) if q else x for x, q in zip((a, b), quantization.inputs, strict=True))
+        return np.clip(rounding(reals / quantization.output.scale) + quantization.output.zero_point, -128, 127).astype(
+            "i1"
+        )
+
+    with contextlib.nullcontext() if passes else pytest.raises(AssertionError, match="results are wrong"):
+        check_kernel("Add", label="mine", cases=20)
+
+
+@pytest.mark.parametrize("spill", [0, 1e-7], ids=["NaN", "outlier"])
+def test_a_convolution_must_keep_an_odd_input_in_its_windows(spill):
+    @minirt.kernel("Conv").dtype("float32").label("mine").register
+    def conv(x, w, bias=None, **attributes):
+        total = np.sum(x if spill == 0 else x[np.isfinite(x)], dtype=np.float64) / max(1, x.size) ** 0.5
+        return Conv(**attributes).evaluate([x, w, bias])[0] + np.float32(spill * total)
+
+    with pytest.raises(AssertionError, match="results are wrong") as caught:
+        check_kernel("Conv", label="mine", cases=300)
+    with pytest.raises(AssertionError, match="results are wrong"):
+        exec(str(caught.value).partition("this reproduces it:")[2])
+
+
+def test_a_kernel_for_halves_gets_halves():
+    seen = set()
+    minirt.kernel("Sqrt").dtype("float16").label("mine").register(lambda x: seen.add(x.dtype.name) or np.sqrt(x))
+    for choice in ("mine", ["mine", "auto"]):
+        seen.clear()
+        model = minirt.trace(lambda x: minirt.ops.sqrt(x * 2), np.float16([2]), kernels={"Sqrt": choice})
+        assert model(np.float16([8])) == 4 and seen == {"float16"}

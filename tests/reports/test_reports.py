@@ -32,7 +32,7 @@ def nodes(report):
 def test_flops_and_memory():
     (node,) = nodes(conv_model(kernels="direct").explain())
     assert (node["flops"], node["output_bytes"]) == (2 * 24 * 24 * W.size, 4 * 24 * 24 * 32)
-    assert W.nbytes <= node["weight_bytes"] < 1.5 * W.nbytes
+    assert W.nbytes <= node["weight_bytes"] < 1.6 * W.nbytes  # the widest panel has 48 columns for these 32
 
 
 def test_shared_weights_count_once_and_inner_tensors_fill_the_arena():

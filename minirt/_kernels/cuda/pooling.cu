@@ -10,6 +10,8 @@
 #include "epilogue.cuh"
 #include "window.cuh"
 
+constexpr int PART_CELLS = 1024;  // a longer sum goes in parts, so that it does not drift
+
 struct PoolParams {
     Domain domain;
     Tensor x;
@@ -29,15 +31,25 @@ DEVICE void pool(const PoolParams& p) {
     }
     Position at = position_in<N>(p.domain, index);
     Vector<Value, N> result = splat<N>(value_of<Value>(p.start));
+    Vector<Value, N> start = result;
+    Vector<Value, N> part = start;
+    auto fold = [](Vector<Value, N>& into, const Vector<Value, N>& x) {
+#pragma unroll
+        for (int lane = 0; lane < N; lane++) {
+            into[lane] = Function::apply(into[lane], x[lane]);
+        }
+    };
+    int cells = 0;
     for_each_tap(p.window, at, [&](Position cell, Position) {
         if (is_inside(p.window, cell)) {
-            Vector<Value, N> x = load<Value, T, N>(p.x, cell);
-#pragma unroll
-            for (int lane = 0; lane < N; lane++) {
-                result[lane] = Function::apply(result[lane], x[lane]);
-            }
+            fold(part, load<Value, T, N>(p.x, cell));
+        }
+        if (++cells % PART_CELLS == 0) {
+            fold(result, part);
+            part = start;
         }
     });
+    fold(result, part);
     Epilogue::store(p.output, at, result);
 }
 

@@ -3,13 +3,17 @@
 //     tile = A' [(G filter G') * (B' patch B)] A
 //
 // The 6x6 patch and the filter are taken to 36 points, where convolving is multiplying. Summed over the input
-// channels, each point is a matrix product, so gemm.cu does all 36 in one launch between the two kernels here. The
+// channels, each point is a matrix product, so gemm.cu does all 36 in one launch between the two transforms here. The
 // host transforms the filter. A thread transforms one channel of one tile, so a warp's accesses are adjacent.
+//
+// The transforms mix a whole patch, so one NaN or one huge pixel would spoil outputs that never see it. A first kernel
+// screens the patches, as winograd/float_tiles.pxi explains, and the last computes an uneven one's tile directly.
 //
 // points: [36][tiles][channels]
 #pragma once
 
 #include "epilogue.cuh"
+#include "team.cuh"
 #include "window.cuh"
 
 struct WinogradParams {
@@ -20,7 +24,57 @@ struct WinogradParams {
     Output output;
     int32 height;  // of the output
     int32 width;
+    int32 channels;  // of the input
+    uint8* is_even;  // for each tile
+    float32* gains;  // what each input channel's squares count for
+    float32 most_ratio;
+    float32* filter;  // [3][3][in][out]
 };
+
+// A warp takes a patch.
+DEVICE void winograd_screen(const WinogradParams& p) {
+    using Warp = Team<32, true>;
+    bool exists = Warp::line() < p.domain.count;
+    Position corner = position_in(p.domain, exists ? Warp::line() : 0);
+    corner.h *= 4;
+    corner.w *= 4;
+    auto energy_of = [&](Position cell) {
+        float energy = 0;
+        for (cell.c = Warp::member(); cell.c < p.channels && is_inside(p.window, cell); cell.c += Warp::SIZE) {
+            float x = *address_of<float>(p.x, cell);
+            energy += x * x * p.gains[cell.c];
+        }
+        return energy;
+    };
+    float total = 0;
+    for (int i = 0; i < 36; i++) {
+        total += energy_of(cell_under(p.window, corner, 0, i / 6, i % 6));
+    }
+    total = Warp::combine<Add>(total);
+    bool is_even = total - total == 0;  // finite
+    for (int i = 0; i < 4; i++) {
+        Position cell = cell_under(p.window, corner, 0, 2 + i / 2, 2 + i % 2);
+        cell.h = minimum(cell.h, p.window.h.length - 1);
+        cell.w = minimum(cell.w, p.window.w.length - 1);
+        is_even &= total <= p.most_ratio * Warp::combine<Add>(energy_of(cell));
+    }
+    if (exists && Warp::member() == 0) {
+        p.is_even[Warp::line()] = is_even;
+    }
+}
+
+DEVICE float direct_sum(const WinogradParams& p, const Position& at) {
+    float sum = 0;
+    for_each_tap(p.window, at, [&](Position cell, Position tap) {
+        const float* w = p.filter + (3 * tap.h + tap.w) * p.channels * p.domain.c.value + at.c;
+        float part = 0;
+        for (cell.c = 0; cell.c < p.channels && is_inside(p.window, cell); cell.c++) {
+            part += *address_of<float>(p.x, cell) * w[cell.c * p.domain.c.value];
+        }
+        sum += part;
+    });
+    return sum;
+}
 
 // B' times a vector, in place, for the points 0, 1, -1, 2, -2 and infinity.
 DEVICE void to_points(float& x0, float& x1, float& x2, float& x3, float& x4, float& x5) {
@@ -82,6 +136,16 @@ DEVICE void winograd_output(const WinogradParams& p) {
     if (index >= p.domain.count) {
         return;
     }
+    Position tile = position_in(p.domain, index);
+    if (!p.is_even[index / p.domain.c]) {
+        for (int i = 0; i < 16; i++) {
+            Position at = {tile.n, tile.d, 4 * tile.h + i / 4, 4 * tile.w + i % 4, tile.c};
+            if (at.h < p.height && at.w < p.width) {
+                Epilogue::store(p.output, at, splat<1>(direct_sum(p, at)));
+            }
+        }
+        return;
+    }
     float m[6][6];
 #pragma unroll
     for (int j = 0; j < 6; j++) {
@@ -91,7 +155,6 @@ DEVICE void winograd_output(const WinogradParams& p) {
         }
         from_points(m[0][j], m[1][j], m[2][j], m[3][j], m[4][j], m[5][j]);
     }
-    Position tile = position_in(p.domain, index);
 #pragma unroll
     for (int i = 0; i < 4; i++) {
         from_points(m[i][0], m[i][1], m[i][2], m[i][3], m[i][4], m[i][5]);

@@ -5,6 +5,8 @@ is inlined. Rows whose elements are adjacent, or all the same, go a vector at a 
 """
 
 from libc.math cimport ceilf, cosf, expf, fabsf, floorf, fmaxf, fmodf, log1pf, logf, powf, rintf, sinf
+from libc.stdint cimport uint32_t
+from libc.string cimport memcpy
 
 from minirt._kernels.elementwise.block cimport Block, Operand, element
 from minirt._kernels.simd cimport (
@@ -118,14 +120,25 @@ cdef inline void apply(Formula formula, const int inputs, const Block* block) no
         apply_gathered(formula, inputs, block)
 
 
+cdef inline float flushed(const char* element) noexcept nogil:
+    """The processor takes a denormal for zero, but the C library also reads its bits, and would mix the two views."""
+    cdef uint32_t bits
+    cdef float x
+    memcpy(&bits, element, sizeof(x))
+    if not bits & 0x7F800000U:   # the exponent
+        bits &= 0x80000000U
+    memcpy(&x, &bits, sizeof(x))
+    return x
+
+
 cdef inline void apply_scalar(ScalarFormula formula, const int inputs, const Block* block) noexcept nogil:
     """For the functions that CNNs seldom use, which the C library computes."""
     cdef Py_ssize_t row, column
     cdef float a, b
     for row in range(block.rows):
         for column in range(block.columns):
-            a = (<const float*>element(&block.a, row, column))[0]
-            b = (<const float*>element(&block.b, row, column))[0] if inputs == 2 else a
+            a = flushed(element(&block.a, row, column))
+            b = flushed(element(&block.b, row, column)) if inputs == 2 else a
             (<float*>element(&block.y, row, column))[0] = formula(a, b)
 
 
@@ -134,7 +147,8 @@ cdef inline vf ramp(Arguments v) noexcept nogil:
 
 
 cdef inline vf below_zero(vf x, vf replacement) noexcept nogil:
-    return vselect(vless(x, vsplat(0)), replacement, x)
+    """A negative denormal does not count as below zero, so it is flushed, by a sum."""
+    return vselect(vless(x, vsplat(0)), replacement, x + vsplat(0))
 
 
 cdef inline vf abs_formula(Arguments v) noexcept nogil:

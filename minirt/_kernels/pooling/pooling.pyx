@@ -14,6 +14,7 @@ from minirt._kernels.depthwise.indirection cimport Indirection, Row, for_each_ro
 
 cdef enum:
     PIXELS = 4
+    PART_CELLS = 1024   # a longer sum goes in parts, so that it does not drift
 
 # Along a row.
 cdef struct Window:
@@ -30,20 +31,25 @@ cdef inline void microkernel(
     const int pixels, const bint average, Window window, const Indirection* s, const Row* row, const float* scales,
     Py_ssize_t column, Py_ssize_t channel, Py_ssize_t lanes,
 ) noexcept nogil:
-    cdef vf[PIXELS] pooled
+    cdef vf[PIXELS] pooled, earlier_parts
     cdef vf x
     cdef const char** cells
-    cdef Py_ssize_t line, tap, pixel
+    cdef Py_ssize_t line, tap, pixel, summed = 0
     for pixel in range(pixels):
         pooled[pixel] = vsplat(0 if average else -INFINITY)
+        earlier_parts[pixel] = vsplat(0)
     for line in range(row.lines):
         cells = row.pointers + line * s.columns + column * window.stride
         for tap in range(window.width):
             for pixel in range(pixels):
                 x = vload_up_to(<const float*>cells[pixel * window.stride + tap * window.dilation] + channel, lanes)
                 pooled[pixel] = pooled[pixel] + x if average else vmaximum(x, pooled[pixel])
+            summed += 1
+            for pixel in range(pixels if average and summed % PART_CELLS == 0 else 0):
+                earlier_parts[pixel] += pooled[pixel]
+                pooled[pixel] = vsplat(0)
     for pixel in range(pixels):
-        x = pooled[pixel] * vsplat(scales[column + pixel]) if average else pooled[pixel]
+        x = (earlier_parts[pixel] + pooled[pixel]) * vsplat(scales[column + pixel]) if average else pooled[pixel]
         vstore_up_to(<float*>(row.y + (column + pixel) * s.y_pixel_stride) + channel, x, lanes)
 
 

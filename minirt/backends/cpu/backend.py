@@ -24,7 +24,7 @@ def allow_rounding(graph: Graph) -> Graph:
 
 class CpuBackend:
     kind = device = CPU
-    is_host = takes_free_sizes = True
+    is_host = takes_free_sizes = widens_halves = True
     caches: Caches | None = CACHES
 
     def __init__(self) -> None:

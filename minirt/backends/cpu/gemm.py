@@ -1,6 +1,7 @@
 """Plans the GEMMs of _kernels/gemm: the tile's shape, the blocks, and the axes of the implicit matrix A."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
@@ -11,15 +12,17 @@ from minirt.backends.cpu.caches import CACHES
 from minirt.backends.cpu.epilogue import residual_and_epilogue
 from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.packing import broadcast, into_panels, pack
+from minirt.backends.sums import DEEPEST_SUM
 from minirt.core.dtypes import Shape
-from minirt.core.free_sizes import Size, larger, memoized, per_shape, smaller
-from minirt.core.immutable import Record
+from minirt.core.free_sizes import Size, fixed, larger, memoized, per_shape, smaller
+from minirt.core.immutable import Record, replace
 from minirt.core.rounding import ceil_div, even_block
 from minirt.core.strides import Strides, merge_axes, pixel_stride
 from minirt.dispatch.steps import Rows, View
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Stage, Value
 from minirt.opdefs.conv import ConvTranspose
+from minirt.opdefs.elementwise import Add
 from minirt.opdefs.matmul import MatMul
 
 PANEL_BYTES = CACHES.l1 // 2  # of a block's weights, which stay in that cache while its rows go by
@@ -30,8 +33,12 @@ OUTPUT_BYTES = (
 LEAST_ITEMS = 8  # for threads to share
 LATENCY_CYCLES = 4  # of a multiply-add, of which a core starts two in each cycle
 MANY = 1680  # whole tiles of any shape
+MOST_PARTS = 512  # of a deep sum
 AXES = 4  # as in macrokernel.pxi
 POINTER_BYTES = np.dtype(np.intp).itemsize
+ONE_GROUP = np.zeros((1, 4), np.intp)
+
+Cuts = tuple[tuple[int, int], ...]  # a start and an end on each axis of the depth
 
 
 def tile_cycles(mr: int, vectors: int) -> float:
@@ -102,6 +109,16 @@ class Weights(Record):
         rows = bias.reshape((bias.size // self.n, 1, self.n))  # for each matrix, or for all
         return broadcast(rows, (self.count, 1, self.n)) if rows.shape[0] == 1 else rows
 
+    def part(self, cuts: Cuts) -> "Weights":
+        def matrices(w: Any) -> Any:
+            return self.matrices(w)[slice(None), *itertools.starmap(slice, cuts)]
+
+        bias = None if any(first for first, _ in cuts) else self.bias
+        if self.w.constant is None:
+            return replace(self, bias=bias, matrices=matrices)
+        part = Value.of(matrices(self.w.constant))  # or each part would digest all the weights
+        return replace(self, w=part, bias=bias, matrices=lambda w: w, packing="matrices")
+
     def pack(self, bench: Workbench, k: int, nr: int) -> View:
         def arrange(target: Any, w: Any, bias: Any) -> Iterable[tuple[Any, Any]]:
             if k:
@@ -142,6 +159,14 @@ class Gemm(Record):
     weights: Weights
     c: View
     groups: np.ndarray
+
+    def part(self, cuts: Cuts) -> "Gemm":
+        """Of the depth. The first has the bias."""
+        start = sum(first * stride for (first, _), stride in zip(cuts, self.depth.strides, strict=True))
+        depth = Axes(tuple(end - first for first, end in cuts), self.depth.strides)
+        return replace(
+            self, a=replace(self.a, offset=self.a.offset + start), depth=depth, weights=self.weights.part(cuts)
+        )
 
 
 def gemm_struct(bench: Workbench, gemm: Gemm, b: View, in_runs: bool, a_bytes: int) -> dict[str, Any]:
@@ -204,7 +229,35 @@ def bind_by_rows(native: Any, params: dict[str, Any], width: int, is_fed: bool) 
 
 
 def emit_float_gemm(bench: Workbench, gemm: Gemm, epilogue: Sequence[Stage]) -> None:
-    native, m, n, k = family("gemm"), math.prod(gemm.rows.sizes), gemm.weights.n, math.prod(gemm.depth.sizes)
+    """A deep product goes in parts, which each add to the sum so far. They fit the cache, and their sums drift less."""
+    sizes = gemm.depth.sizes
+    if math.prod(sizes) <= DEEPEST_SUM or not gemm.c.size:
+        emit_one_part(bench, gemm, epilogue)
+        return
+    total = bench.temporary(gemm.c.shape, gemm.c.dtype)
+    so_far: list[Stage] = []
+    *parts, last = parts_of_depth(fixed(sizes))
+    for cuts in parts:
+        emit_one_part(bench, replace(gemm.part(cuts), c=total), so_far)
+        so_far = [Stage(Add(), bench.value_in(total))]
+    emit_one_part(bench, gemm.part(last), (*so_far, *epilogue))
+
+
+def parts_of_depth(sizes: Shape) -> list[Cuts]:
+    """The channels are cut last, so that a part reads whole pixels where it can."""
+    most = max(DEEPEST_SUM // 2, math.prod(sizes) // MOST_PARTS)
+    by_axis = []
+    for axis, size in enumerate(sizes):
+        length = even_block(size, most // math.prod(sizes[axis + 1 :]))
+        by_axis.append([(start, min(start + length, size)) for start in range(0, size, length)])
+    return list(itertools.product(*by_axis))
+
+
+def emit_one_part(bench: Workbench, gemm: Gemm, epilogue: Sequence[Stage]) -> None:
+    native = family("gemm")
+    m = math.prod(gemm.rows.sizes)
+    n = gemm.weights.n
+    k = math.prod(gemm.depth.sizes)
     nr = best_nr(m, n, native)
     struct = gemm_struct(bench, gemm, gemm.weights.pack(bench, k, nr), False, 4 * gemm.a.size)
     params = {"gemm": struct, **residual_and_epilogue(epilogue, gemm.c, bench)}

@@ -26,7 +26,7 @@ from minirt.graph.passes.half_precision import in_half_precision
 
 class CudaBackend:
     kind = CUDA
-    is_host = takes_free_sizes = False
+    is_host = takes_free_sizes = widens_halves = False
     caches: Caches | None = None
 
     def __init__(self, device: str) -> None:

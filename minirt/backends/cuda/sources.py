@@ -17,7 +17,7 @@ from minirt.core.immutable import Record
 
 FOLDER = Path(__file__).parents[2] / "_kernels" / "cuda"
 
-NUMBERS = {"int32": ctypes.c_int32, "uint32": ctypes.c_uint32, "uint64": ctypes.c_uint64}
+NUMBERS = {"int32": ctypes.c_int32, "uint32": ctypes.c_uint32, "uint64": ctypes.c_uint64, "float32": ctypes.c_float}
 
 # Unless it is told how many blocks are to share a multiprocessor, nvcc spills registers to fit more.
 ENTRY_POINT = """#include "{file}"

@@ -8,6 +8,8 @@ import numpy as np
 
 from minirt.backends.cuda.launch import WARP
 from minirt.backends.cuda.views import wide
+from minirt.backends.sums import DEEPEST_SUM
+from minirt.core.dtypes import FLOAT32
 from minirt.core.immutable import Record, replace
 from minirt.core.rounding import ceil_div
 
@@ -21,6 +23,7 @@ LOAD_CYCLES = 500  # until a slab arrives
 LAUNCH_CYCLES = 4000  # between two small kernels of a graph
 
 SLICES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+MOST_SLICES = 512  # that a deep sum of float32 is given, so that it does not drift
 SHARED_BYTES = 48 << 10  # that a block may declare
 SUM_BYTES = 256  # of registers that a thread has for its sums
 WORD = 4
@@ -103,5 +106,7 @@ class Cores(Record):
             weights = products * depth * columns * dtype.itemsize / BYTES_PER_CYCLE
             return Schedule(cycles + weights, tile, slices, slabs * tile.depth)
 
-        schedules = (schedule(tile, slices) for tile in self.tiles(dtype) for slices in SLICES)
+        fewest = ceil_div(depth, DEEPEST_SUM) if dtype == FLOAT32 and not self.tensor_cores else 1
+        counts = {max(slices, min(fewest, MOST_SLICES)) for slices in SLICES}
+        schedules = (schedule(tile, slices) for tile in self.tiles(dtype) for slices in counts)
         return min(schedules, key=lambda each: (each.cycles, *vars(each.tile).values(), each.slice_depth))

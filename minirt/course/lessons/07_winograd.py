@@ -27,7 +27,8 @@ np.testing.assert_allclose(AT @ ((G @ g @ G.T) * (BT @ d @ BT.T)) @ AT.T, direct
 # An input's transform serves every output channel, and the sum over input channels comes before the way back. So each
 # of the 16 points is a GEMM, and the transforms are cheap if there are many channels.
 #
-# Larger tiles save more, but their matrices have larger entries, which magnify rounding errors.
+# Larger tiles save more, but their matrices have larger entries, which magnify rounding errors. They also mix pixels
+# that no window shares, so minirt computes a tile directly where one pixel dwarfs the rest or is not finite.
 
 # %%
 products = {"direct": 9.0} | {f"F({n}x{n}, 3x3)": (n + 2) ** 2 / n**2 for n in (2, 4)}

@@ -72,8 +72,9 @@ def scaled_ramp(node: Node, around: Neighbourhood) -> tuple[Op, Value] | None:
 def ramp(value: Value, height: float, around: Neighbourhood) -> tuple[Value, float] | None:
     """The x and the shift, if `value` is `clip(x + shift, 0, height)`."""
     clip = around.plain_producer(value, Clip)
-    rounding = 1e-15 if value.dtype == "float64" else 1e-7  # of the 1/6 that a file multiplies by
-    if not clip or clip.op.low != 0 or not 0 < height < math.inf or abs(clip.op.high - height) > rounding * height:
+    if not clip or clip.op.low != 0 or not 0 < height < math.inf:
+        return None
+    if abs(clip.op.high - height) > rounding_of(value, clip.op.high, 1 / height) * height:  # a file's 1/6 is rounded
         return None
     add = around.plain_producer(clip.x, Add)
     for x, shift in both_orders(add) if add else ():
@@ -104,5 +105,14 @@ def gelu(node: Node, around: Neighbourhood) -> tuple[Op, Value] | None:
     with np.errstate(all="ignore"):
         for member in reversed(formula):
             values[member.y] = member.op.reference(*(values[value] for value in member.reads()))
-    rounding = 1e-15 if x.dtype == "float64" else 1e-7  # of the file's constants
+    rounding = rounding_of(x, *(values[value] for value in numbers))
     return (op, x) if np.allclose(values[node.y], op.reference(PROBES), rounding, rounding) else None
+
+
+def rounding_of(x: Value, *constants: float | np.ndarray) -> float:
+    """How far from their meaning a file's constants may be. Those of a float16 file have been widened by now."""
+    if x.dtype == "float64":
+        return 1e-15
+    with np.errstate(over="ignore"):
+        are_halves = np.array_equal(np.array(constants, np.float16).astype(np.float32), np.array(constants, np.float32))
+    return 2.0**-11 if are_halves else 1e-7

@@ -8,7 +8,8 @@ import numpy as np
 from minirt.core.dtypes import FLOAT32, Shape, is_float
 from minirt.core.immutable import replace
 from minirt.graph.ir import Value
-from minirt.opdefs.conv import ACTIVATION_BOUNDS, Conv, ConvTranspose, DepthwiseConv, FusedConv
+from minirt.opdefs.conv import ACTIVATION_BOUNDS, Conv, Convolution, ConvTranspose, DepthwiseConv, FusedConv
+from minirt.opdefs.elementwise import Add, Clip, Relu
 from minirt.opdefs.matmul import MatMul
 from minirt.opdefs.window import Window
 from minirt.testing.case import BLOCK_EDGES, EDGES, SUMMED, Case, Draw
@@ -16,6 +17,7 @@ from minirt.testing.cases.geometry import any_window, common_window, window_and_
 from minirt.testing.cases.real_sizes import MANY_CHANNELS, REAL_SHARE, real_layer
 
 MOST_PRODUCTS = 30_000_000  # in one case, which keeps the reference quick
+ODD_INPUTS = ((math.nan,), (math.inf, -math.inf), (-9999,), (1e30,))
 
 
 def weights(draw: Draw, shape: Shape, terms: int) -> Value:
@@ -23,9 +25,20 @@ def weights(draw: Draw, shape: Shape, terms: int) -> Value:
 
 
 def bias(draw: Draw, channels: int) -> Value | None:
-    """It brings NaN to the epilogue. In `x` that would be undefined, as Winograd spreads it over a tile."""
+    """It brings NaN to the epilogue."""
     numbers = draw.sprinkle(draw.numbers((channels,)), (math.nan,), draw.pick((0, 0, 0, 0.1)))
     return draw.value(numbers, constant=0.85) if draw.chance(0.75) else None
+
+
+def with_odd_inputs(draw: Draw, case: Case) -> Case:
+    """Now and then a convolution gets a few, which must not reach the outputs that do not see them."""
+    node = case.node
+    is_plain = all(isinstance(stage.op, Add | Clip | Relu) for stage in node.epilogue)
+    if not (isinstance(node.op, Convolution) and is_float(node.x.dtype) and is_plain and draw.chance(0.3)):
+        return case
+    with np.errstate(over="ignore"):
+        x = draw.sprinkle(case.data(node.x), draw.pick(ODD_INPUTS), 2 / max(node.x.size, 8))
+    return Case(node, {**case.feeds, node.x: x}, replace(case.accuracy, relative_to="window"))
 
 
 def channel_counts(draw: Draw, products: int) -> tuple[int, int, int]:

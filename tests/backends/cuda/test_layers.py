@@ -10,7 +10,9 @@ from minirt.backends.cuda import compiler, self_check
 from minirt.backends.cuda.gpu import gpu_named
 from minirt.backends.cuda.tiles import Cores
 from minirt.core.dtypes import FLOAT32
+from tests import windows
 from tests.onnx_models import Net, assert_close, ints
+from tests.ops.support import noise
 
 
 def run(net, y, device, **options):
@@ -139,3 +141,18 @@ def test_a_quantized_model_multiplies_bytes(device, tmp_path):
     x, model = np.random.default_rng(0).random((1, 3, 8, 8), np.float32), minirt.load(path, device=device)
     assert kernels_of_layers(model.explain().to_dict()["nodes"]) == {"integer"}
     assert_close(model(x), minirt.load(path)(x), tolerance=0.05)
+
+
+@pytest.mark.parametrize("padding", [0, 2])
+def test_an_odd_pixel_stays_in_its_windows(device, padding):
+    layer = windows.convolution(5, padding)
+    windows.check_windows(layer, noise(1, 13, 14, 5), windows.ODD_VALUES, 1e-3, "winograd", device)
+
+
+@windows.long_sums
+def test_a_long_sum_does_not_drift(device, name):
+    windows.check_long_sum(name, device)
+
+
+def test_a_deep_sum_is_sliced_even_where_its_tiles_fill_the_card():
+    assert Cores(100).best_schedule(1, 10**6, 512, 25_000, np.dtype("float32")).slice_depth <= 2048

@@ -7,7 +7,6 @@ import numpy as np
 
 from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal
 from minirt.backends.cpu.gemm import Axes, Gemm, Weights, emit_float_gemm, gemm_shapes, least_cycles
-from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.loops import padded
 from minirt.backends.cpu.native import family
 from minirt.core.free_sizes import per_shape
@@ -65,11 +64,10 @@ def direct_cycles(node: Node) -> float:
     return count * least_cycles(m, n, k, family("gemm")) + node.x.size / 4
 
 
-DIRECT = built_in("Conv").label("direct").dtype(*UP_TO_FLOAT32).fuses().unless(epilogue_refusal).strides(conv_strides)
+DIRECT = built_in("Conv").label("direct").dtype("float32").fuses().unless(epilogue_refusal).strides(conv_strides)
 
 
 @DIRECT.cost(direct_cycles).register
-@in_float32
 def direct_conv(node: Node[Conv], bench: Workbench) -> None:
     x = padded(bench, bench.view(node.x), node.op.window_of(node.input(1).shape).reach(node.x.shape[1:-1]))
     emit_float_gemm(bench, window_gemm(node, x, bench.view(node.y)), node.epilogue)

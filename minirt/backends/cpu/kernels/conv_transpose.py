@@ -7,23 +7,23 @@ from collections.abc import Iterator
 import numpy as np
 
 from minirt.backends.cpu.epilogue import any_pixel_stride
-from minirt.backends.cpu.gemm import Axes, Gemm, emit_float_gemm
-from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
+from minirt.backends.cpu.gemm import ONE_GROUP, Axes, Gemm, Weights, emit_float_gemm
 from minirt.backends.cpu.kernels.conv import channel_groups, conv_strides, direct_cycles, filter_matrices
-from minirt.backends.cpu.kernels.winograd import TOLERANCES
-from minirt.backends.cpu.loops import copy, padded
-from minirt.backends.cpu.native import lanes
+from minirt.backends.cpu.loops import padded
+from minirt.backends.cpu.native import family, lanes, ref
 from minirt.backends.phases import phases_of
-from minirt.backends.quantized import only_clamps
-from minirt.core.device import CPU
+from minirt.backends.quantized import only_clamps, split_clamp
 from minirt.core.immutable import replace
 from minirt.core.rounding import ceil_div
-from minirt.dispatch.registry import built_in, select_kernel
+from minirt.dispatch.registry import built_in
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench
-from minirt.graph.ir import Node, Value
-from minirt.opdefs.conv import Conv, ConvTranspose
+from minirt.graph.ir import Node
+from minirt.opdefs.conv import ConvTranspose
 from minirt.opdefs.window import Padding
+
+MOST_OVERLAP = 64  # the products of merged phases take so many times the output's memory
+AXIS_FIELDS = ("inputs", "outputs", "taps", "stride", "dilation", "before")
 
 
 def phase_border(node: Node[ConvTranspose]) -> Padding:
@@ -52,11 +52,10 @@ def phase_gemms(node: Node[ConvTranspose], border: Padding, x: View, y: View) ->
         yield Gemm(a, Axes(c.shape[:-1], x.strides[:-1]), depth, weights, c, channel_groups(x, weights))
 
 
-TRANSPOSED = built_in("ConvTranspose").label("direct").dtype(*UP_TO_FLOAT32).fuses().unless(only_clamps)
+TRANSPOSED = built_in("ConvTranspose").label("direct").dtype("float32").fuses().unless(only_clamps)
 
 
 @TRANSPOSED.cost(direct_cycles).strides(conv_strides).register
-@in_float32
 def transposed_conv(node: Node[ConvTranspose], bench: Workbench) -> None:
     border = phase_border(node)
     x = padded(bench, bench.view(node.x), border)
@@ -65,52 +64,48 @@ def transposed_conv(node: Node[ConvTranspose], bench: Workbench) -> None:
 
 
 def narrow_refusal(node: Node[ConvTranspose]) -> str | None:
-    w, bias = node.input(1), node.optional_input(2)
-    if node.op.groups != 1 or set(node.op.dilation) != {1}:
-        return "needs a single group and dilation 1"
-    if w.constant is None or (bias and bias.constant is None):
-        return "needs constant weights"
-    crops = zip(node.op.padding, node.op.stride, strict=True)
-    if 0 in node.x.shape + node.y.shape or any(min(crop) < -stride for crop, stride in crops):
-        return "needs every output to lie near an input"
+    w = node.input(1)
+    if node.op.groups != 1 or w.constant is None:
+        return "needs a single group and constant weights"
+    if 0 in node.x.shape:
+        return "needs an input that is not empty"
+    if math.prod(w.shape[:-2]) > MOST_OVERLAP * math.prod(node.op.stride):
+        return f"adds up to {MOST_OVERLAP} taps for each output"
     most = max(4, lanes() // 2)
     return f"pays only for up to {most} output channels" if w.shape[-1] > most else None
 
 
-MERGED = TRANSPOSED.label("merged_phases").priority(1).unless(narrow_refusal).tolerance(max(TOLERANCES.values()))
-
-
-@MERGED.strides(any_pixel_stride).register
-@in_float32
+@TRANSPOSED.label("merged_phases").priority(1).unless(narrow_refusal).strides(any_pixel_stride).register
 def merged_phases(node: Node[ConvTranspose], bench: Workbench) -> None:
-    """One convolution whose channels are all the phases, so that few output channels still fill the vectors.
-
-    Cell `j` of it holds the outputs `j * stride + phase` before the crop, and gets tap `phase + k * stride` from
-    input `j - k`.
-    """
-    op, w, bias, y = node.op, node.input(1).constant, node.optional_input(2), bench.view(node.y)
-    assert w is not None
-    axes, channels = len(op.stride), w.shape[-1]
-    reach = [ceil_div(taps, stride) for taps, stride in zip(w.shape, op.stride, strict=False)]
-    filled = np.pad(
-        w, [*((0, k * s - taps) for k, s, taps in zip(reach, op.stride, w.shape, strict=False)), (0, 0), (0, 0)]
+    """One GEMM whose columns are the taps of all the phases, so that few output channels still fill the vectors."""
+    op = node.op
+    x = bench.view(node.x)
+    y = bench.view(node.y)
+    *window, inputs, channels = node.weights.shape
+    columns = math.prod(window) * channels
+    products = bench.temporary((*x.shape[:-1], columns), y.dtype)
+    weights = Weights(
+        node.input(1), None, lambda w: np.moveaxis(w, -2, 0).reshape(1, inputs, columns), "taps", 1, columns
     )
-    split = filled.reshape(*itertools.chain(*zip(reach, op.stride, strict=True)), *w.shape[-2:])
-    merged = split.transpose(*range(0, 2 * axes, 2), 2 * axes, *range(1, 2 * axes, 2), 2 * axes + 1)
-    filters = np.flip(merged.reshape(*reach, w.shape[-2], -1), tuple(range(axes)))
-    biases = Value.of(np.tile(bias.constant, math.prod(op.stride))) if bias and bias.constant is not None else None
+    rows = Axes(x.shape[:-1], x.strides[:-1])
+    emit_float_gemm(bench, Gemm(x, rows, Axes((inputs,), x.strides[-1:]), weights, products, ONE_GROUP), ())
 
-    # A cell more at each end covers the outputs that a negative crop adds.
-    padding = tuple((k - (before >= 0), k - (after >= 0)) for k, (before, after) in zip(reach, op.padding, strict=True))
-    conv = Conv((1,) * axes, (1,) * axes, padding)
-    inputs = (node.x, Value.of(filters), biases)
-    cells = bench.temporary(conv.infer(*inputs[:2]).shape, y.dtype)
-    lowered = replace(node, op=conv, inputs=inputs, outputs=(bench.value_in(cells),), pin=None, may_round=False)
-    select_kernel(lowered, CPU).prepare(lowered, bench)
-    for index, phase in enumerate(itertools.product(*map(range, op.stride))):
-        source, target = cells.narrow(axes + 1, index * channels, channels), y
-        for axis, (offset, stride, (before, _)) in enumerate(zip(phase, op.stride, op.padding, strict=True), 1):
-            first = (offset - before) % stride
-            target = target[(slice(None),) * axis + (slice(first, None, stride),)]
-            source = source.narrow(axis, (first + before) // stride + (before < 0), target.shape[axis])
-        copy(bench, source, target)
+    befores = [before for before, _ in op.padding]
+    described = zip(x.shape[1:-1], y.shape[1:-1], window, op.stride, op.dilation, befores, strict=True)
+    axes = [(1, 1, 1, 1, 1, 0)] * (3 - len(window)) + list(described)
+    bias = node.optional_input(2)
+    low, high, _ = split_clamp(node.epilogue)
+    params = {
+        "products": products.ref,
+        "bias": ref(bench.view(bias) if bias else None),
+        "y": y.ref,
+        "y_stride": y.pixel_stride,
+        "channels": channels,
+        "axes": [dict(zip(AXIS_FIELDS, axis, strict=True)) for axis in axes],
+        "low": low,
+        "high": high,
+    }
+    row_bytes = 4 * y.shape[-2] * channels
+    bench.add_native(
+        family("overlap_add").overlap_add, params, math.prod(y.shape[:-2]), products.size + y.size, row_bytes
+    )

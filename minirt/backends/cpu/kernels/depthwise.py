@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal, epilogue_struct
-from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.indirection import emit_windowed
 from minirt.backends.cpu.kernels.conv import conv_strides, direct_conv
 from minirt.backends.cpu.kernels.plain import convolve
@@ -15,7 +14,8 @@ from minirt.backends.cpu.loops import dense, densely_padded
 from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.packing import into_panels, pack
 from minirt.backends.quantized import only_clamps
-from minirt.core.dtypes import FLOAT64, FLOATS
+from minirt.backends.sums import deep_sum_refusal
+from minirt.core.dtypes import FLOAT64
 from minirt.core.immutable import replace
 from minirt.core.rounding import ceil_div
 from minirt.core.strides import Strides, is_dense
@@ -81,11 +81,10 @@ def pack_filter(bench: Workbench, w: Value, bias: Value | None) -> View:
     return pack(bench, "depthwise", (w, bias), shape, arrange_filter)
 
 
-DEPTHWISE = built_in("DepthwiseConv").dtype(*UP_TO_FLOAT32).fuses().unless(epilogue_refusal)
+DEPTHWISE = built_in("DepthwiseConv").dtype("float32").fuses().unless(epilogue_refusal)
 
 
-@DEPTHWISE.label("simd").priority(1).strides(any_pixel_stride).register
-@in_float32
+@DEPTHWISE.label("simd").priority(1).unless(deep_sum_refusal).strides(any_pixel_stride).register
 def depthwise(node: Node[DepthwiseConv], bench: Workbench) -> None:
     pixels, x, y, window = side_by_side(node, bench, 0)
     w, bias = (value and repeated(value, pixels) for value in (node.input(1), node.optional_input(2)))
@@ -109,7 +108,7 @@ def grouped_strides(node: Node, value: Value, strides: Strides) -> bool:
 
 @(
     DEPTHWISE.label("grouped_convolution")
-    .dtype(*FLOATS)
+    .dtype("float32", "float64")
     .priority(-1)
     .unless(fuses_below_float64)
     .strides(grouped_strides)

@@ -5,7 +5,6 @@ import math
 from typing import Any
 
 from minirt.backends.cpu.epilogue import any_pixel_stride, block_function, stages_refusal, stages_struct
-from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.loops import BLOCK_BYTES, emit_loop, with_long_rows
 from minirt.backends.cpu.native import family, lanes
 from minirt.core.immutable import replace
@@ -69,7 +68,6 @@ def emit_pixelwise(chain: Node, bench: Workbench) -> None:
     bench.add_native(bind, params | {"pixel_block": block}, ceil_div(pixels, block), cycles, rows=rows)
 
 
-@in_float32
 def elementwise(node: Node, bench: Workbench) -> None:
     if is_pixelwise(node):
         emit_pixelwise(as_stages(node), bench)
@@ -82,5 +80,5 @@ def elementwise(node: Node, bench: Workbench) -> None:
 
 
 for op in OPS.keys() & {"Relu", *family("elementwise").FUNCTIONS}:
-    declared = built_in(op).label("simd").dtype(*UP_TO_FLOAT32).fuses().strides(elementwise_strides)
+    declared = built_in(op).label("simd").dtype("float32").fuses().strides(elementwise_strides)
     declared.unless(lambda node: pixelwise_refusal(node) if node.epilogue else None).register(elementwise)

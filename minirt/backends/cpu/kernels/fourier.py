@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.native import family, lanes, ref
 from minirt.core.rounding import ceil_div
 from minirt.dispatch.registry import built_in
@@ -24,8 +23,7 @@ def fourier_refusal(node: Node[DFT]) -> str | None:
     return None if is_smooth else f"takes lengths up to {LONGEST} with no prime factor above 13"
 
 
-@built_in("DFT").label("stockham").dtype(*UP_TO_FLOAT32).unless(fourier_refusal).register
-@in_float32
+@built_in("DFT").label("stockham").dtype("float32").unless(fourier_refusal).register
 def fourier(node: Node[DFT], bench: Workbench) -> None:
     x, imaginary, y, length = bench.view(node.x), node.optional_input(1), bench.view(node.y), int(node.op.length)
     turns = np.exp((2j if node.op.inverse else -2j) * math.pi / length * np.arange(length))

@@ -4,7 +4,6 @@ import functools
 
 import numpy as np
 
-from minirt.backends.cpu.half import UP_TO_FLOAT32
 from minirt.backends.cpu.integer_epilogue import IntegerEpilogue
 from minirt.backends.cpu.integer_gemm import IntegerLayer, integer_weights
 from minirt.backends.cpu.kernels.conv import window_gemm
@@ -43,7 +42,7 @@ def fused_conv(pin: str | None, node: Node[FusedConv], bench: Workbench) -> None
     select_kernel(replace(conv, pin=pin), CPU).prepare(conv, bench)
 
 
-FLOAT = built_in("FusedConv").dtype(*UP_TO_FLOAT32)
+FLOAT = built_in("FusedConv").dtype("float32")
 FLOAT.label("simd").priority(1).tolerance(max(TOLERANCES.values())).register(functools.partial(fused_conv, None))
 FLOAT.label("direct").register(functools.partial(fused_conv, "direct"))
 

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 from minirt.backends.cpu.gemm import Axes
-from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.loops import converted, copy
 from minirt.backends.cpu.native import family
 from minirt.core.dtypes import INT64
@@ -92,8 +91,7 @@ def grid_refusal(node: Node[GridSample]) -> str | None:
     return None if node.x.ndim == 4 and node.op.mode != "cubic" else "takes only images, nearest or linear"
 
 
-@built_in("GridSample").label("indexed").dtype(*UP_TO_FLOAT32, grid=UP_TO_FLOAT32).unless(grid_refusal).register
-@in_float32
+@built_in("GridSample").label("indexed").dtype("float32", grid="float32").unless(grid_refusal).register
 def grid_sample(node: Node[GridSample], bench: Workbench) -> None:
     op, x, y = node.op, bench.view(node.x), bench.view(node.y)
     margin = 0 if op.align_corners else 0.5
@@ -117,8 +115,7 @@ def maximum_refusal(node: Node[RoiAlign]) -> str | None:
     return "only averages" if node.op.maximum else None
 
 
-@built_in("RoiAlign").label("indexed").dtype(*UP_TO_FLOAT32, images=INDICES).unless(maximum_refusal).register
-@in_float32
+@built_in("RoiAlign").label("indexed").dtype("float32", images=INDICES).unless(maximum_refusal).register
 def roi_align(node: Node[RoiAlign], bench: Workbench) -> None:
     op, (x, boxes, images), y = node.op, map(bench.view, node.reads()), bench.view(node.y)
     params = {

@@ -1,6 +1,5 @@
 """Comparisons, the logical ops, selection, casts, and arithmetic on indices."""
 
-from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.loops import copy, emit_loop
 from minirt.backends.cpu.native import family
 from minirt.dispatch.registry import any_strides, built_in
@@ -11,7 +10,6 @@ from minirt.opdefs.base import OPS
 MIRRORED = {"Greater": "Less", "GreaterEqual": "LessEqual"}
 
 
-@in_float32
 def decide(node: Node, bench: Workbench) -> None:
     name, operands = node.op.name, [bench.view(value) for value in node.reads()]
     if name in MIRRORED:
@@ -20,7 +18,7 @@ def decide(node: Node, bench: Workbench) -> None:
 
 
 for op in ("Equal", "NotEqual", *MIRRORED, *MIRRORED.values()):
-    built_in(op).label("plain").dtype(*UP_TO_FLOAT32).strides(any_strides).register(decide)
+    built_in(op).label("plain").dtype("float32").strides(any_strides).register(decide)
 for op in ("And", "Or", "Not"):
     built_in(op).label("plain").dtype("bool").strides(any_strides).register(decide)
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from minirt.backends.cpu.epilogue import epilogue_refusal, epilogue_struct
-from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.indirection import emit_windowed
 from minirt.backends.cpu.kernels.conv import MOST_PLANES, conv_strides
 from minirt.backends.cpu.loops import in_pixels
 from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.packing import into_panels, pack
+from minirt.backends.sums import deep_sum_refusal
 from minirt.dispatch.registry import built_in
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
@@ -47,11 +47,10 @@ def arrange_filter(target: Any, w: Any, bias: Any) -> Iterable[tuple[Any, Any]]:
         yield from into_panels(target[:, :, :1], bias.reshape((1, 1, bias.size)))
 
 
-NARROW = built_in("Conv").label("narrow").dtype(*UP_TO_FLOAT32).fuses().unless(narrow_refusal).unless(epilogue_refusal)
+NARROW = built_in("Conv").label("narrow").dtype("float32").fuses().unless(narrow_refusal).unless(epilogue_refusal)
 
 
-@NARROW.cost(narrow_cycles).strides(conv_strides).register
-@in_float32
+@NARROW.unless(deep_sum_refusal).cost(narrow_cycles).strides(conv_strides).register
 def narrow_conv(node: Node[Conv], bench: Workbench) -> None:
     op, w = node.op, node.input(1)
     shape = (1, w.shape[-1] // lanes(), 1 + math.prod(w.shape[:-1]), lanes())

@@ -3,11 +3,10 @@
 import math
 from typing import Any
 
-from minirt.backends.cpu.half import in_float32
 from minirt.backends.cpu.indirection import emit_windowed
 from minirt.backends.cpu.loops import converted, fill
 from minirt.backends.cpu.native import ABSENT, family
-from minirt.core.dtypes import FLOATS, INT64
+from minirt.core.dtypes import INT64
 from minirt.core.free_sizes import per_shape
 from minirt.dispatch.registry import built_in
 from minirt.dispatch.steps import View
@@ -41,17 +40,15 @@ def divisors(bench: Workbench, op: Pool, x: View) -> dict[str, int]:
 
 @built_in("MaxPool").label("plain").dtype("float64").register
 @built_in("AvgPool").label("plain").dtype("float64").register
-@built_in("MaxPoolIndices").label("plain").dtype(*FLOATS).register
-@in_float32
+@built_in("MaxPoolIndices").label("plain").dtype("float32", "float64").register
 def pool(node: Node[Pool], bench: Workbench) -> None:
     op, x, y = node.op, bench.view(node.x), bench.view(node.y)
     padding = 0 if isinstance(op, Averaging) else -math.inf
     emit_plain(bench, op.name, x, y, op.geometry, padding, divisors=divisors(bench, op, x))
 
 
-@built_in("MaxPoolGrad").label("plain").dtype(*FLOATS).register
-@built_in("AvgPoolGrad").label("plain").dtype(*FLOATS).register
-@in_float32
+@built_in("MaxPoolGrad").label("plain").dtype("float32", "float64").register
+@built_in("AvgPoolGrad").label("plain").dtype("float32", "float64").register
 def pool_gradient(node: Node[MaxPoolGrad | AvgPoolGrad], bench: Workbench) -> None:
     op, gradient = node.op, bench.view(node.y)
     x = bench.view(node.x) if isinstance(op, MaxPoolGrad) else gradient

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from minirt.backends.cpu.epilogue import any_pixel_stride
-from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.indirection import emit_windowed
 from minirt.backends.cpu.native import family, ref
 from minirt.core.dtypes import Shape
@@ -21,9 +20,8 @@ def reciprocals(op: AvgPool, extent: Shape) -> np.ndarray:
     return (1 / op.divisors(extent)).astype(np.float32)
 
 
-@built_in("MaxPool").label("simd").dtype(*UP_TO_FLOAT32).strides(any_pixel_stride).register
-@built_in("AvgPool").label("simd").dtype(*UP_TO_FLOAT32).strides(any_pixel_stride).register
-@in_float32
+@built_in("MaxPool").label("simd").dtype("float32").strides(any_pixel_stride).register
+@built_in("AvgPool").label("simd").dtype("float32").strides(any_pixel_stride).register
 def pool(node: Node[MaxPool | AvgPool], bench: Workbench) -> None:
     op, x, y = node.op, bench.view(node.x), bench.view(node.y)
     scales = bench.constant(reciprocals(op, x.shape[1:-1])) if isinstance(op, AvgPool) else None

@@ -7,7 +7,6 @@ import numpy as np
 
 from minirt.backends.cpu.epilogue import block_function
 from minirt.backends.cpu.gemm import Axes, Gemm, Weights, best_nr, emit_float_gemm, gemm_cycles
-from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.loops import converted, fill
 from minirt.backends.cpu.native import family, ref
 from minirt.core.dtypes import FLOAT32, INT64
@@ -72,7 +71,6 @@ def recurrent_refusal(node: Node[Recurrent]) -> str | None:
     return None if node.x.size and node.input(2).size else "takes no empty tensors"
 
 
-@in_float32
 def recurrent(node: Node[Recurrent], bench: Workbench) -> None:
     op, (y, *states) = node.op, map(bench.view, node.outputs)
     lengths, peepholes = (bench.view(x) if x else None for x in map(node.optional_input, (LENGTHS, PEEPHOLES)))
@@ -110,5 +108,5 @@ def recurrent(node: Node[Recurrent], bench: Workbench) -> None:
 
 
 for op in ("RNN", "GRU", "LSTM", "ClippedLSTM"):
-    declared = built_in(op).label("recurrent").dtype(*UP_TO_FLOAT32, lengths=("int32", "int64"))
+    declared = built_in(op).label("recurrent").dtype("float32", lengths=("int32", "int64"))
     declared.unless(recurrent_refusal).register(recurrent)

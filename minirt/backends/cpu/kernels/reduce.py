@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 from minirt.backends.cpu.epilogue import any_pixel_stride
-from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.loops import copy, dense
 from minirt.backends.cpu.native import family, lanes
 from minirt.core.dtypes import FLOAT32, Shape
@@ -74,7 +73,6 @@ def axis_runs(axes: tuple[int, ...], shape: Shape, merge: bool) -> list[list[int
     return runs
 
 
-@in_float32
 def reduce(node: Node[Reduction], bench: Workbench) -> None:
     op, x, y = node.op, bench.view(node.x), bench.view(node.y)
     native = family("reduction")
@@ -93,12 +91,11 @@ def reduce(node: Node[Reduction], bench: Workbench) -> None:
 
 
 for op_name in KINDS:
-    built_in(op_name).label("simd").dtype(*UP_TO_FLOAT32).strides(any_pixel_stride).register(reduce)
+    built_in(op_name).label("simd").dtype("float32").strides(any_pixel_stride).register(reduce)
 
 
-@built_in("Softmax").label("simd").dtype(*UP_TO_FLOAT32).strides(any_pixel_stride).register
-@built_in("LogSoftmax").label("simd").dtype(*UP_TO_FLOAT32).strides(any_pixel_stride).register
-@in_float32
+@built_in("Softmax").label("simd").dtype("float32").strides(any_pixel_stride).register
+@built_in("LogSoftmax").label("simd").dtype("float32").strides(any_pixel_stride).register
 def softmax(node: Node[AlongAxis], bench: Workbench) -> None:
     op, y = node.op, bench.view(node.y)
 

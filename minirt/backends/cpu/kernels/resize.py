@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from minirt.backends.cpu.epilogue import any_pixel_stride
-from minirt.backends.cpu.half import UP_TO_FLOAT32, in_float32
 from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.resample import Pick, emit_picks, emit_reordering_picks
 from minirt.backends.quantized import BYTES
@@ -22,9 +21,7 @@ WIDEST_PIXEL = 4  # of floats that `image` takes
 
 
 def resize_refusal(node: Node[Resize]) -> str | None:
-    return (
-        None if node.op.mode == "nearest" or node.x.dtype.name in UP_TO_FLOAT32 else "interpolates only up to float32"
-    )
+    return None if node.op.mode == "nearest" or node.x.dtype.name == "float32" else "interpolates only float32"
 
 
 def resize_strides(node: Node, value: Value, strides: Strides) -> bool:
@@ -35,7 +32,6 @@ def resize_strides(node: Node, value: Value, strides: Strides) -> bool:
 
 
 @built_in("Resize").label("simd").unless(resize_refusal).strides(resize_strides).register
-@in_float32
 def resize(node: Node[Resize], bench: Workbench) -> None:
     op, x = node.op, bench.view(node.x)
     picks = []

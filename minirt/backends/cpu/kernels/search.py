@@ -2,7 +2,6 @@
 
 import math
 
-from minirt.backends.cpu.half import UP_TO_FLOAT32
 from minirt.backends.cpu.kernels.indexing import by_elements, emit_indexed, rank_refusal
 from minirt.backends.cpu.loops import converted
 from minirt.backends.cpu.native import family, lanes
@@ -15,7 +14,7 @@ from minirt.graph.ir import Node
 from minirt.opdefs.boxes import SuppressBoxes
 from minirt.opdefs.search import ArgExtreme, ArgMin, Search, TopK
 
-WITHIN_32_BITS = (*UP_TO_FLOAT32, "int8", "uint8", "int32")
+WITHIN_32_BITS = ("float32", "int8", "uint8", "int32")
 LONGEST = 2**31 - 1
 
 

@@ -6,6 +6,7 @@ from minirt.backends.cuda.launch import launch
 from minirt.backends.cuda.lines import ENOUGH_THREADS
 from minirt.backends.cuda.views import adjacent_channels, five_axes, image, in_vectors
 from minirt.backends.cuda.windows import window_fields
+from minirt.backends.sums import deep_sum_refusal
 from minirt.core.rounding import ceil_div
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench
@@ -17,7 +18,7 @@ from minirt.opdefs.conv import DepthwiseConv
 UNROLLED = {(3, 1): 4, (3, 2): 4, (5, 1): 4, (5, 2): 2}
 
 
-@fusing("DepthwiseConv", "direct").strides(adjacent_channels).register
+@fusing("DepthwiseConv", "direct").unless(deep_sum_refusal).strides(adjacent_channels).register
 def depthwise(node: Node[DepthwiseConv], bench: Workbench) -> None:
     emit_depthwise(node, bench, bench.view(node.input(1)), Output.of(bench.view(node.y), bias_terms(node, bench)))
 

@@ -247,11 +247,11 @@ def named_activation(builder: Builder, x: Value, name: str, numbers: dict[str, f
 
 # `saturate` and `round_mode` concern only casts to 8-bit floats, which are refused.
 def cast_to(builder: Builder, x: Value, *, to: np.dtype, saturate: bool = True, round_mode: str = "up") -> Value:
-    return builder.cast(x, to)
+    return builder.cast(x, to, is_asked_for=True)
 
 
 def cast_like(builder: Builder, x: Value, like: Value, *, saturate: bool = True, round_mode: str = "up") -> Value:
-    return builder.cast(x, like.dtype)
+    return builder.cast(x, like.dtype, is_asked_for=True)
 
 
 def identity(builder: Builder, x: Value) -> Value:

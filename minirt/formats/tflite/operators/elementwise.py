@@ -102,7 +102,7 @@ def cast(call: Call) -> Value:
     require(call.output.kind != COMPLEX, "cannot cast to complex numbers")
     x = complex_part(call, 0) if source and source.kind == COMPLEX else x
     if not is_float(x.dtype) or to.kind not in "iu":
-        return call.builder.cast(x, to)
+        return call.builder.cast(x, to, is_asked_for=True)
     x, limits = call.builder.cast(x, FLOAT32) if x.dtype.itemsize < 4 else x, np.iinfo(to)
     beyond = np.array(limits.max + 1, x.dtype)
     top = min(limits.max, int(np.nextafter(beyond, -beyond)))
