@@ -57,8 +57,7 @@ def optimize(graph: Graph, settings: Settings) -> Graph:
     has_kernel = functools.partial(has_fast_kernel, device=device)
     graph = cancel_transposes(graph)
     graph = settings.pins.apply(graph) if settings.pins else graph
-    if settings.backend.widens_halves:
-        graph = widen_halves(graph, (settings.pins or Pins(None, device)).has_users_kernel)
+    graph = widen_halves(graph, settings.backend.widens_halves, (settings.pins or Pins(None, device)).has_users_kernel)
     graph = use_integers(graph, has_kernel)
     graph = fold_constants(graph)
     graph = settings.pins.apply_preferences(graph) if settings.pins else graph

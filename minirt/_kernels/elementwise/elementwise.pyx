@@ -120,11 +120,11 @@ cdef inline void apply(Formula formula, const int inputs, const Block* block) no
         apply_gathered(formula, inputs, block)
 
 
-cdef inline float flushed(const char* element) noexcept nogil:
+cdef inline float flushed(const char* source) noexcept nogil:
     """The processor takes a denormal for zero, but the C library also reads its bits, and would mix the two views."""
     cdef uint32_t bits
     cdef float x
-    memcpy(&bits, element, sizeof(x))
+    memcpy(&bits, source, sizeof(x))
     if not bits & 0x7F800000U:   # the exponent
         bits &= 0x80000000U
     memcpy(&x, &bits, sizeof(x))

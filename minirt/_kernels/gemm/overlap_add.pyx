@@ -1,4 +1,4 @@
-"""The second half of a transposed convolution with few output channels.
+"""The second half of a transposed convolution with few output channels, whose phases differ in their taps.
 
 A GEMM has multiplied each input pixel with the whole filter, which fills its vectors however few the channels are.
 Here tap t of input i is added to output `i * stride + t * dilation - before`. A work item is a row of the output.

@@ -9,7 +9,11 @@
 from libc.math cimport INFINITY
 
 from minirt._kernels.elementwise.epilogue cimport Epilogue, run_stages
-from minirt._kernels.simd cimport iload, ishift_left, vclamp, vfrom_integers, vi, vload_up_to, vstore_up_to, vtotal
+from minirt._kernels.executor.step cimport StepFunction, bind
+from minirt._kernels.simd cimport (
+    iload, ishift_left, opaque, vclamp, vfrom_integers, vi, vload_up_to, vstore_up_to, vtotal,
+)
+from minirt._kernels.winograd.transforms cimport backward, forward
 
 cdef struct FloatWinograd:
     Winograd shared

@@ -20,10 +20,9 @@ Strides are in bytes.
 
 from libc.string cimport memcpy, memset
 
-from minirt._kernels.executor.step cimport Frame, Ref, StepFunction, address, bind, ceil_div
+from minirt._kernels.executor.step cimport Frame, Ref, address, ceil_div
 from minirt._kernels.gemm.dense cimport Batch, DenseGemm, Matrices
-from minirt._kernels.simd cimport LANES, opaque, vf, vfma, vload, vsplat, vstore
-from minirt._kernels.winograd.transforms cimport backward, forward
+from minirt._kernels.simd cimport LANES, vf, vfma, vload, vsplat, vstore
 
 # The parameters of each kind of tile start with these.
 cdef struct Winograd:

@@ -10,13 +10,13 @@ from minirt.core.dtypes import FLOAT16, FLOAT32
 from minirt.core.immutable import replace
 from minirt.graph.ir import Graph, Node, Value
 from minirt.graph.passes.rewrite import HasKernel
+from minirt.graph.passes.widening import GROWING
 from minirt.opdefs.conv import Convolution
 from minirt.opdefs.elementwise import Cast
 from minirt.opdefs.matmul import MatMul
 
-# Their results leave the range of float16 too easily, or they read positions, which need every bit.
-KEPT_FULL = {"Exp", "Pow", "Reciprocal", "Square", "SquaredDifference", "ReduceProd", "ReduceSum"}
-KEPT_FULL |= {"Softmax", "LogSoftmax", "Resampler"}
+# The first leave the range of float16 too easily. The last reads positions, which need every bit.
+KEPT_FULL = {*GROWING, "Softmax", "LogSoftmax", "Resampler"}
 
 
 def overflows(value: Value) -> bool:

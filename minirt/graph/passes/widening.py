@@ -1,7 +1,8 @@
-"""Keeps float32 between the nodes of a float16 or bfloat16 model, for a device whose kernels compute in float32.
+"""Keeps float32 between the nodes of a float16 or bfloat16 model.
 
-A sum may then pass 65,504 on its way to a result that fits, and no time goes into converting. The model's inputs and
-outputs keep their types, and a cast that it asks for still rounds.
+A sum may then pass 65,504 on its way to a result that fits. A device whose kernels compute in float32 does so
+everywhere, and spends no time converting. Any other does from an op whose results easily leave that range up to the
+next layer. The model's inputs and outputs keep their types, and a cast that it asks for still rounds.
 """
 
 from collections.abc import Callable
@@ -9,10 +10,18 @@ from collections.abc import Callable
 from minirt.core.dtypes import FLOAT32, dtype_name, is_half
 from minirt.core.immutable import replace
 from minirt.graph.ir import Graph, Node, Value
+from minirt.opdefs.conv import Convolution
 from minirt.opdefs.custom import CustomOp
-from minirt.opdefs.elementwise import Cast
+from minirt.opdefs.elementwise import Cast, Mul
+from minirt.opdefs.matmul import MatMul
 from minirt.opdefs.movement import Movement
 from minirt.opdefs.quantize import Dequantize
+
+GROWING = {"Exp", "Pow", "Reciprocal", "Square", "SquaredDifference", "ReduceProd", "ReduceSum"}
+
+
+def grows(node: Node) -> bool:
+    return node.op.name in GROWING or (isinstance(node.op, Mul) and node.x is node.input(1))
 
 
 class Widening:
@@ -58,14 +67,17 @@ class Widening:
                 self.missing[y] = node.name
 
 
-def widen_halves(graph: Graph, wants_halves: Callable[[Node], bool]) -> Graph:
+def widen_halves(graph: Graph, everywhere: bool, wants_halves: Callable[[Node], bool]) -> Graph:
     """`wants_halves` tells the nodes that a user's kernel is to run as they are."""
     has_halves = any(is_half(value.dtype) for node in graph.nodes for value in (*node.reads(), *node.outputs))
     if not has_halves or all(isinstance(node.op, Movement | Cast) for node in graph.nodes):
         return graph
     widening = Widening()
+    readers = graph.readers()
     for node in graph.nodes:
-        if not isinstance(node.op, CustomOp) and not wants_halves(node):
+        follows = any(x in widening.missing for x in node.reads()) and not isinstance(node.op, Convolution | MatMul)
+        starts = grows(node) and any(readers[node.y])
+        if (everywhere or follows or starts) and not isinstance(node.op, CustomOp) and not wants_halves(node):
             widening.add(node)
         else:
             widening.keep(node)

@@ -156,3 +156,14 @@ def test_a_long_sum_does_not_drift(device, name):
 
 def test_a_deep_sum_is_sliced_even_where_its_tiles_fill_the_card():
     assert Cores(100).best_schedule(1, 10**6, 512, 25_000, np.dtype("float32")).slice_depth <= 2048
+
+
+def test_a_sum_of_halves_may_pass_the_largest_one(device):
+    net = Net()
+    x = net.op("MatMul", net.feed(np.full((2, 512), 300, np.float16)), np.eye(512, dtype=np.float16))
+    mean = net.op("Div", net.op("ReduceSum", net.op("Mul", x, x), ints(1)), np.float16(512))
+    y = net.op("MatMul", net.op("Sqrt", mean), np.float16([[2]]))
+    model = minirt.load(net.serialize(y), device=device)
+    assert model.run(net.feeds)[y].tolist() == [[600], [600]]
+    layers = [node for node in model.explain().to_dict()["nodes"] if node["op"] == "MatMul"]
+    assert [node["inputs"][0]["dtype"] for node in layers] == ["float16"] * 2

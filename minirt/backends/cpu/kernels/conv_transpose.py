@@ -9,17 +9,19 @@ import numpy as np
 from minirt.backends.cpu.epilogue import any_pixel_stride
 from minirt.backends.cpu.gemm import ONE_GROUP, Axes, Gemm, Weights, emit_float_gemm
 from minirt.backends.cpu.kernels.conv import channel_groups, conv_strides, direct_cycles, filter_matrices
-from minirt.backends.cpu.loops import padded
+from minirt.backends.cpu.loops import copy, padded
 from minirt.backends.cpu.native import family, lanes, ref
 from minirt.backends.phases import phases_of
 from minirt.backends.quantized import only_clamps, split_clamp
+from minirt.backends.winograd import TOLERANCES
+from minirt.core.device import CPU
 from minirt.core.immutable import replace
 from minirt.core.rounding import ceil_div
-from minirt.dispatch.registry import built_in
+from minirt.dispatch.registry import built_in, select_kernel
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench
-from minirt.graph.ir import Node
-from minirt.opdefs.conv import ConvTranspose
+from minirt.graph.ir import Node, Value
+from minirt.opdefs.conv import Conv, ConvTranspose
 from minirt.opdefs.window import Padding
 
 MOST_OVERLAP = 64  # the products of merged phases take so many times the output's memory
@@ -65,7 +67,7 @@ def transposed_conv(node: Node[ConvTranspose], bench: Workbench) -> None:
 
 def narrow_refusal(node: Node[ConvTranspose]) -> str | None:
     w = node.input(1)
-    if node.op.groups != 1 or w.constant is None:
+    if node.op.groups != 1 or any(value.constant is None for value in node.inputs[1:] if value):
         return "needs a single group and constant weights"
     if 0 in node.x.shape:
         return "needs an input that is not empty"
@@ -75,9 +77,51 @@ def narrow_refusal(node: Node[ConvTranspose]) -> str | None:
     return f"pays only for up to {most} output channels" if w.shape[-1] > most else None
 
 
-@TRANSPOSED.label("merged_phases").priority(1).unless(narrow_refusal).strides(any_pixel_stride).register
+MERGED = TRANSPOSED.label("merged_phases").priority(1).unless(narrow_refusal).tolerance(max(TOLERANCES.values()))
+
+
+@MERGED.strides(any_pixel_stride).register
 def merged_phases(node: Node[ConvTranspose], bench: Workbench) -> None:
-    """One GEMM whose columns are the taps of all the phases, so that few output channels still fill the vectors."""
+    """All the phases at once, so that few output channels still fill the vectors."""
+    op = node.op
+    axes = zip(node.weights.shape, op.stride, op.dilation, op.padding, strict=False)
+    are_alike = all(taps % stride == 0 and gap == 1 and min(crop) >= 0 for taps, stride, gap, crop in axes)
+    (phases_as_channels if are_alike else taps_as_columns)(node, bench)
+
+
+def phases_as_channels(node: Node[ConvTranspose], bench: Workbench) -> None:
+    """One convolution, for phases with as many taps each: a zero in the place of a tap would spread a NaN.
+
+    Cell `j` of it holds the outputs `j * stride + phase` before the crop, and gets tap `phase + k * stride` from
+    input `j - k`.
+    """
+    op = node.op
+    y = bench.view(node.y)
+    bias = node.optional_input(2)
+    *window, inputs, channels = node.weights.shape
+    axes = len(window)
+    reach = [taps // stride for taps, stride in zip(window, op.stride, strict=True)]
+    split = node.weights.reshape(*itertools.chain(*zip(reach, op.stride, strict=True)), inputs, channels)
+    merged = split.transpose(*range(0, 2 * axes, 2), 2 * axes, *range(1, 2 * axes, 2), 2 * axes + 1)
+    filters = Value.of(np.flip(merged.reshape(*reach, inputs, -1), tuple(range(axes))))
+    biases = Value.of(np.tile(bias.constant, math.prod(op.stride))) if bias and bias.constant is not None else None
+
+    conv = Conv((1,) * axes, (1,) * axes, tuple((taps - 1, taps - 1) for taps in reach))
+    cells = bench.temporary(conv.infer(node.x, filters).shape, y.dtype)
+    lowered = Node(conv, (node.x, filters, biases), (bench.value_in(cells),), node.name, node.epilogue)
+    select_kernel(lowered, CPU).prepare(lowered, bench)
+    for index, phase in enumerate(itertools.product(*map(range, op.stride))):
+        source = cells.narrow(axes + 1, index * channels, channels)
+        target = y
+        for axis, (offset, stride, (before, _)) in enumerate(zip(phase, op.stride, op.padding, strict=True), 1):
+            first = (offset - before) % stride
+            target = target[(slice(None),) * axis + (slice(first, None, stride),)]
+            source = source.narrow(axis, (first + before) // stride, target.shape[axis])
+        copy(bench, source, target)
+
+
+def taps_as_columns(node: Node[ConvTranspose], bench: Workbench) -> None:
+    """One GEMM of each pixel with the whole filter, whose results overlap_add.pyx puts in their places."""
     op = node.op
     x = bench.view(node.x)
     y = bench.view(node.y)
