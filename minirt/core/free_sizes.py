@@ -45,7 +45,7 @@ MOST_BINDING_TRACES = 16
 
 MARK = re.compile(r"<free \d+\.\d+>")
 LEAVES = {int, float, bool, bytes, type(None), np.ndarray}
-UNCHANGING = (int, float, str, bytes, range, frozenset, np.generic, np.dtype, MappingProxyType, ModuleType, type(None))
+UNCHANGING = (type(None), MappingProxyType, ModuleType)  # besides functions, and whatever hashes by its value
 
 native = extension("replay")
 _recording: ContextVar["Trace | None"] = ContextVar("recording", default=None)
@@ -193,7 +193,7 @@ def freeze(thing: object) -> None:
         for part in parts.values():
             if type(part) is not int:
                 freeze(part)
-    elif not isinstance(thing, UNCHANGING) and not callable(thing):
+    elif type(thing).__hash__ in (None, object.__hash__) and not (callable(thing) or isinstance(thing, UNCHANGING)):
         raise TypeError(f"a {type(thing).__name__} cannot go with a free size, since it could change")
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from minirt.core.device import CPU
 from minirt.core.dtypes import TensorType, as_dtype
 from minirt.core.errors import KernelError, MinirtError, ModelError
+from minirt.core.free_sizes import fixed
 from minirt.core.immutable import REQUIRED
 from minirt.dispatch.backend import KINDS
 from minirt.dispatch.registry import REFERENCE, Function, any_strides, built_in, kernels_of
@@ -91,7 +92,7 @@ class Definition:
             if (required or position == 0) and (position >= len(inputs) or inputs[position] is None):
                 raise ModelError(f"input {position} ({parameter.name}) of {self.name} is missing")
         # Bare types, so that no shape can come to depend on a constant's contents.
-        types = [x and TensorType(x.shape, x.dtype) for x in inputs[: self.rule.most_inputs]]
+        types = [x and TensorType(fixed(x.shape), x.dtype) for x in inputs[: self.rule.most_inputs]]
         returned = self.rule(op, types)
         several = isinstance(returned, list) and returned and isinstance(returned[0], tuple | list)
         assert inputs[0] is not None

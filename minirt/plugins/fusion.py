@@ -1,7 +1,6 @@
 """What a user's kernel can take besides its op: `clamp(op(...) + residual)`, and quantized operands."""
 
 from collections.abc import Collection
-from types import SimpleNamespace
 from typing import Any
 
 from minirt.backends.quantized import split_clamp
@@ -60,6 +59,5 @@ def with_real_bias(node: Node) -> Node:
 def fused_arguments(node: Node, taken: Collection[str], residual: Any) -> dict[str, Any]:
     """`residual` is the array or the operand of `residual_of(node)`."""
     low, high, _ = split_clamp(node.epilogue[residual is not None :])
-    scales = node.scales and SimpleNamespace(inputs=node.scales.inputs, output=node.scales.output)
-    found = {CLAMP: (float(low), float(high)), RESIDUAL: residual, QUANTIZATION: scales}
+    found = {CLAMP: (float(low), float(high)), RESIDUAL: residual, QUANTIZATION: node.scales}
     return {name: found[name] for name in taken}

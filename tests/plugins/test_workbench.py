@@ -190,3 +190,15 @@ def test_cuda_that_only_nvcc_knows_is_not_refused(tmp_path):
     body = "__constant__ float c[4];\n__global__ void f(float* y) { y[0] = __shfl_xor_sync(~0, c[0], 1); }"
     (tmp_path / "a.cu").write_text(body)
     assert minirt.build(tmp_path / "a.cu").f
+
+
+def test_quantized_operands_also_come_with_free_sizes():
+    @minirt.kernel("Add").dtype("int8").label("mine").register
+    def add(a, b, *, quantization):
+        return quantization.output.quantize(2 * quantization.inputs[0].dequantize(a), a.dtype)
+
+    net, grid = Net(), (np.float32(0.5), np.int8(0))
+    x = net.op("DequantizeLinear", net.op("QuantizeLinear", net.input(1, dims=["n"]), *grid), *grid)
+    model = minirt.load(net.serialize(net.op("QuantizeLinear", net.op("Add", x, x), *grid)), kernels={"Add": "mine"})
+    for size in (2, 3):
+        assert model(np.ones(size, "f")).tolist() == [4] * size
