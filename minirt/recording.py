@@ -178,7 +178,7 @@ class Recording(Trace):
                 given[role] = self.record_call(Function.named("number"), {}, {"x": sizes[role], "dtype": array.dtype})
             tensors[role] = given[role] if role in given else self.traced(array, role)
         values = dict.fromkeys(operands) | {role: self._known_value(x) for role, x in tensors.items()}
-        as_ops_know = substituted(settings, lambda size: self._measured.get(size.index, size), {})
+        as_ops_know = substituted(settings, lambda size: self._measured.get(size.index, size))
         with self._in_op():
             results = function.expand(Builder(limits=self.limits), values, as_ops_know, backend_of(self.device))
         stored = {key: self._stored(setting) for key, setting in settings.items()}

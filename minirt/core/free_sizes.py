@@ -27,14 +27,12 @@ import operator
 import re
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
-from types import MappingProxyType, MethodType, ModuleType
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from minirt._kernels import extension
 from minirt.core.errors import MinirtError
-from minirt.core.immutable import Record
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
@@ -43,11 +41,9 @@ Number = TypeVar("Number", int, float)
 MOST_STAGE_TRACES = 4  # each has a graph, which may hold folded weights
 MOST_BINDING_TRACES = 16
 
-MARK = re.compile(r"<free \d+\.\d+>")
-LEAVES = {int, float, bool, bytes, type(None), np.ndarray}
-UNCHANGING = (type(None), MappingProxyType, ModuleType)  # besides functions, and whatever hashes by its value
-
 native = extension("replay")
+structures = extension("structures")
+MARK = re.compile(structures.MARK_START + r"\d+\.\d+>")
 _recording: ContextVar["Trace | None"] = ContextVar("recording", default=None)
 _serial_numbers = itertools.count()
 
@@ -120,7 +116,7 @@ class Trace:
             key = operand if type(operand) is int else (id(operand),)
         if key not in self._known:
             if not isinstance(operand, Symbol):
-                freeze(operand)
+                structures.freeze(operand)
             elif operand.trace.serial_number in self._lineage:
                 self._imports.append((len(self.values), operand.trace.values, operand.index))
             else:
@@ -148,53 +144,7 @@ class Trace:
 
     def lift(self, thing: object) -> Any:
         """A symbol for a structure that has symbols within it. Any other is given as it is now, and stays so."""
-        if type(thing) is str and MARK.search(thing):
-            raise RuntimeError(f"text would keep the size at hand for every shape: {thing!r}")
-        if type(thing) in LEAVES or (originals := parts_of(thing)) is None:
-            return thing
-        parts = {name: part if type(part) in LEAVES else self.lift(part) for name, part in originals.items()}
-        key = ("lifted", id(thing), *parts, *map(id, parts.values()))
-        if key not in self._known:
-            free = {name: part for name, part in parts.items() if issubclass(type(part), Symbol)}
-            lifted = with_parts(thing, parts | dict.fromkeys(free, 0))
-            if free:
-                lifted = self.entry(native.changed, lifted, (*free,), *free.values())
-            self._known[key] = lifted, thing, parts  # which keeps their ids from being used again
-        return self._known[key][0]
-
-
-def parts_of(thing: Any) -> dict[Any, Any] | None:
-    """What `native.changed` can change in a structure, by name or position. None for anything else."""
-    kind = type(thing)
-    if kind is tuple or kind is list:
-        return dict(enumerate(thing))
-    if kind is dict or issubclass(kind, Record):
-        return thing if kind is dict else vars(thing)
-    if kind is slice:
-        return {0: thing.start, 1: thing.stop, 2: thing.step}
-    if kind is MethodType:
-        return {0: thing.__self__}
-    return dict(enumerate(thing.args)) if kind is functools.partial else None
-
-
-def with_parts(thing: Result, parts: dict[Any, Any]) -> Result:
-    """A list or a dict is copied even if its parts are the same."""
-    originals = cast(dict[Any, Any], parts_of(thing))
-    if type(thing) not in (list, dict) and all(map(operator.is_, parts.values(), originals.values())):
-        return thing
-    return native.changed(thing, (*parts,), *parts.values())
-
-
-def freeze(thing: object) -> None:
-    """For what has been lifted, so that its lists and dicts are the trace's own."""
-    if type(thing) is np.ndarray:
-        thing.flags.writeable = False
-    elif (parts := parts_of(thing)) is not None:
-        for part in parts.values():
-            if type(part) is not int:
-                freeze(part)
-    elif type(thing).__hash__ in (None, object.__hash__) and not (callable(thing) or isinstance(thing, UNCHANGING)):
-        raise TypeError(f"a {type(thing).__name__} cannot go with a free size, since it could change")
+        return structures.lifted(thing, Symbol, self._known, self.entry)
 
 
 def recording() -> Trace:
@@ -213,28 +163,18 @@ def value_of(thing: Any) -> Any:
     return thing.trace.values[thing.index] if isinstance(thing, Symbol) else thing
 
 
-def substituted(thing: Any, number_for: Callable[["Symbol"], object], copies: dict[int, Any]) -> Any:
-    """A structure with something else in the place of each symbol. What it shares stays shared."""
-    if type(thing) in LEAVES:
-        return thing
-    if isinstance(thing, Symbol):
-        return number_for(thing)
-    if (originals := parts_of(thing)) is None:
-        return thing
-    if id(thing) not in copies:
-        parts = {name: substituted(part, number_for, copies) for name, part in originals.items()}
-        copies[id(thing)] = with_parts(thing, parts)
-    return copies[id(thing)]
+def substituted(thing: Result, number_for: Callable[["Symbol"], object]) -> Result:
+    return structures.substituted(thing, Symbol, number_for, {})
 
 
 def bound(thing: Result) -> Result:
     """A copy of a structure with the numbers at hand for its symbols, and no guard."""
-    return substituted(thing, value_of, {})
+    return substituted(thing, value_of)
 
 
 def fixed(thing: Result) -> Result:
     """The same with a guard on each number, for code that has to have real ones."""
-    return substituted(thing, guarded_value, {}) if _recording.get() or isinstance(thing, Symbol) else thing
+    return substituted(thing, guarded_value) if _recording.get() or isinstance(thing, Symbol) else thing
 
 
 def guarded_value(symbol: "Symbol") -> object:
@@ -318,7 +258,7 @@ class Symbol:
         return getattr(fixed(self), name)
 
     def __format__(self, spec: str) -> str:
-        mark = f"<free {self.trace.serial_number}.{self.index}>" if _recording.get() else ""
+        mark = f"{structures.MARK_START}{self.trace.serial_number}.{self.index}>" if _recording.get() else ""
         return format(self.trace.values[self.index], spec) + mark
 
     def __repr__(self) -> str:

@@ -36,19 +36,23 @@ class Function(Record, eq=False):
     positional: tuple[str, ...]
     roles: tuple[str, ...]  # the parameters that take operands
     shapes: tuple[str, ...]  # and those that take a tensor only for its shape
+    leading_operands: int  # so many of the first parameters each take one
     is_variadic: bool
 
     @staticmethod
     @functools.cache
     def of(build: Callable[..., Results]) -> "Function":
         _, *parameters = inspect.signature(build).parameters.values()
+        positional = tuple(each.name for each in parameters if each.kind != each.KEYWORD_ONLY)
+        roles = tuple(each.name for each in parameters if "Operand" in each.annotation)
         return Function(
             build.__name__,
             build,
             inspect.Signature(parameters, return_annotation=build.__annotations__["return"].replace("Value", "Tensor")),
-            tuple(each.name for each in parameters if each.kind != each.KEYWORD_ONLY),
-            tuple(each.name for each in parameters if "Operand" in each.annotation),
+            positional,
+            roles,
             tuple(each.name for each in parameters if each.annotation == "Shaped"),
+            next(i for i, name in enumerate((*positional, MANY)) if name == MANY or name not in roles),
             parameters[0].kind == inspect.Parameter.VAR_POSITIONAL,
         )
 
@@ -61,7 +65,10 @@ class Function(Record, eq=False):
     def split(self, by_position: Sequence[object], by_name: Arguments) -> tuple[Arguments, Arguments]:
         """A call's operands by their roles, and its settings."""
         given = (by_position,) if self.is_variadic else by_position
-        settings = dict(zip(self.positional, given, strict=False), **by_name)
+        arguments = dict(zip(self.positional, given))  # noqa: B905 (a keyword would double its time)
+        if not by_name and len(given) <= self.leading_operands:
+            return arguments, {}
+        settings = arguments | by_name
         if len(settings) != len(given) + len(by_name):
             self.signature.bind(*by_position, **by_name)  # raises Python's own error
         operands = {role: settings.pop(role) for role in self.roles if role in settings}

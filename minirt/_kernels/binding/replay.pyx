@@ -3,9 +3,6 @@
 code: for each entry [where its result goes][the number of its operands][where each of those is]
 """
 
-import functools
-import types
-
 import numpy
 
 from cpython.list cimport PyList_GET_ITEM
@@ -16,8 +13,6 @@ cdef extern from "Python.h":
     object PyObject_Vectorcall(object function, PyObject** arguments, size_t count, PyObject* names)
 
 cdef object ndarray = numpy.ndarray
-cdef object partial = functools.partial
-cdef object MethodType = types.MethodType
 
 
 cdef class Code:
@@ -96,34 +91,3 @@ def larger(a, b, /):
 def smaller(a, b, /):
     winner = b if b < a else a
     return float(winner) if isinstance(a, float) or isinstance(b, float) else winner
-
-
-def changed(original, tuple names, /, *values):
-    """A copy of a structure with new values for some of its parts, which `parts_of` in free_sizes.py names."""
-    cdef Py_ssize_t index
-    kind = type(original)
-    if kind is dict:
-        parts = (<dict>original).copy()
-    elif kind is tuple or kind is list:
-        parts = list(original)
-    elif kind is slice:
-        parts = [original.start, original.stop, original.step]
-    elif kind is partial:
-        parts = list(original.args)
-    elif kind is MethodType:
-        return MethodType(original.__func__, values[0])
-    else:
-        parts = (<dict?>original.__dict__).copy()
-    for index in range(len(names)):
-        parts[names[index]] = values[index]
-    if kind is dict or kind is list:
-        return parts
-    if kind is tuple:
-        return tuple(parts)
-    if kind is slice:
-        return slice(*parts)
-    if kind is partial:
-        return partial(original.func, *parts, **original.keywords)
-    record = object.__new__(kind)
-    object.__setattr__(record, "__dict__", parts)
-    return record
