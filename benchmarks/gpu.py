@@ -26,8 +26,8 @@ import minirt
 from benchmarks.models import MODELS, write_model
 from benchmarks.rounds import ROUNDS, TURN_SECONDS, paired_ratio
 from benchmarks.torch_graphs import as_function
+from minirt.core.system import thread_count
 from minirt.emulator.rig import is_running as is_emulated
-from minirt.runtime.threads import thread_count
 
 USUAL_MODELS = list(MODELS)[:7]  # the well-known architectures
 PEERS = ("eager", "graph")

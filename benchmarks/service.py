@@ -22,7 +22,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import minirt
 from benchmarks.rounds import paired_ratio
-from minirt.runtime import threads
+from minirt.core import system
 
 CHANNELS = 32
 LEVEL_MEGABYTES = 5  # what an allocator's own ups and downs stay below
@@ -73,7 +73,7 @@ def idle() -> Iterator[Figure]:
 
 
 def crowding() -> Iterator[Figure]:
-    cores, file = threads.usable_cores(), conv_model(8)
+    cores, file = system.usable_cores(), conv_model(8)
     usual = runs(minirt.load(file))
     with mock.patch.object(threads, "usable_cores", lambda: 4 * cores):  # as if others had taken the cores
         crowded = runs(minirt.load(file))

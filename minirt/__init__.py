@@ -7,7 +7,6 @@ from minirt.core.errors import MinirtError
 from minirt.core.version import VERSION
 from minirt.dispatch.backend import devices
 from minirt.model import Model, load
-from minirt.runtime.forks import guard_forks
 from minirt.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -32,8 +31,6 @@ __all__ = [
     "trace",
 ]
 __version__ = VERSION
-
-guard_forks()
 
 # Running a model needs none of these, so each is imported from its module on first use.
 _LAZY = {"build": "plugins.build", "define_op": "plugins.custom_ops", "kernel": "plugins.kernels", "trace": "tracing"}

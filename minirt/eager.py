@@ -11,14 +11,15 @@ from collections.abc import Callable, Hashable, Mapping
 
 import numpy as np
 
-from minirt.compiler.driver import make_plan
-from minirt.compiler.settings import Settings
+from minirt.compiler.driver import Settings, make_plan
 from minirt.core.device import Array, backend_of, on_cpu
 from minirt.core.dtypes import as_dtype
 from minirt.core.errors import KernelError, MinirtError, with_context
 from minirt.core.free_sizes import fixed
 from minirt.core.immutable import Record
 from minirt.core.limits import machine_limits
+from minirt.core.system import thread_count
+from minirt.core.threads import RecentlyUsed
 from minirt.dispatch import registry
 from minirt.dispatch.backend import moved, open_backend
 from minirt.dispatch.weight_cache import WeightCache, digest
@@ -26,8 +27,6 @@ from minirt.functions import Arguments, Function
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.operands import dense_array
-from minirt.runtime.cache import RecentlyUsed
-from minirt.runtime.threads import thread_count
 
 PLANS_KEPT = 512  # every layer of a large network, at a few input sizes
 WEIGHT_SETS_KEPT = 4  # for a call whose kernel needs constant weights: each of these plans holds a copy of them

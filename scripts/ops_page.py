@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from minirt.core.dtypes import ALL_TYPES, FLOATS
-from minirt.dispatch.backend import KINDS
+from minirt.dispatch.backend import kinds
 from minirt.dispatch.registry import REFERENCE, Kernel, all_kernels
 from minirt.opdefs.base import OPS, Op
 
@@ -96,7 +96,7 @@ def definition_row(op: type[Op]) -> list[str]:
 
 def page() -> str:
     definitions = [["op", "inputs", "attributes", "meaning"], *(definition_row(OPS[name]) for name in sorted(OPS))]
-    return "\n".join([INTRODUCTION, *map(kernels_section, KINDS), DEFINITIONS, table(definitions)])
+    return "\n".join([INTRODUCTION, *map(kernels_section, kinds()), DEFINITIONS, table(definitions)])
 
 
 if __name__ == "__main__":

@@ -10,11 +10,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from minirt.compiler.driver import make_plan
+from minirt.compiler.driver import Settings, make_plan
 from minirt.compiler.pins import Pins
-from minirt.compiler.settings import Settings
-from minirt.core.allocation import allocate
 from minirt.core.dtypes import FLOAT32, Quantization, is_float
+from minirt.core.system import allocate
 from minirt.dispatch.backend import open_backend
 from minirt.dispatch.weight_cache import WeightCache
 from minirt.graph.builder import Builder

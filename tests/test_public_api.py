@@ -18,7 +18,7 @@ from minirt.cli import digits
 from minirt.cli.arguments import ARGUMENTS, COMMANDS
 from minirt.cli.compare import compare
 from minirt.compat import litert, onnxruntime
-from minirt.dispatch.backend import KINDS
+from minirt.dispatch.backend import kinds
 from minirt.dispatch.registry import all_kernels
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
@@ -94,7 +94,7 @@ def plugin_lines():
 
 
 def label_lines():
-    for device in KINDS:
+    for device in kinds():
         yield from (f"kernel {device} {kernel.op}={kernel.label}" for kernel in all_kernels(device))
 
 

@@ -13,7 +13,8 @@ import numpy as np
 from minirt.cli.inputs import example_feeds
 from minirt.cli.loading import load_model
 from minirt.cli.printing import print_report
-from minirt.compiler.settings import Settings
+from minirt.compiler.driver import Settings
+from minirt.compiler.runner import Arrays, Runner
 from minirt.core.errors import KernelError
 from minirt.dispatch.backend import FULL
 from minirt.dispatch.plan import Plan
@@ -24,7 +25,6 @@ from minirt.opdefs.quantize import Quantize
 from minirt.reports import Report
 from minirt.reports.nodes import node_cells, node_facts, reported_nodes, setting
 from minirt.reports.observe import observe, unpiped
-from minirt.runtime.runner import Arrays, Runner
 from minirt.testing.case import Accuracy
 from minirt.testing.compare import tolerance_for, wrong_elements
 

@@ -24,7 +24,7 @@ from PIL import (
 from PIL.ExifTags import Base as Tag
 
 from minirt.core.errors import FileError, InputError
-from minirt.runtime.threads import usable_cores
+from minirt.core.system import usable_cores
 
 # Pillow knows more, but opens some of them by running other programs.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")

@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Sequence
 
 from minirt.core.errors import InputError, KernelError, MinirtError, MissingFileError
-from minirt.dispatch.backend import KINDS
+from minirt.dispatch.backend import kinds
 from minirt.dispatch.registry import all_kernels
 
 
@@ -59,5 +59,5 @@ def kernel_choice(choices: Sequence[str]) -> dict[str, str | list[str]] | None:
     for key, label in kernel_pairs(choices):
         if labels.setdefault(key, label) != label:
             raise InputError(f"--kernel gives {key!r} two labels: {labels[key]!r} and {label!r}")
-    known = {kernel.label for device in KINDS for kernel in all_kernels(device)} if "," in "".join(choices) else ()
+    known = {kernel.label for device in kinds() for kernel in all_kernels(device)} if "," in "".join(choices) else ()
     return {key: x.split(",") if "," in x and x not in known else x for key, x in labels.items()} or None

@@ -1,1 +1,1 @@
-"""From a program to a plan. driver.py lists the stages in order, and the other files each hold one."""
+"""From a program to a run: runner.py keeps a plan for each shape, which planner.py gets from driver.py."""

@@ -11,7 +11,6 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from minirt.compiler.settings import Settings
 from minirt.compiler.timing import filler_feeds, repeated, run_timed
 from minirt.core.errors import MinirtError, ignoring_os_errors
 from minirt.core.files import cache_folder, write_cache
@@ -29,15 +28,15 @@ LEAST_GAIN = 1.03  # over the usual choice: anything less is noise
 Lower = Callable[[Mapping[Node, Kernel]], Plan]  # makes the graph's plan with the given kernels
 
 
-def tuned_kernels(graph: Graph, settings: Settings, lower: Lower) -> dict[Node, Kernel]:
-    choices = {node: candidates(node, settings.backend.kind) for node in graph.nodes}
-    keys = {node: node_key(node, kernels, settings) for node, kernels in choices.items() if len(kernels) > 1}
-    path = cache_file(settings.backend)
+def tuned_kernels(graph: Graph, backend: Backend, threads: int, lower: Lower) -> dict[Node, Kernel]:
+    choices = {node: candidates(node, backend.kind) for node in graph.nodes}
+    keys = {node: node_key(node, kernels, threads) for node, kernels in choices.items() if len(kernels) > 1}
+    path = cache_file(backend)
     winners = read_winners(path)
     untimed = {node: key for node, key in keys.items() if winners.get(key) not in choices[node]}
     if untimed:
         try:
-            found = race(graph, choices, untimed, settings.backend, lower)
+            found = race(graph, choices, untimed, backend, lower)
         except MinirtError:  # the model refuses made-up inputs, or there is no room for several plans
             found = {}
         winners |= found
@@ -82,11 +81,11 @@ def race(
     return winners
 
 
-def node_key(node: Node, kernels: Mapping[str, Kernel], settings: Settings) -> str:
+def node_key(node: Node, kernels: Mapping[str, Kernel], threads: int) -> str:
     """All that a time depends on, and no name, so that models share what was learned."""
     tensors = [(str(value), value.constant is None) for value in (*node.reads(), *node.outputs)]
     stages = [stage.op.name for stage in node.epilogue]
-    return fingerprint((node.op, tensors, stages, node.scales is None, sorted(kernels), settings.threads))
+    return fingerprint((node.op, tensors, stages, node.scales is None, sorted(kernels), threads))
 
 
 def fingerprint(facts: object) -> str:

@@ -3,11 +3,11 @@
 import functools
 from typing import Any
 
-from minirt.compiler.settings import Settings
 from minirt.core.dtypes import Shape
 from minirt.core.free_sizes import larger, per_shape
 from minirt.core.immutable import replace
-from minirt.dispatch.backend import Caches
+from minirt.core.system import Caches
+from minirt.dispatch.backend import Backend
 from minirt.dispatch.registry import candidates
 from minirt.graph.ir import Graph, Node, Value
 from minirt.graph.passes.rewrite import removable_op
@@ -30,7 +30,8 @@ def with_batch(shape: Shape, batch: int) -> Shape:
 
 def for_fewer_images(node: Node, images: int) -> Op | None:
     """The node's op for so many images, if no image of its result depends on another or on its place in the batch."""
-    op, batch = removable_op(node), node.y.shape[0]
+    op = removable_op(node)
+    batch = node.y.shape[0]
     fixed_weights = all(value.constant is not None for value in node.inputs[1:] if value)
     match op:
         case Reshape():
@@ -83,9 +84,9 @@ def paying_turn(batch: int, fitting: int, saved_bytes: int, weight_bytes: int) -
     return images if 2 * saved_bytes * images > batch * weight_bytes else batch
 
 
-def split_batch(graph: Graph, settings: Settings) -> tuple[Graph, int]:
+def split_batch(graph: Graph, backend: Backend) -> tuple[Graph, int]:
     """The graph for one turn, and the number of turns. There are several only where that is right and pays."""
-    caches = settings.backend.caches
+    caches = backend.caches
     activations = [*graph.inputs.values(), *(value for node in graph.nodes for value in node.outputs)]
     leading = activations[0].shape[:1] if graph.inputs else ()
     if not caches or leading in ((), (0,), (1,)) or any(value.shape[:1] != leading for value in activations):
@@ -105,7 +106,7 @@ def split_batch(graph: Graph, settings: Settings) -> tuple[Graph, int]:
         outputs = tuple(smaller[value] for value in node.outputs)
         stages = tuple(replace(stage, operand=smaller.get(stage.operand, stage.operand)) for stage in node.epilogue)
         nodes.append(replace(node, op=op, inputs=inputs, outputs=outputs, epilogue=stages))
-        if not candidates(nodes[-1], settings.backend.kind):  # what was fused for the whole batch may not suit a part
+        if not candidates(nodes[-1], backend.kind):  # what was fused for the whole batch may not suit a part
             return graph, 1
     ports = ({name: smaller[value] for name, value in side.items()} for side in (graph.inputs, graph.outputs))
     return Graph(next(ports), next(ports), nodes), batch // images

@@ -11,18 +11,22 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from minirt._kernels import extension
 from minirt.compiler.batches import split_batch
 from minirt.compiler.pins import Pins
 from minirt.compiler.pipelines import find_pipelines, live_together
 from minirt.compiler.placement import Placement, place_values
-from minirt.compiler.settings import Settings
-from minirt.core.allocation import ALIGNMENT
 from minirt.core.free_sizes import Trace, bound, value_of
-from minirt.core.immutable import replace
+from minirt.core.immutable import Record, replace
+from minirt.core.limits import DEFAULT_LIMITS, Limits
+from minirt.core.system import ALIGNMENT
+from minirt.dispatch.backend import FULL, Backend
 from minirt.dispatch.plan import Plan, PlannedNode, distinct_bytes
 from minirt.dispatch.registry import Kernel, cheapest, has_fast_kernel, required_candidates
 from minirt.dispatch.steps import NativeStep, View
+from minirt.dispatch.weight_cache import WeightCache
 from minirt.dispatch.workbench import Packer, Workbench
 from minirt.graph.ir import Graph, Node
 from minirt.graph.passes.activations import recognise_activations
@@ -37,17 +41,29 @@ from minirt.graph.passes.widening import widen_halves
 from minirt.graph.passes.windows import simplify_windows
 
 
+class Settings(Record, eq=False):
+    """What a model asks of the compiler. All its plans share these."""
+
+    backend: Backend
+    threads: int
+    weights: WeightCache
+    pins: Pins | None = None
+    precision: str = FULL
+    autotune: bool = False
+    limits: Limits = DEFAULT_LIMITS
+
+
 def make_plan(graph: Graph, settings: Settings, trace: Trace | None = None) -> Plan:
     """`trace` holds the free sizes of the graph. They stay free in the plan's nodes."""
     graph, trace = (trace or Trace()).stage(optimize, graph, settings)
     if trace.has_free_sizes and (settings.autotune or not settings.backend.takes_free_sizes):
         graph, trace = bound(graph), Trace()
-    (graph, turns), trace = trace.stage(split_batch, graph, settings)
+    (graph, turns), trace = trace.stage(split_batch, graph, settings.backend)
     chosen = None
     if settings.autotune:
         from minirt.compiler.autotune import tuned_kernels
 
-        chosen = tuned_kernels(graph, settings, functools.partial(lower, graph, settings))
+        chosen = tuned_kernels(graph, settings.backend, settings.threads, functools.partial(lower, graph, settings))
     return lower(graph, settings, chosen, value_of(turns), trace)
 
 
@@ -94,17 +110,15 @@ def place(graph: Graph, settings: Settings, chosen: Mapping[Node, Kernel] | None
     """Find the kernels that could take each node, and where its values can lie for all of those."""
     refusals = {node: dict[str, str]() for node in graph.nodes}
     willing = {node: required_candidates(node, settings.backend.kind, refusals[node]) for node in graph.nodes}
-    return replace(
-        place_values(graph, {node: [chosen[node]] for node in graph.nodes} if chosen else willing), refusals=refusals
-    )
+    if chosen:
+        willing = {node: [chosen[node]] for node in graph.nodes}
+    return replace(place_values(graph, willing), refusals=refusals)
 
 
 def prepare(node: Node, placement: Placement, packer: Packer) -> tuple[Any, ...]:
     """Choose the node's kernel, which packs its weights and emits its steps."""
-    kernel, bench = (
-        cheapest(node, placement.candidates[node]),
-        Workbench(packer, placement.spare_slots(node), str(node)),
-    )
+    kernel = cheapest(node, placement.candidates[node])
+    bench = Workbench(packer, placement.spare_slots(node), str(node))
     bench.views.update(zip((*node.reads(), *node.outputs), placement.views[node], strict=True))
     if any(value.size for value in node.outputs):
         kernel.prepare(node, bench)
@@ -121,7 +135,9 @@ def schedule(
     turns: int,
 ) -> Plan:
     """Join steps into row pipelines, and share the arena out among the buffers that are left."""
-    threads, constants, uses = settings.threads, dict[int, Any](), [planned.uses for planned in nodes]
+    threads = settings.threads
+    uses = [planned.uses for planned in nodes]
+    constants: dict[int, np.ndarray] = {}
     for planned in nodes:
         sizes.update(planned.buffers)
         constants.update(planned.constants)

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from minirt.dispatch.backend import Caches
+from minirt.core.system import Caches
 from minirt.dispatch.steps import Rows
 
 LARGE_MAP = 1.0  # of the L2 cache

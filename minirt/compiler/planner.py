@@ -4,9 +4,8 @@ from collections.abc import Hashable, Mapping
 
 import numpy as np
 
-from minirt.compiler.driver import make_plan
+from minirt.compiler.driver import Settings, make_plan
 from minirt.compiler.sections import Section, Sections
-from minirt.compiler.settings import Settings
 from minirt.core.device import Array
 from minirt.core.dtypes import FLOAT32, TensorType, is_half
 from minirt.core.errors import InputError, MinirtError

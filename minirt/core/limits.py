@@ -2,14 +2,13 @@
 
 import math
 import operator
-import os
 import sys
 from collections.abc import Mapping
-from typing import Any
 
 from minirt.core.dtypes import Shape
 from minirt.core.errors import DTypeError, InputError, ModelError, OutOfMemoryError, UnsupportedError
 from minirt.core.immutable import Record
+from minirt.core.system import machine_memory
 
 MOST_AXES = 64  # NumPy's limit
 MOST_RANK = MOST_AXES // 2  # tiling doubles the rank on its way
@@ -27,7 +26,7 @@ class Limits(Record):
     plan_cache_bytes: int = 64 << 20  # of the plans that are kept for shapes that may come again
 
     @classmethod
-    def of(cls, changes: Any) -> "Limits":
+    def of(cls, changes: object) -> "Limits":
         names = list(cls._defaults)
         if not isinstance(changes, Mapping | None):
             raise DTypeError(f"limits must be a dict with some of the keys {', '.join(names)}, got {changes!r}")
@@ -69,10 +68,6 @@ DEFAULT_LIMITS = Limits()
 UNLIMITED = HardLimits(sys.maxsize, MOST_AXES, sys.maxsize, sys.maxsize)
 
 
-def machine_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-
-
 def machine_limits() -> Limits:
     """For eager ops, whose arguments are the caller's own."""
     return HardLimits(sys.maxsize, MOST_AXES, sys.maxsize, machine_memory())
@@ -82,14 +77,16 @@ class Budget:
     """A limit on bytes that many small requests use up together."""
 
     def __init__(self, limits: Limits, name: str) -> None:
-        self.limits, self.name, self.spent = limits, name, 0
+        self.limits = limits
+        self.name = name
+        self.spent = 0
 
-    def require(self, nbytes: int, cause: Any) -> None:
+    def require(self, nbytes: int, cause: object) -> None:
         """For memory that is given back."""
         if self.spent + nbytes > getattr(self.limits, self.name):
             self.limits.check(self.name, self.spent + nbytes, f"{cause} needs")
 
-    def spend(self, nbytes: int, cause: Any) -> None:
+    def spend(self, nbytes: int, cause: object) -> None:
         self.require(nbytes, cause)
         self.spent += nbytes
 

@@ -11,11 +11,11 @@ import minirt
 from minirt import emulator
 from minirt.core.device import CPU, CUDA
 from minirt.core.immutable import replace
+from minirt.core.system import usable_cores
 from minirt.course.exercises import EXERCISES, Exercise
 from minirt.emulator.rig import is_running
 from minirt.graph.ir import Node
 from minirt.reports.roofline import bandwidth, peak_rate
-from minirt.runtime.threads import usable_cores
 from minirt.testing.check import Checker, Failure, named_kernel
 from minirt.testing.layers import case_of, median_seconds, timer
 from minirt.testing.suite import densely_placed

@@ -4,30 +4,24 @@ A back end is a package `minirt.backends.<kind>`, which is imported only when it
 registers them, and its module `backend` has `device_names()` and `open_device(name) -> Backend`.
 """
 
+import functools
 import importlib
+import os
 import re
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any, Protocol
 
 import numpy as np
 
-from minirt.core.device import CPU, CUDA, Array, DeviceArray, backend_of, on_cpu
+from minirt.core.device import CPU, Array, DeviceArray, backend_of, on_cpu
 from minirt.core.errors import DeviceError
-from minirt.core.immutable import Record
+from minirt.core.system import Caches
 from minirt.dispatch.plan import Plan
 from minirt.graph.ir import Graph
 
-KINDS = (CPU, CUDA)
 FULL, HALF, FAST = "float32", "float16", "fast"
 PRECISIONS = (FULL, HALF, FAST)
-
-
-class Caches(Record):
-    """The bytes that one core can count on at each level."""
-
-    l1: int
-    l2: int
-    l3: int
 
 
 class Executable(Protocol):
@@ -59,20 +53,30 @@ class Backend(Protocol):
         """Make a plan runnable. Any number of threads may call the result at once."""
 
 
-def backend_module(kind: str) -> Any:
+@functools.cache
+def kinds() -> list[str]:
+    """Of the back ends that there are, the CPU first."""
+    folders = importlib.import_module("minirt.backends").__path__
+    found = {kind for at in folders for kind in os.listdir(at) if os.path.exists(f"{at}/{kind}/backend.py")}
+    return [CPU, *sorted(found - {CPU})]
+
+
+def backend_module(kind: str) -> ModuleType:
     return importlib.import_module(f"minirt.backends.{kind}.backend")
 
 
 def open_backend(device: object) -> Backend:
     """A missing device is an error, never a quiet move to the CPU."""
-    if not isinstance(device, str) or not re.fullmatch(rf"{CPU}|{CUDA}(:[0-9]{{1,9}})?", device):
-        raise DeviceError(f"unknown device {device!r}; use 'cpu', 'cuda', or 'cuda:1' for the second GPU")
+    numbered = "|".join(kinds()[1:])
+    if not isinstance(device, str) or not re.fullmatch(rf"{CPU}|({numbered})(:[0-9]{{1,9}})?", device):
+        names = ", ".join(map(repr, kinds()))
+        raise DeviceError(f"unknown device {device!r}; use {names}, or '{kinds()[-1]}:1' for the second of a kind")
     return backend_module(backend_of(device)).open_device(device)
 
 
 def devices() -> list[str]:
     """The devices that can be used here: "cpu", and then "cuda:0", "cuda:1" and so on."""
-    return [name for kind in KINDS for name in backend_module(kind).device_names()]
+    return [name for kind in kinds() for name in backend_module(kind).device_names()]
 
 
 def device_name(device: object) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
+from minirt.core.device import CPU
 from minirt.core.dtypes import ALL_TYPES, as_dtype, dtype_name
 from minirt.core.errors import KernelError
 from minirt.core.free_sizes import per_shape
@@ -35,7 +36,7 @@ class Kernel(Record):
     """One way to run an op on a device."""
 
     op: str
-    device: str = "cpu"
+    device: str = CPU
     label: str = ""
     priority: int = 0
     # The dtypes that inputs may have, by position. An input that is not listed may have any.
@@ -59,9 +60,8 @@ class Kernel(Record):
         for position, allowed in self.dtypes.items():
             value = node.optional_input(position)
             if value and dtype_name(value.dtype) not in allowed:
-                return (
-                    f"takes {' or '.join(allowed)} for {node.op.input_names()[position]}, not {dtype_name(value.dtype)}"
-                )
+                name = node.op.input_names()[position]
+                return f"takes {' or '.join(allowed)} for {name}, not {dtype_name(value.dtype)}"
         if self.quantized is not None and self.quantized != (node.scales is not None):
             return "takes only quantized nodes" if self.quantized else "does not take quantized nodes"
         if node.epilogue and not self.fuses:
@@ -90,12 +90,25 @@ _loaded_devices: set[str] = set()
 registrations = 0  # of users' kernels: a plan that is cached by label is stale once this changes
 
 
+def run_reference(node: Node, bench: Workbench) -> None:
+    bench.add_python(node.evaluate, node)
+
+
+def table_of(op: str, device: str) -> dict[str, Kernel]:
+    """On any device, an op's NumPy reference is also a kernel: the last resort, and the oracle for the others."""
+    if op in OPS and (op, device) not in _kernels:
+        rule = any_strides if device == CPU else dense_only
+        reference = Kernel(op, device, REFERENCE, -100, takes_strides=rule, quantized=None, prepare=run_reference)
+        _kernels.setdefault((op, device), {REFERENCE: reference})
+    return _kernels.get((op, device), {})
+
+
 def kernels_of(op: str, device: str) -> dict[str, Kernel]:
     """An op's kernels by label, highest priority first. A back end registers its kernels on first use."""
     if device not in _loaded_devices:
         importlib.import_module(f"minirt.backends.{device}.kernels")
         _loaded_devices.add(device)
-    return _kernels.get((op, device), {})
+    return table_of(op, device)
 
 
 def all_kernels(device: str) -> list[Kernel]:
@@ -105,12 +118,9 @@ def all_kernels(device: str) -> list[Kernel]:
 def add_kernel(kernel: Kernel) -> None:
     global registrations
     registrations += not kernel.built_in
-    others = [other for label, other in _kernels.get((kernel.op, kernel.device), {}).items() if label != kernel.label]
-    _kernels[kernel.op, kernel.device] = {each.label: each for each in sorted([*others, kernel], key=_rank)}
-
-
-def _rank(kernel: Kernel) -> tuple[int, str]:
-    return -kernel.priority, kernel.label
+    table = table_of(kernel.op, kernel.device) | {kernel.label: kernel}
+    ranked = sorted(table.values(), key=lambda each: (-each.priority, each.label))
+    _kernels[kernel.op, kernel.device] = {each.label: each for each in ranked}
 
 
 def candidates(node: Node, device: str, refusals: dict[str, str] | None = None) -> list[Kernel]:

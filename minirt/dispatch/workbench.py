@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from minirt.core.allocation import HUGE_PAGE, allocate
 from minirt.core.dtypes import Shape
 from minirt.core.errors import UnsupportedError
 from minirt.core.free_sizes import Table, fixed, per_shape
 from minirt.core.limits import UNLIMITED, Budget, Limits
 from minirt.core.strides import dense_strides
+from minirt.core.system import HUGE_PAGE, allocate
 from minirt.dispatch.steps import NativeStep, PythonStep, Rows, Step, View
 from minirt.dispatch.weight_cache import WeightCache, digest, release_pages
 from minirt.graph.ir import Node, Value

@@ -2,7 +2,7 @@
 
 Each kind says once what it does, in terms of a `Machine`. `Inliner` is the machine of planning: its tensors are graph
 values, so a branch whose condition follows from constants and shapes simply becomes part of the graph, and a short
-loop is unrolled. Where that cannot be done the plan stops, and runtime/bodies.py does the same with arrays.
+loop is unrolled. Where that cannot be done the plan stops, and compiler/bodies.py does the same with arrays.
 """
 
 import contextlib

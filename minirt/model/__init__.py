@@ -6,12 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
+from minirt.compiler.driver import Settings
 from minirt.compiler.pins import Choice, Pins
-from minirt.compiler.settings import Settings
+from minirt.compiler.runner import Runner
 from minirt.core.device import CPU, Array
 from minirt.core.dtypes import TensorType
 from minirt.core.errors import DTypeError, InputError, out_of_memory
 from minirt.core.limits import Limits
+from minirt.core.system import thread_count
+from minirt.core.threads import RecentlyUsed, collector_paused
 from minirt.dispatch.backend import FULL, PRECISIONS, moved, open_backend
 from minirt.dispatch.weight_cache import WeightCache, release_pages
 from minirt.formats.files import read_carried_files, read_metadata, read_program
@@ -20,10 +23,6 @@ from minirt.model.feeds import checked_feeds, dense_feed, example_feed, fed_type
 from minirt.model.pickling import Source, program_of, source_and_options, state_of
 from minirt.model.shapes import checked_shapes, with_shapes
 from minirt.model.state import State
-from minirt.runtime.cache import RecentlyUsed
-from minirt.runtime.collector import collector_paused
-from minirt.runtime.runner import Runner
-from minirt.runtime.threads import thread_count
 from minirt.tensor import Tensor, borrowed
 
 if TYPE_CHECKING:

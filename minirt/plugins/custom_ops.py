@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from minirt.core.device import CPU
 from minirt.core.dtypes import TensorType, as_dtype
 from minirt.core.errors import KernelError, MinirtError, ModelError
 from minirt.core.free_sizes import fixed
 from minirt.core.immutable import REQUIRED
-from minirt.dispatch.backend import KINDS
-from minirt.dispatch.registry import REFERENCE, Function, any_strides, built_in, kernels_of
+from minirt.dispatch.registry import Function
 from minirt.opdefs.base import OPS
 from minirt.opdefs.custom import CustomOp, find_custom_op
 from minirt.plugins.bench import read_only
@@ -38,7 +36,6 @@ def define_op(name: str, *, shape: Callable[..., Any]) -> Callable[[Function], F
         raise KernelError(f"{name} is one of minirt's own ops; for a file's op of that name, put its domain in front")
 
     def define(function: Function) -> Function:
-        kernels_of(name, CPU)  # loads the back end, which must not take this op for one of its own
         before = dict(OPS)
         try:
             Definition(name, shape, function)
@@ -46,9 +43,6 @@ def define_op(name: str, *, shape: Callable[..., Any]) -> Callable[[Function], F
             OPS.pop(name, None)
             OPS.update(before)
             raise
-        reference = built_in(name).label(REFERENCE).priority(-100)
-        for declared in (reference.strides(any_strides), *map(reference.device, set(KINDS) - {CPU})):
-            declared.register(lambda node, bench: bench.add_python(node.evaluate, node))
         return function
 
     return define

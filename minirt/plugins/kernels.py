@@ -12,7 +12,7 @@ from minirt.core.dtypes import TensorType
 from minirt.core.errors import KernelError, MinirtError
 from minirt.core.free_sizes import fixed
 from minirt.core.immutable import Record, replace
-from minirt.dispatch.backend import KINDS, device_name
+from minirt.dispatch.backend import device_name, kinds
 from minirt.dispatch.registry import Declaration, Function, Kernel, Prepare, add_kernel, any_strides, kernels_of
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
@@ -96,7 +96,7 @@ class KernelBuilder(Declaration):
 
     def _backend(self) -> str:
         """Declaring needs no GPU, so that one plugin can serve machines with and without."""
-        return self._kernel.device if self._kernel.device in KINDS else backend_of(device_name(self._kernel.device))
+        return self._kernel.device if self._kernel.device in kinds() else backend_of(device_name(self._kernel.device))
 
     def _wrap(self, function: Callable[..., Any], extras: int) -> UserFunction:
         op, label = self._kernel.op, self._kernel.label

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from minirt.compiler.settings import Settings
+from minirt.compiler.driver import Settings
+from minirt.compiler.runner import Arrays, Runner
 from minirt.dispatch.backend import FAST
 from minirt.dispatch.plan import Plan, PlannedNode, distinct_bytes
 from minirt.dispatch.registry import Kernel, kernels_of, select_kernel
 from minirt.reports import Report, byte_size
 from minirt.reports.nodes import ReportedNode, immediate_node, node_cells, node_facts, reported_nodes, setting
-from minirt.runtime.runner import Arrays, Runner
 
 PIPELINE_NOTE = "The nodes of a pipeline take turns row by row, so the maps between them never exist whole."
 TURNS_NOTE = "turns is how many parts the batch is run in, so that each part's maps stay in the cache."

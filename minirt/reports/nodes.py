@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from minirt.compiler.driver import Settings
 from minirt.compiler.sections import Section
-from minirt.compiler.settings import Settings
 from minirt.core.device import CPU, Array
 from minirt.core.dtypes import TensorType
 from minirt.core.immutable import Record

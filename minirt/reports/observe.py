@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from minirt.compiler.driver import Settings
 from minirt.compiler.pipelines import streamed_slots
-from minirt.compiler.settings import Settings
-from minirt.core.allocation import ALIGNMENT
 from minirt.core.device import Array
 from minirt.core.dtypes import UINT8
 from minirt.core.immutable import replace
 from minirt.core.rounding import round_up
+from minirt.core.system import ALIGNMENT
 from minirt.dispatch.plan import Plan
 from minirt.dispatch.steps import PythonStep, View
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from minirt.compiler.driver import Settings
+from minirt.compiler.runner import Arrays, Runner
 from minirt.compiler.sections import Section
-from minirt.compiler.settings import Settings
 from minirt.compiler.timing import repeated, run_timed
 from minirt.dispatch.registry import REFERENCE
 from minirt.reports import Report, byte_size
@@ -22,7 +23,6 @@ from minirt.reports.nodes import (
     shortened,
 )
 from minirt.reports.roofline import bandwidth, peak_rate
-from minirt.runtime.runner import Arrays, Runner
 
 SECONDS = 0.5
 

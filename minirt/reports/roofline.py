@@ -6,8 +6,7 @@ Each is the best that was seen in a chain of layers with warm caches, so a layer
 import functools
 import itertools
 
-from minirt.compiler.driver import lower
-from minirt.compiler.settings import Settings
+from minirt.compiler.driver import Settings, lower
 from minirt.compiler.timing import filler, filler_feeds, repeated, run_timed
 from minirt.core.dtypes import FLOAT32, INT8, Quantization, TensorType
 from minirt.dispatch.backend import open_backend

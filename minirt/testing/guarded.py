@@ -12,10 +12,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from minirt.core.allocation import allocate
 from minirt.core.dtypes import INT64
 from minirt.core.immutable import replace
 from minirt.core.rounding import round_up
+from minirt.core.system import allocate
 from minirt.dispatch.backend import open_backend
 from minirt.dispatch.plan import bare_plan
 from minirt.dispatch.registry import Kernel, select_kernel

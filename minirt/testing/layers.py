@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from minirt.compiler.driver import lower
-from minirt.compiler.settings import Settings
+from minirt.compiler.driver import Settings, lower
 from minirt.compiler.timing import repeated, run_timed
 from minirt.core.dtypes import FLOAT32, is_float
 from minirt.core.immutable import replace

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 
 from minirt._kernels import extension
-from minirt.core.allocation import ALIGNMENT
+from minirt.core.system import ALIGNMENT
 from tests.effort import scaled
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from minirt.backends.cpu.caches import CACHES
+from minirt.backends.cpu.native import CACHES
 from minirt.compiler import batches
 from minirt.compiler.timing import run_timed
 from minirt.opdefs.elementwise import Add, Mul, Tanh

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from minirt.backends.cpu import native
-from minirt.backends.cpu.caches import CACHES
 from minirt.backends.cpu.link import link
+from minirt.backends.cpu.native import CACHES
 from minirt.backends.cpu.turns import InTurns
 from minirt.core.device import CPU
 from minirt.core.errors import UnsupportedError, ignoring_os_errors
 from minirt.core.immutable import replace
-from minirt.dispatch.backend import FAST, HALF, Backend, Caches, Executable
+from minirt.core.system import Caches
+from minirt.dispatch.backend import FAST, HALF, Backend, Executable
 from minirt.dispatch.plan import Plan
 from minirt.graph.ir import Graph
 

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from minirt.backends.cpu.caches import CACHES
 from minirt.backends.cpu.epilogue import residual_and_epilogue
-from minirt.backends.cpu.native import family, lanes
+from minirt.backends.cpu.native import CACHES, family, lanes
 from minirt.backends.cpu.packing import broadcast, into_panels, pack
 from minirt.backends.sums import DEEPEST_SUM
 from minirt.core.dtypes import Shape

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from minirt.backends.cpu.caches import CACHES
 from minirt.backends.cpu.loops import dense
+from minirt.backends.cpu.native import CACHES
 from minirt.core.dtypes import Shape
 from minirt.core.free_sizes import per_shape, smaller
 from minirt.core.rounding import ceil_div

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from minirt.backends.cpu.caches import CACHES
 from minirt.backends.cpu.gemm import (
     Gemm,
     Weights,
@@ -21,15 +20,15 @@ from minirt.backends.cpu.gemm import (
 from minirt.backends.cpu.indirection import padding_pixel
 from minirt.backends.cpu.integer_epilogue import IntegerEpilogue
 from minirt.backends.cpu.loops import dense, densely_padded, emit_loop
-from minirt.backends.cpu.native import family, lanes, ref
+from minirt.backends.cpu.native import CACHES, family, lanes, ref
 from minirt.backends.cpu.packing import into_panels, pack
 from minirt.backends.cpu.quantized import unsigned_reading, zero_point_of
 from minirt.backends.quantized import centred_weights, quantization_of
-from minirt.core.allocation import ALIGNMENT
 from minirt.core.dtypes import INT8, INT16
 from minirt.core.free_sizes import larger
 from minirt.core.immutable import replace
 from minirt.core.rounding import ceil_div, round_up
+from minirt.core.system import ALIGNMENT
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value

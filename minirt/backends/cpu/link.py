@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from minirt._kernels import extension
-from minirt.core.allocation import ALIGNMENT, allocate
 from minirt.core.errors import MinirtError, with_context
 from minirt.core.immutable import replace
 from minirt.core.rounding import round_up
+from minirt.core.system import ALIGNMENT, allocate
 from minirt.dispatch.backend import Executable
 from minirt.dispatch.plan import Plan
 from minirt.dispatch.steps import NativeStep, PythonStep, View

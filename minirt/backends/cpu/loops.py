@@ -6,14 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from minirt.backends.cpu.caches import CACHES
-from minirt.backends.cpu.native import ABSENT, family
-from minirt.core.allocation import ALIGNMENT
+from minirt.backends.cpu.native import ABSENT, CACHES, family
 from minirt.core.dtypes import Shape
 from minirt.core.free_sizes import larger, smaller
 from minirt.core.immutable import replace
 from minirt.core.rounding import ceil_div, even_block
 from minirt.core.strides import Strides, memory_order, merge_axes, pixel_stride
+from minirt.core.system import ALIGNMENT
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench
 from minirt.opdefs.base import inverse_order, reordered

@@ -8,8 +8,10 @@ from typing import Any
 
 from minirt._kernels import extension
 from minirt.core.errors import DeviceError
+from minirt.core.system import read_caches
 from minirt.dispatch.steps import View
 
+CACHES = read_caches()  # every block size of the kernels is a share of one of them
 ABSENT = {"slot": -1, "offset": 0}
 
 

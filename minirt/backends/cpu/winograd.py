@@ -5,17 +5,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from minirt.backends.cpu.caches import CACHES
 from minirt.backends.cpu.gemm import PANEL_BYTES
 from minirt.backends.cpu.indirection import in_three_axes, padding_pixel
 from minirt.backends.cpu.loops import in_pixels
-from minirt.backends.cpu.native import family, lanes, ref
+from minirt.backends.cpu.native import CACHES, family, lanes, ref
 from minirt.backends.winograd import depth_of
-from minirt.core.allocation import ALIGNMENT
 from minirt.core.dtypes import FLOAT32, UINT8
 from minirt.core.free_sizes import larger, smaller
 from minirt.core.immutable import Record
 from minirt.core.rounding import ceil_div, even_block, round_up
+from minirt.core.system import ALIGNMENT
 from minirt.dispatch.steps import Binder, Params, View
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node

@@ -17,7 +17,8 @@ from minirt.core.device import CUDA
 from minirt.core.dtypes import FLOAT16, FLOAT32
 from minirt.core.errors import DeviceError
 from minirt.core.immutable import replace
-from minirt.dispatch.backend import FAST, HALF, Backend, Caches, Executable
+from minirt.core.system import Caches
+from minirt.dispatch.backend import FAST, HALF, Backend, Executable
 from minirt.dispatch.plan import Plan
 from minirt.dispatch.registry import has_fast_kernel, kernels_of
 from minirt.graph.ir import Graph, Node

@@ -23,11 +23,11 @@ from minirt.backends.cuda.gpu import Event, Gpu
 from minirt.backends.cuda.launch import Fault, Launch
 from minirt.backends.cuda.memory import Block
 from minirt.backends.cuda.views import VECTOR_BYTES
-from minirt.core.allocation import ALIGNMENT
 from minirt.core.dtypes import INT32
 from minirt.core.errors import InputError, MinirtError, with_context
 from minirt.core.immutable import Record
 from minirt.core.rounding import round_up
+from minirt.core.system import ALIGNMENT
 from minirt.dispatch.plan import Plan
 from minirt.dispatch.steps import View
 

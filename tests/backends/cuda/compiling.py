@@ -7,7 +7,7 @@ from unittest import mock
 from minirt.backends.cuda import link
 from minirt.backends.cuda.compiler import load_functions
 from minirt.backends.cuda.gpu import gpu_named
-from minirt.runtime.threads import thread_count
+from minirt.core.system import thread_count
 
 FUNCTIONS_PER_MODULE = range(8, 100)
 

@@ -12,8 +12,7 @@ import minirt
 from minirt import Tensor
 from minirt.backends.cuda.compiler import module_source
 from minirt.cli import digits
-from minirt.compiler.driver import make_plan
-from minirt.compiler.settings import Settings
+from minirt.compiler.driver import Settings, make_plan
 from minirt.dispatch.backend import open_backend
 from minirt.dispatch.weight_cache import WeightCache
 from tests.backends.cuda.compiling import compiled_together, functions_of

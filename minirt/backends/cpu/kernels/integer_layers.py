@@ -20,11 +20,11 @@ from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.quantized import integer_layer, largest_sum, zero_point_of
 from minirt.backends.cpu.rounding import TOLERANCE, rounded_cycles, rounded_layer, rounding_refusal
 from minirt.backends.quantized import centred_filter, layer_refusal, only_clamps
-from minirt.core.allocation import ALIGNMENT
 from minirt.core.dtypes import FLOAT32
 from minirt.core.immutable import replace
 from minirt.core.rounding import round_up
 from minirt.core.strides import Strides
+from minirt.core.system import ALIGNMENT
 from minirt.dispatch.registry import built_in
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value

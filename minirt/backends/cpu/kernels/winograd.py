@@ -26,9 +26,9 @@ from minirt.backends.winograd import (
     most_energy_ratio,
     winograd_refusal,
 )
-from minirt.core.allocation import ALIGNMENT
 from minirt.core.dtypes import FLOAT32, INT16
 from minirt.core.rounding import ceil_div
+from minirt.core.system import ALIGNMENT
 from minirt.dispatch.registry import built_in
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench

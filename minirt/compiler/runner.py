@@ -1,27 +1,26 @@
 """Runs a program, making and keeping a plan for each set of input shapes."""
 
+import os
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
 
+from minirt.compiler.bodies import Interpreter
+from minirt.compiler.driver import Settings
 from minirt.compiler.pins import Pins
 from minirt.compiler.planner import Inputs, Planner
 from minirt.compiler.sections import Section, Sections
-from minirt.compiler.settings import Settings
 from minirt.core.device import Array, on_cpu
 from minirt.core.errors import MinirtError, with_context
 from minirt.core.free_sizes import bound
 from minirt.core.immutable import Record, replace
+from minirt.core.threads import RecentlyUsed, collector_paused
 from minirt.dispatch.backend import Executable
 from minirt.dispatch.plan import Plan, distinct_bytes
 from minirt.graph.control import Branch, Loop
 from minirt.graph.program import Program
-from minirt.runtime.bodies import Interpreter
-from minirt.runtime.cache import RecentlyUsed
-from minirt.runtime.checking import CheckedReplay, checks_replays
-from minirt.runtime.collector import collector_paused
 
 STEP_BYTES = 1000  # about what a linked step holds
 NODE_BYTES = 4000  # and a node of a plan that is kept
@@ -29,11 +28,30 @@ BODIES_KEPT = 4  # for each instruction: a loop's first iteration may see other 
 Arrays = dict[str, Array]
 
 
-class Linked(Record):
+class Cached(Record):
     executable: Executable
     stop: int  # the first instruction that it leaves for later
-    plan: Plan | None = None  # kept only if it cannot be had again by binding
-    nbytes: int = 0
+    plan: Plan | None  # kept only if it cannot be had again by binding
+    nbytes: int
+
+
+class CheckedReplay(Record):
+    """MINIRT_CHECK_REPLAYS=1: each plan that was bound to its sizes runs beside one that was compiled for them."""
+
+    replayed: Executable
+    fresh: Executable
+
+    def run(self, feeds: dict[str, Array], seconds: np.ndarray | None = None) -> dict[str, Array] | None:
+        results = self.replayed.run(feeds, seconds)
+        for name, expected in ((results and self.fresh.run(feeds)) or {}).items():
+            if results and bits_of(results[name]) != bits_of(expected):
+                shapes = {name: x.shape for name, x in feeds.items()}
+                raise AssertionError(f"a replay and a fresh compile give other bits for {name!r}, with inputs {shapes}")
+        return results
+
+
+def bits_of(array: Array) -> tuple[object, ...]:
+    return array.dtype, array.shape, on_cpu(array).tobytes()
 
 
 def has_bodies(program: Program) -> bool:
@@ -60,7 +78,7 @@ class Runner:
         self.settings = settings
         self._after_planning = after_planning
         self._sections = Sections(program, outputs)
-        self._linked = RecentlyUsed[Linked](settings.limits.plan_cache_bytes, lambda linked: linked.nbytes)
+        self._cache = RecentlyUsed[Cached](settings.limits.plan_cache_bytes, lambda cached: cached.nbytes)
         self._planners: dict[Section, Planner] = {}
         self._counted = weakref.WeakValueDictionary[int, np.ndarray]()  # the constants that some plan was charged for
         self._bodies = RecentlyUsed[Runner](BODIES_KEPT * len(program.instructions))
@@ -70,41 +88,41 @@ class Runner:
         first = self._sections.starting_at(0)
         if first.deciding:
             return None
-        linked = self._cached(first, {name: types[name] for name in first.inputs})
-        return linked.executable.run if linked.stop == len(self._sections.instructions) else None
+        cached = self._cached(first, {name: types[name] for name in first.inputs})
+        return cached.executable.run if cached.stop == len(self._sections.instructions) else None
 
     def run(self, feeds: Arrays) -> Arrays:
         """`feeds` are dense arrays."""
         values = dict(feeds)
-        for section, inputs, linked in self._route(values):
-            values |= cast(Arrays, linked.executable.run(inputs)) if linked else self.run_section(section, inputs)
+        for section, inputs, cached in self._route(values):
+            values |= cast(Arrays, cached.executable.run(inputs)) if cached else self.run_section(section, inputs)
         return {name: values[name] for name in self.outputs}
 
     def walk(self, feeds: Arrays) -> list[tuple["Runner", Section, Arrays]]:
         """Each section with its inputs, a branch's in its place. The last one, often the only one, is not run."""
         values = dict(feeds)
         visited: list[tuple[Runner, Section, Arrays]] = []
-        for section, inputs, linked in self._route(values):
+        for section, inputs, cached in self._route(values):
             if section.immediate and isinstance(branch := section.instructions[0].control, Branch):
                 machine, (condition, *arguments) = self._interpreter(section, inputs)
                 runner, own_feeds = machine.runner_and_feeds(branch.chosen(machine, condition), arguments)
                 visited += runner.walk(own_feeds)
             else:
                 visited.append((self, section, inputs))
-            if (linked.stop if linked else section.end) < len(self._sections.instructions):
+            if (cached.stop if cached else section.end) < len(self._sections.instructions):
                 values |= self.run_section(section, inputs)
         return visited
 
-    def _route(self, values: Arrays) -> Iterator[tuple[Section, Arrays, Linked | None]]:
+    def _route(self, values: Arrays) -> Iterator[tuple[Section, Arrays, Cached | None]]:
         """The sections in turn, with their inputs and their plans. The caller adds each one's results to `values`."""
         sections = self._sections
         section = sections.starting_at(0)
         while True:
             inputs = section.inputs_from(values)
-            linked = None if section.immediate else self._cached(section, inputs)
-            stop = linked.stop if linked else section.end
+            cached = None if section.immediate else self._cached(section, inputs)
+            stop = cached.stop if cached else section.end
             if stop > section.start or not sections.instructions:
-                yield section, inputs, linked
+                yield section, inputs, cached
             if stop == len(sections.instructions):
                 return
             section = sections.starting_at(stop, stop < section.end or sections.instructions[stop].data_dependent)
@@ -147,17 +165,17 @@ class Runner:
         """The one that `executable` runs, for reports."""
         if not with_weights and (plan := self._cached(section, inputs).plan):
             return plan
-        with self._linked.lock:
+        with self._cache.lock:
             return bound(self._make_plan(section, inputs)[0])
 
-    def _cached(self, section: Section, inputs: Inputs) -> Linked:
+    def _cached(self, section: Section, inputs: Inputs) -> Cached:
         key: list[Hashable] = [section]
         for name, x in inputs.items():
             key += x.shape, x.dtype, cast(np.ndarray, x).tobytes() if name in section.deciding else None
-        return self._linked.get(tuple(key), lambda: self._link(section, inputs))
+        return self._cache.get(tuple(key), lambda: self._link(section, inputs))
 
     @collector_paused()
-    def _link(self, section: Section, inputs: Inputs) -> Linked:
+    def _link(self, section: Section, inputs: Inputs) -> Cached:
         plan, stop, is_bound = self._make_plan(section, inputs)
         plan = plan if is_bound else plan.without_unpacked_weights()
         # The first plan's constants are the model's weights, which no eviction would free.
@@ -165,13 +183,13 @@ class Runner:
         nbytes = STEP_BYTES * len(plan.steps) + (distinct_bytes(own) if self._counted else 0)
         self._counted.update((id(data), data) for data in own)
         executable = self.settings.backend.link(plan)
-        if is_bound and checks_replays():
+        if is_bound and os.environ.get("MINIRT_CHECK_REPLAYS") == "1":
             fresh = self._planners[section].fresh_plan(inputs, stop)
             executable = CheckedReplay(executable, self.settings.backend.link(fresh))
         self._after_planning()
         if is_bound:
-            return Linked(executable, stop, None, nbytes)
-        return Linked(executable, stop, plan, nbytes + NODE_BYTES * len(plan.nodes))
+            return Cached(executable, stop, None, nbytes)
+        return Cached(executable, stop, plan, nbytes + NODE_BYTES * len(plan.nodes))
 
     def _make_plan(self, section: Section, inputs: Inputs) -> tuple[Plan, int, bool]:
         if section not in self._planners:

@@ -52,7 +52,7 @@ def test_a_fork_does_not_wait_for_the_programs_own_import(tmp_path, monkeypatch)
     """Such as a module that serves for ever, and forks from a thread."""
     (tmp_path / "serving.py").write_text(
         "from concurrent.futures import ThreadPoolExecutor\n"
-        "from minirt.runtime.forks import another_thread_imports\n"
+        "from minirt.core.threads import another_thread_imports\n"
         "with ThreadPoolExecutor(1) as pool:\n"
         "    would_wait = pool.submit(another_thread_imports).result()\n"
     )

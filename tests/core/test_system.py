@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from minirt.runtime import threads
+from minirt.core import system
+from minirt.core.system import Caches
 
 V1 = "4:memory:/job\n1:cpu,cpuacct:/job\n"
 
@@ -26,7 +27,28 @@ def test_affinity_and_quotas_bound_the_threads(tmp_path, monkeypatch, membership
     for name, text in (files | ({"memberships": memberships} if memberships else {})).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(threads, "MEMBERSHIPS", tmp_path / "memberships")
-    monkeypatch.setattr(threads, "CGROUPS", tmp_path)
+    monkeypatch.setattr(system, "MEMBERSHIPS", tmp_path / "memberships")
+    monkeypatch.setattr(system, "CGROUPS", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: set(range(8)), raising=False)
-    assert [threads.thread_count(wanted) for wanted in (None, 32, 2)] == [cores, cores, min(cores, 2)]
+    assert [system.thread_count(wanted) for wanted in (None, 32, 2)] == [cores, cores, min(cores, 2)]
+
+
+@pytest.mark.parametrize(
+    "listed, expected",
+    [
+        ([], Caches()),
+        (
+            ["1 Data 48K", "1 Instruction 32K", "2 Unified 1024K", "3 Unified 307200K"],
+            Caches(48 << 10, 1 << 20, 4 << 20),
+        ),
+        (["1 Data 32K", "2 Unified 256K", "3 Unified 8192K"], Caches(32 << 10, 256 << 10, 1 << 20)),
+        (["1 Data 0K", "2 Unified unknown"], Caches()),
+    ],
+)
+def test_the_sizes_are_the_systems_where_it_tells_them(tmp_path, monkeypatch, listed, expected):
+    monkeypatch.setattr(system, "CACHE_FOLDER", tmp_path)
+    for index, cache in enumerate(listed):
+        (tmp_path / f"index{index}").mkdir()
+        for name, text in zip(("level", "type", "size"), cache.split(), strict=True):
+            (tmp_path / f"index{index}" / name).write_text(f"{text}\n")
+    assert system.read_caches() == expected

@@ -32,7 +32,8 @@ class Interpreter:
     """For one run of one instruction. `constants` are those of its inputs that never change."""
 
     def __init__(self, runner_of: RunnerOf, constants: Sequence[np.ndarray], limits: Limits) -> None:
-        self._runner_of, self._constants = runner_of, {*map(id, constants)}
+        self._runner_of = runner_of
+        self._constants = {*map(id, constants)}
         self._memory = Budget(limits, "memory_bytes")
 
     def runner_and_feeds(self, body: Program, arguments: Sequence[np.ndarray]) -> tuple[Any, dict[str, np.ndarray]]:
@@ -43,7 +44,8 @@ class Interpreter:
 
     def call(self, body: Program, arguments: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         runner, feeds = self.runner_and_feeds(body, arguments)
-        values, constants = feeds | runner.run(feeds), runner.program.constants
+        values = feeds | runner.run(feeds)
+        constants = runner.program.constants
         return [values[spec.name] if spec.name in values else constants[spec.name] for spec in body.outputs]
 
     def constant(self, array: np.ndarray) -> np.ndarray:

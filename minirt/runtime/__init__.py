@@ -1,1 +1,0 @@
-"""Plans in use: their cache, threads and forks. It handles arrays and buffers, and never sees a Tensor."""
