@@ -75,7 +75,7 @@ def idle() -> Iterator[Figure]:
 def crowding() -> Iterator[Figure]:
     cores, file = system.usable_cores(), conv_model(8)
     usual = runs(minirt.load(file))
-    with mock.patch.object(threads, "usable_cores", lambda: 4 * cores):  # as if others had taken the cores
+    with mock.patch.object(system, "usable_cores", lambda: 4 * cores):  # as if others had taken the cores
         crowded = runs(minirt.load(file))
     yield Figure("four workers to a core, times the time", ratio(crowded, usual, time.perf_counter, 41), 1.5)
     with ThreadPoolExecutor(4 * cores) as callers:

@@ -2,13 +2,14 @@ import os
 
 import pytest
 
-from minirt.backends.cpu import caches
+from minirt.backends.cpu import native
+from minirt.core.system import Caches
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("MINIRT_CHECK_REPLAYS", "1")
 
 # The random cases are sized to straddle the blocks that the usual caches give, so every machine tests with those.
-caches.CACHES = caches.USUAL
+native.CACHES = Caches()
 
 
 @pytest.fixture

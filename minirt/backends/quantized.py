@@ -8,6 +8,7 @@ import numpy as np
 
 from minirt.core.dtypes import FLOAT32, INT16, Quantization
 from minirt.dispatch.registry import BuiltIn, Refusal, built_in
+from minirt.dispatch.steps import Params
 from minirt.graph.ir import Node, Scales, Stage
 from minirt.opdefs.elementwise import Clip, Mul, Relu
 
@@ -90,7 +91,7 @@ def per_tensor(node: Node, position: int = 0) -> tuple[float, int]:
     return quantization.scale, quantization.zero_point
 
 
-def centred_weights(w: np.ndarray, zero_point: Any) -> np.ndarray:
+def centred_weights(w: np.ndarray, zero_point: int | Sequence[int] | np.ndarray) -> np.ndarray:
     return np.subtract(w, np.asarray(zero_point, INT16), dtype=INT16)
 
 
@@ -108,7 +109,7 @@ def output_scale(node: Node) -> float:
     return scale
 
 
-def output_range_of(node: Node) -> dict[str, Any]:
+def output_range_of(node: Node) -> Params:
     """Bounds around the zero point. Rounding keeps order, so a clamp before it is a clamp to rounded bounds."""
     assert node.scales and node.scales.output
     output = node.scales.output

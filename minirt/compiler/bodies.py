@@ -1,6 +1,6 @@
 """The machine of graph/control.py for a run: its tensors are arrays, and each body has a runner of its own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from minirt.graph.ir import Value
 from minirt.graph.program import Program
 
 # Gives the runner of a body, given what tells it from any other and a function that makes the body.
-RunnerOf = Callable[[Any, Callable[[], Program]], Any]
+RunnerOf = Callable[[Hashable, Callable[[], Program]], Any]
 ARRAY_BYTES = 120  # about what NumPy needs besides the elements
 
 

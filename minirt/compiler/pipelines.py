@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from minirt.core.system import Caches
-from minirt.dispatch.steps import Rows
+from minirt.dispatch.steps import Rows, Step
 
 LARGE_MAP = 1.0  # of the L2 cache
 MOST_HELD = 0.75  # of it, for the rings and the weights
@@ -22,7 +22,9 @@ Uses = Sequence[Sequence[int]]  # the slots that each node touches
 
 
 def is_worthwhile(chain: Sequence[Rows], threads: int, caches: Caches) -> bool:
-    held, repeated, overlap = chain[0].weight_bytes, 0.0, 0
+    held = chain[0].weight_bytes
+    repeated = 0.0
+    overlap = 0
     for producer, consumer in reversed(list(itertools.pairwise(chain))):
         held += consumer.span * producer.y.row_bytes + consumer.weight_bytes
         overlap = overlap * consumer.stride + max(0, consumer.span - consumer.stride)
@@ -33,7 +35,7 @@ def is_worthwhile(chain: Sequence[Rows], threads: int, caches: Caches) -> bool:
 
 
 def find_pipelines(
-    steps: Sequence[Any], uses: Uses, sizes: Mapping[int, int], threads: int, caches: Caches | None
+    steps: Sequence[Step], uses: Uses, sizes: Mapping[int, int], threads: int, caches: Caches | None
 ) -> list[range]:
     if caches is None or max(sizes.values(), default=0) < LARGE_MAP * caches.l2:
         return []
@@ -47,7 +49,8 @@ def find_pipelines(
             return False
         return use_counts[between.slot] == 2 and sizes[between.slot] == between.images * image_bytes
 
-    pipelines, chain = [], list[Rows]()
+    pipelines = []
+    chain: list[Rows] = []
     for index, step in enumerate([*steps, None]):
         rows = getattr(step, "rows", None)
         if not (chain and rows and feeds(chain[-1], rows) and is_worthwhile([*chain, rows], threads, caches)):

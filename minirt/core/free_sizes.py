@@ -37,6 +37,7 @@ from minirt.core.errors import MinirtError
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
 Number = TypeVar("Number", int, float)
+Operator = Callable[..., object]
 
 MOST_STAGE_TRACES = 4  # each has a graph, which may hold folded weights
 MOST_BINDING_TRACES = 16
@@ -58,29 +59,29 @@ class Trace:
         self.serial_number = next(_serial_numbers)
         self._lineage: set[int] = {self.serial_number, *(earlier._lineage if earlier else ())}
         self._imports: list[tuple[int, list[Any], int]] = []  # from the values of earlier stages
-        self._entries: list[tuple[int, Callable[..., Any], tuple[int, ...]]] = []
+        self._entries: list[tuple[int, Callable[..., object], tuple[int, ...]]] = []
         self._known: dict[Hashable, Any] = {}  # while recording: what has a place among the values already
         self._later: dict[Hashable, tuple[Trace, ...]] = {}  # the traces that build on this one, the latest first
 
-    def inputs(self, values: Sequence[Any]) -> list[Any]:
+    def inputs(self, values: Sequence[object]) -> list[Any]:
         """Make this the first stage, with a number or an array for each thing that is free."""
         self.values[2:] = values
         self.has_free_sizes = bool(values)
         return [symbol_for(value)(self, index) for index, value in enumerate(values, 2)]
 
-    def stage(self, function: Callable[..., Result], *arguments: Any) -> tuple[Result, "Trace"]:
+    def stage(self, function: Callable[..., Result], *arguments: object) -> tuple[Result, "Trace"]:
         """`function(*arguments)` with its sizes still free, and the trace for the next stage to build on."""
         trace = self._replay_or_record(function, MOST_STAGE_TRACES, function, arguments)
         return trace.result, trace
 
-    def bind(self, key: Hashable, function: Callable[..., Result], *arguments: Any) -> Result:
+    def bind(self, key: Hashable, function: Callable[..., Result], *arguments: object) -> Result:
         """`function(*arguments)` with numbers for its sizes. `key` tells this call from the others of the stage."""
         if not self.has_free_sizes:
             return function(*arguments)
         return value_of(self._replay_or_record(key, MOST_BINDING_TRACES, lifted_call, (function, *arguments)).result)
 
     def _replay_or_record(
-        self, key: Hashable, most: int, function: Callable[..., Any], arguments: Sequence[Any]
+        self, key: Hashable, most: int, function: Callable[..., object], arguments: Sequence[object]
     ) -> "Trace":
         traces = self._later.get(key, ())
         for trace in traces:
@@ -93,7 +94,7 @@ class Trace:
         self._later[key] = (trace, *traces[: most - 1])
         return trace
 
-    def record(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    def record(self, function: Callable[..., Result], *arguments: object) -> Result:
         token = _recording.set(self if self.has_free_sizes else None)
         try:
             self.result = function(*arguments)
@@ -154,7 +155,7 @@ def recording() -> Trace:
     return trace
 
 
-def lifted_call(function: Callable[..., Any], *arguments: Any) -> Any:
+def lifted_call(function: Callable[..., object], *arguments: object) -> Any:
     return recording().lift(function(*arguments))
 
 
@@ -184,7 +185,7 @@ def guarded_value(symbol: "Symbol") -> object:
     return value
 
 
-def same(a: Any, b: Any) -> bool:
+def same(a: object, b: object) -> bool:
     """To `==`, a NaN differs from itself and -0.0 is 0.0."""
     if isinstance(a, float | np.generic | np.ndarray):
         a = np.asarray(a)
@@ -200,7 +201,7 @@ def per_shape(function: Function) -> Function:
     """
 
     @functools.wraps(function)
-    def call(*arguments: Any) -> Any:
+    def call(*arguments: object) -> Any:
         trace = _recording.get()
         if trace is not None:
             operands = [*map(trace.lift, arguments)]
@@ -273,7 +274,7 @@ class Symbol:
     def __hash__(self) -> int:
         return hash(fixed(self))
 
-    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
         return operator.getitem, ([fixed(self)], 0)
 
     def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
@@ -287,7 +288,7 @@ def is_whole(size: "Size") -> bool:
     return type(size.trace.values[size.index]) is int
 
 
-def arithmetic(function: Callable[[Any, Any], Any], neutral: int | None = None, swapped: bool = False) -> Any:
+def arithmetic(function: Operator, neutral: int | None = None, swapped: bool = False) -> Any:
     def method(self: "Size", other: object) -> Any:
         if type(other) is int and other == neutral and is_whole(self):
             return self
@@ -298,15 +299,15 @@ def arithmetic(function: Callable[[Any, Any], Any], neutral: int | None = None, 
     return method
 
 
-def both_ways(function: Callable[[Any, Any], Any], neutral: int | None = None) -> tuple[Any, Any]:
+def both_ways(function: Operator, neutral: int | None = None) -> tuple[Any, Any]:
     return arithmetic(function, neutral), arithmetic(function, swapped=True)
 
 
-def unary(function: Callable[..., Any]) -> Any:
+def unary(function: Operator) -> Any:
     return lambda self, *digits: recording().entry(function, self, *digits)
 
 
-def comparison(function: Callable[[Any, Any], Any]) -> Any:
+def comparison(function: Operator) -> Any:
     def method(self: "Size", other: object) -> Any:
         if other is self and is_whole(self):
             return function(0, 0)
@@ -333,7 +334,7 @@ class Size(Symbol):
         self.base: Size | None = None  # if it is that plus the offset
         self.offset = 0
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: object) -> Any:
         """Constants are gathered, so that a convolution that keeps a size gives the very same Size."""
         if type(other) is not int or not is_whole(self):
             return add(self, other)
@@ -345,14 +346,14 @@ class Size(Symbol):
         result.offset = self.offset + other
         return result
 
-    def __sub__(self, other: Any) -> Any:
+    def __sub__(self, other: object) -> Any:
         if type(other) is Size and is_whole(self) and is_whole(other):
             own_base, other_base = (x if x.base is None else x.base for x in (self, other))
             if own_base is other_base:
                 return self.offset - other.offset
         return self + -other if type(other) is int else subtract(self, other)
 
-    def __mul__(self, other: Any) -> Any:
+    def __mul__(self, other: object) -> Any:
         return 0 if type(other) is int and other == 0 and is_whole(self) else multiply(self, other)
 
     __radd__ = __add__
@@ -379,10 +380,10 @@ class Size(Symbol):
     __ge__ = comparison(operator.ge)
     __hash__ = Symbol.__hash__
 
-    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+    def __divmod__(self, other: int) -> tuple[int, int]:
         return self // other, self % other
 
-    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+    def __rdivmod__(self, other: int) -> tuple[int, int]:
         return other // self, other % self
 
     def __index__(self) -> int:
@@ -419,7 +420,7 @@ class Table(np.lib.mixins.NDArrayOperatorsMixin, Symbol):
             return functools.partial(per_shape(getattr(np.ndarray, name)), self)
         return super().__getattr__(name)
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: object) -> Any:
         return per_shape(operator.getitem)(self, index)
 
     def __iter__(self) -> Any:
@@ -444,10 +445,10 @@ def cells_of(array: Any) -> np.ndarray:
     return objects(array.reshape(-1).tolist()).reshape(fixed(array.shape)) if array.cells is None else array.cells
 
 
-def objects(numbers: Sequence[Any]) -> np.ndarray:
+def objects(numbers: Sequence[object]) -> np.ndarray:
     """`np.array` would ask each Size for its number."""
     return np.fromiter(numbers, object, len(numbers))
 
 
-def symbol_for(value: Any) -> type[Symbol]:
+def symbol_for(value: object) -> type[Symbol]:
     return Size if isinstance(value, int | float | np.number) else Table if isinstance(value, np.ndarray) else Symbol

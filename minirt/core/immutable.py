@@ -15,15 +15,15 @@ Kind = TypeVar("Kind", bound="Record")
 
 
 @functools.cache
-def dataclass_fields(kind: Any) -> dict[str, Any]:
-    fields = [(name, Any, dataclasses.field(default=default)) for name, default in kind._defaults.items()]
+def dataclass_fields(kind: Any) -> dict[str, dataclasses.Field[object]]:
+    fields = [(name, object, dataclasses.field(default=default)) for name, default in kind._defaults.items()]
     return vars(dataclasses.make_dataclass("StandIn", fields, init=False, eq=False))["__dataclass_fields__"]
 
 
 class DataclassFields:
     """What makes a class a dataclass to the standard library."""
 
-    def __get__(self, instance: object, owner: Any) -> dict[str, Any]:
+    def __get__(self, instance: object, owner: type) -> dict[str, dataclasses.Field[object]]:
         return dataclass_fields(owner)
 
 
@@ -31,7 +31,7 @@ class DataclassFields:
 class Record:
     """A subclass declares fields, with plain defaults or none. With `eq=False` it equals only itself."""
 
-    _defaults: ClassVar[dict[str, Any]] = {}
+    _defaults: ClassVar[dict[str, object]] = {}
     __dataclass_fields__: ClassVar[Any] = DataclassFields()
 
     def __init_subclass__(cls, eq: bool = True) -> None:
@@ -42,7 +42,7 @@ class Record:
         if not eq:
             cls.__eq__, cls.__hash__ = object.__eq__, object.__hash__  # type: ignore[method-assign]
 
-    def __init__(self, /, *values: Any, **named: Any) -> None:
+    def __init__(self, /, *values: object, **named: object) -> None:
         initialise = type(self).__init__ = initialiser(type(self))  # type: ignore[method-assign]
         initialise(self, *values, **named)
 
@@ -55,14 +55,15 @@ class Record:
     def __repr__(self) -> str:
         return f"{type(self).__qualname__}({', '.join(f'{name}={value!r}' for name, value in self.__dict__.items())})"
 
-    def __setattr__(self, name: str, value: Any = None) -> NoReturn:
+    def __setattr__(self, name: str, value: object = None) -> NoReturn:
         raise dataclasses.FrozenInstanceError(f"cannot change the field {name!r} of a {type(self).__name__}")
 
     __delattr__ = __setattr__
 
 
 def initialiser(kind: type[Record]) -> Callable[..., None]:
-    parameters, optional = [], False
+    parameters = []
+    optional = False
     for name, default in kind._defaults.items():
         if default is REQUIRED and optional and "*" not in parameters:
             parameters.append("*")  # a required field that follows an optional one is given by name
@@ -75,7 +76,7 @@ def initialiser(kind: type[Record]) -> Callable[..., None]:
     return scope["__init__"]
 
 
-def replace(record: Kind, /, **changes: Any) -> Kind:
+def replace(record: Kind, /, **changes: object) -> Kind:
     """A copy with some fields changed."""
     copy = object.__new__(type(record))
     state = record.__dict__ | changes

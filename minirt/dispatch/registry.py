@@ -175,7 +175,7 @@ def describe_kernels(node: Node, device: str) -> str:
     return "\n".join(lines)
 
 
-def dtype_names(specs: Sequence[Any]) -> tuple[str, ...]:
+def dtype_names(specs: Sequence[object]) -> tuple[str, ...]:
     """Naming bfloat16 must not import the package that defines it."""
     return tuple([spec if type(spec) is str and spec in ALL_TYPES else dtype_name(as_dtype(spec)) for spec in specs])
 
@@ -188,7 +188,7 @@ class Declaration:
             raise KernelError(f"there is no op {kernel.op!r}; the ops are {', '.join(sorted(OPS))}")
         self._kernel = kernel
 
-    def _with(self, **changes: Any) -> Self:
+    def _with(self, **changes: object) -> Self:
         return type(self)(replace(self._kernel, **changes))
 
     def device(self, device: str) -> Self:

@@ -117,10 +117,10 @@ class NativeStep(Record):
 
     function: int
     params: bytes
+    failure: str  # what a non-zero result means
     items: int
     cycles: float  # a rough estimate, which decides whether more threads are worth waking
     scratch: int = 0  # the bytes that each worker needs
-    failure: str = "the kernel failed"  # what a non-zero result means
     flops: int = 0  # what it executes, if that is not its node's nominal count
     rows: Rows | None = None
     title: str = ""  # of its node

@@ -4,7 +4,6 @@ import binascii
 import mmap
 import weakref
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 
@@ -32,7 +31,7 @@ class SameBytes:
 
 def file_of(array: object) -> bytes | mmap.mmap | None:
     """The unchanging bytes that an array is a view of, if any."""
-    owner: Any = array
+    owner = array
     while isinstance(owner, (np.ndarray, memoryview)):
         owner = owner.obj if type(owner) is memoryview else owner.base
     return owner if type(owner) is bytes or (type(owner) is mmap.mmap and memoryview(owner).readonly) else None

@@ -13,11 +13,13 @@ from minirt.core.free_sizes import Table, fixed, per_shape
 from minirt.core.limits import UNLIMITED, Budget, Limits
 from minirt.core.strides import dense_strides
 from minirt.core.system import HUGE_PAGE, allocate
-from minirt.dispatch.steps import NativeStep, PythonStep, Rows, Step, View
+from minirt.dispatch.steps import Binder, NativeStep, Params, PythonStep, Rows, Step, View
 from minirt.dispatch.weight_cache import WeightCache, digest, release_pages
 from minirt.graph.ir import Node, Value
 
 MOST_STEPS = 50_000  # for one node. A copy over many axes that cannot be merged takes a step for each outer position
+
+Failure = tuple[str, *tuple[object, ...]]  # a message, and the sizes that go between its braces
 
 
 class Packer:
@@ -39,8 +41,8 @@ class Packer:
 
 
 @per_shape
-def native_step(bind: Callable[[Any], tuple[int, bytes]], params: dict[str, Any], *others: Any) -> NativeStep:
-    return NativeStep(*bind(params), *others)
+def native_step(bind: Binder, params: Params, failure: Failure, *others: Any) -> NativeStep:
+    return NativeStep(*bind(params), str.format(*failure), *others)
 
 
 @per_shape
@@ -57,7 +59,8 @@ class Workbench:
         self.buffers: dict[int, int] = {}  # the size of each that was made here
         self.constants: dict[int, np.ndarray] = {}  # the bytes of those that are constant
         self.title = title  # of the node, for errors
-        self._packer, self._slots = packer or Packer(), slots or itertools.count()
+        self._packer = packer or Packer()
+        self._slots = slots or itertools.count()
 
     def add(self, step: Step) -> None:
         if len(self.steps) == MOST_STEPS:
@@ -66,17 +69,17 @@ class Workbench:
 
     def add_native(
         self,
-        bind: Callable[[Any], tuple[int, bytes]],
-        params: dict[str, Any],
+        bind: Binder,
+        params: Params,
         items: int,
         cycles: float,
         scratch: int = 0,
-        failure: str = "the kernel failed",
+        failure: Failure = ("the kernel failed",),
         flops: int = 0,
         rows: Rows | None = None,
     ) -> None:
         """`bind` turns the parameters into a function and its struct. The other arguments are NativeStep's."""
-        self.add(native_step(bind, params, items, cycles, scratch, failure, flops, rows, self.title))
+        self.add(native_step(bind, params, failure, items, cycles, scratch, flops, rows, self.title))
 
     def add_python(self, function: Callable[..., Sequence[np.ndarray]], node: Node) -> None:
         inputs = tuple(self.view(value) if value else None for value in node.inputs)
@@ -103,6 +106,10 @@ class Workbench:
             self.constants[view.slot] = table_bytes(array)
             return view
         return self.packed("dense", [array], array.shape, array.dtype, lambda target: np.copyto(target, array))
+
+    def table(self, function: Callable[..., np.ndarray], *arguments: object) -> View:
+        """A constant that a pure function makes of sizes, anew for each shape where those are free."""
+        return self.constant(per_shape(function)(*arguments))
 
     def packed(
         self,

@@ -76,7 +76,7 @@ class Bench:
         node = self._node
         cycles = max(node.op.flops(node.inputs, node.y), node.y.size) / FLOPS_PER_CYCLE
         failure = f"{self._title} reported a failure"
-        self._workbench.add(NativeStep(function, params, items, cycles, scratch, failure, title=str(node)))
+        self._workbench.add(NativeStep(function, params, failure, items, cycles, scratch, title=str(node)))
 
 
 def prepare_native(user: UserFunction, node: Node, workbench: Workbench, device: str) -> None:

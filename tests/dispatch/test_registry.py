@@ -59,19 +59,20 @@ def test_a_kernel_that_refuses_gives_way_unless_it_is_pinned():
 
 def test_a_users_kernel_runs_only_when_asked_for():
     add_kernel(Kernel("Add", DEVICE, "mine", priority=99, built_in=False))
-    assert candidates(add_node(), DEVICE) == []
+    assert chosen(add_node()) == REFERENCE
     assert chosen(add_node(pin="mine")) == "mine"
 
 
 def test_a_failed_lookup_lists_what_is_registered():
     declare(ADD.label("floats").dtype("float32", "float64"), ADD.label("bytes").dtype("int32", b="int8"))
     with pytest.raises(KernelError) as failure:
-        chosen(add_node("int32"))
+        chosen(add_node("int32", pin="floats"))
     assert str(failure.value).splitlines() == [
-        "no imaginary kernel takes Add node 'sum' with inputs int32[2, 3], int32[2, 3].",
+        "no imaginary kernel labelled 'floats' takes Add node 'sum' with inputs int32[2, 3], int32[2, 3].",
         "Registered for Add on imaginary:",
         "  bytes (a: int32; b: int8): takes int8 for b, not int32",
         "  floats (a: float32, float64): takes float32 or float64 for a, not int32",
+        "  reference (any type): would take it",
     ]
 
 

@@ -24,6 +24,10 @@ cdef inline bint is_number(thing) noexcept:
     return thing is None or type(thing) is int or type(thing) is float or type(thing) is bool
 
 
+cdef inline bint hashes_by_value(thing) except -1:
+    return type(thing).__hash__ is not None and type(thing).__hash__ is not object.__hash__
+
+
 cdef dict parts_of(thing):
     """None for what is no structure."""
     kind = type(thing)
@@ -114,7 +118,7 @@ cpdef freeze(thing):
         for part in parts.values():
             if not is_number(part):
                 freeze(part)
-    elif type(thing).__hash__ in (None, object.__hash__) and not (callable(thing) or isinstance(thing, UNCHANGING)):
+    elif not (hashes_by_value(thing) or callable(thing) or isinstance(thing, UNCHANGING)):
         raise TypeError(f"a {type(thing).__name__} cannot go with a free size, since it could change")
 
 

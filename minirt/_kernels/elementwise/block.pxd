@@ -12,10 +12,25 @@ cdef struct Block:
     Operand a
     Operand b
     Operand c
+    int op
     float alpha         # the op's attributes, if it has any
     float beta
 
 ctypedef void (*BlockFunction)(const Block* block) noexcept nogil
+
+# A file has one block function, FUNCTION, and names the ops that it knows in a public enum.
+cdef struct Operation:
+    size_t function
+    int op
+    float alpha
+    float beta
+
+
+cdef inline void operate(const Operation* operation, Block* block) noexcept nogil:
+    block.op = operation.op
+    block.alpha = operation.alpha
+    block.beta = operation.beta
+    (<BlockFunction>operation.function)(block)
 
 
 cdef inline char* element(const Operand* operand, Py_ssize_t row, Py_ssize_t column) noexcept nogil:

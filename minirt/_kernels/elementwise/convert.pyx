@@ -11,6 +11,13 @@ from minirt._kernels.simd cimport (
     LANES, iload_uint8, vfrom_integers, vload, vload_float16, vmin, vsplat, vstore, vstore_float16,
 )
 
+cpdef enum:
+    float16_to_float32, bfloat16_to_float32, float64_to_float32, bool_to_float32
+    int8_to_float32, uint8_to_float32, int32_to_float32, int64_to_float32
+    float32_to_float16, float32_to_bfloat16, float32_to_float64
+    float32_to_int8, float32_to_uint8, float32_to_int32, float32_to_int64
+    int8_to_int16, int32_to_int64, int64_to_int32
+
 ctypedef fused Source:
     int8_t
     uint8_t
@@ -107,78 +114,43 @@ cdef inline void widen_bool(const char* x, char* y) noexcept nogil:
     vstore(<float*>y, vmin(vfrom_integers(iload_uint8(x)), vsplat(1)))
 
 
-cdef void from_float16(const Block* block) noexcept nogil:
-    convert(widen_float16, 2, 4, block)
-
-cdef void to_float16(const Block* block) noexcept nogil:
-    convert(narrow_float16, 4, 2, block)
-
-cdef void from_bfloat16(const Block* block) noexcept nogil:
-    convert(widen_bfloat16, 2, 4, block)
-
-cdef void to_bfloat16(const Block* block) noexcept nogil:
-    convert(narrow_bfloat16, 4, 2, block)
-
-cdef void bool_to_float32(const Block* block) noexcept nogil:
-    convert(widen_bool, 1, 4, block)
-
-cdef void int8_to_int16(const Block* block) noexcept nogil:
-    cast(block, <int8_t*>NULL, <int16_t*>NULL)
-
-cdef void int32_to_int64(const Block* block) noexcept nogil:
-    cast(block, <int32_t*>NULL, <int64_t*>NULL)
-
-cdef void int64_to_int32(const Block* block) noexcept nogil:
-    cast(block, <int64_t*>NULL, <int32_t*>NULL)
-
-cdef void int8_to_float32(const Block* block) noexcept nogil:
-    cast(block, <int8_t*>NULL, <float*>NULL)
-
-cdef void uint8_to_float32(const Block* block) noexcept nogil:
-    cast(block, <uint8_t*>NULL, <float*>NULL)
-
-cdef void int32_to_float32(const Block* block) noexcept nogil:
-    cast(block, <int32_t*>NULL, <float*>NULL)
-
-cdef void int64_to_float32(const Block* block) noexcept nogil:
-    cast(block, <int64_t*>NULL, <float*>NULL)
-
-cdef void float64_to_float32(const Block* block) noexcept nogil:
-    cast(block, <double*>NULL, <float*>NULL)
-
-cdef void float32_to_int8(const Block* block) noexcept nogil:
-    cast(block, <float*>NULL, <int8_t*>NULL)
-
-cdef void float32_to_uint8(const Block* block) noexcept nogil:
-    cast(block, <float*>NULL, <uint8_t*>NULL)
-
-cdef void float32_to_int32(const Block* block) noexcept nogil:
-    cast(block, <float*>NULL, <int32_t*>NULL)
-
-cdef void float32_to_int64(const Block* block) noexcept nogil:
-    cast(block, <float*>NULL, <int64_t*>NULL)
-
-cdef void float32_to_float64(const Block* block) noexcept nogil:
-    cast(block, <float*>NULL, <double*>NULL)
+cdef void run_block(const Block* block) noexcept nogil:
+    if block.op == float16_to_float32:
+        convert(widen_float16, 2, 4, block)
+    elif block.op == float32_to_float16:
+        convert(narrow_float16, 4, 2, block)
+    elif block.op == bfloat16_to_float32:
+        convert(widen_bfloat16, 2, 4, block)
+    elif block.op == float32_to_bfloat16:
+        convert(narrow_bfloat16, 4, 2, block)
+    elif block.op == bool_to_float32:
+        convert(widen_bool, 1, 4, block)
+    elif block.op == int8_to_int16:
+        cast(block, <int8_t*>NULL, <int16_t*>NULL)
+    elif block.op == int32_to_int64:
+        cast(block, <int32_t*>NULL, <int64_t*>NULL)
+    elif block.op == int64_to_int32:
+        cast(block, <int64_t*>NULL, <int32_t*>NULL)
+    elif block.op == int8_to_float32:
+        cast(block, <int8_t*>NULL, <float*>NULL)
+    elif block.op == uint8_to_float32:
+        cast(block, <uint8_t*>NULL, <float*>NULL)
+    elif block.op == int32_to_float32:
+        cast(block, <int32_t*>NULL, <float*>NULL)
+    elif block.op == int64_to_float32:
+        cast(block, <int64_t*>NULL, <float*>NULL)
+    elif block.op == float64_to_float32:
+        cast(block, <double*>NULL, <float*>NULL)
+    elif block.op == float32_to_int8:
+        cast(block, <float*>NULL, <int8_t*>NULL)
+    elif block.op == float32_to_uint8:
+        cast(block, <float*>NULL, <uint8_t*>NULL)
+    elif block.op == float32_to_int32:
+        cast(block, <float*>NULL, <int32_t*>NULL)
+    elif block.op == float32_to_int64:
+        cast(block, <float*>NULL, <int64_t*>NULL)
+    elif block.op == float32_to_float64:
+        cast(block, <float*>NULL, <double*>NULL)
 
 
-CONVERSIONS = {
-    ("float16", "float32"): <size_t>from_float16,
-    ("float32", "float16"): <size_t>to_float16,
-    ("bfloat16", "float32"): <size_t>from_bfloat16,
-    ("float32", "bfloat16"): <size_t>to_bfloat16,
-    ("bool", "float32"): <size_t>bool_to_float32,
-    ("int8", "int16"): <size_t>int8_to_int16,
-    ("int32", "int64"): <size_t>int32_to_int64,
-    ("int64", "int32"): <size_t>int64_to_int32,
-    ("int8", "float32"): <size_t>int8_to_float32,
-    ("uint8", "float32"): <size_t>uint8_to_float32,
-    ("int32", "float32"): <size_t>int32_to_float32,
-    ("int64", "float32"): <size_t>int64_to_float32,
-    ("float64", "float32"): <size_t>float64_to_float32,
-    ("float32", "int8"): <size_t>float32_to_int8,
-    ("float32", "uint8"): <size_t>float32_to_uint8,
-    ("float32", "int32"): <size_t>float32_to_int32,
-    ("float32", "int64"): <size_t>float32_to_int64,
-    ("float32", "float64"): <size_t>float32_to_float64,
-}
+FUNCTION = <size_t>run_block

@@ -1,15 +1,13 @@
 """The epilogue: the elementwise ops that a float kernel applies to its results before they leave the cache."""
 
-from minirt._kernels.elementwise.block cimport Block, BlockFunction, Operand, element
+from minirt._kernels.elementwise.block cimport Block, Operand, Operation, element, operate
 from minirt._kernels.executor.step cimport Frame, Ref, address
 
 cdef enum:
     MAX_STAGES = 4
 
 cdef struct Stage:
-    size_t function     # a BlockFunction
-    float alpha
-    float beta
+    Operation operation
     Ref operand
     Py_ssize_t pixel_stride     # the operand's, in bytes
     Py_ssize_t channel_stride
@@ -43,9 +41,7 @@ cdef inline void run_stages_from(
         block.y = Operand(<char*>y, y_stride * sizeof(float), sizeof(float))
         block.a = other if stage.operand_first else running
         block.b = running if stage.operand_first else other
-        block.alpha = stage.alpha
-        block.beta = stage.beta
-        (<BlockFunction>stage.function)(&block)
+        operate(&stage.operation, &block)
         running = block.y
 
 

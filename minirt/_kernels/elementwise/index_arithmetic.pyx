@@ -1,4 +1,4 @@
-"""Arithmetic and comparisons on int32 and int64, as block functions (see block.pxd). alpha says which op it is.
+"""Arithmetic and comparisons on int32 and int64, as block functions (see block.pxd). alpha is their size in bytes.
 
 Models mostly use these on a few indices, where all that matters is that a run need not return to Python.
 """
@@ -6,36 +6,35 @@ Models mostly use these on a few indices, where all that matters is that a run n
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from minirt._kernels.elementwise.block cimport Block, element
+from minirt._kernels.simd cimport with_constant
 
 ctypedef fused Integer:
     int32_t
     int64_t
 
-cdef enum:
-    ADD, SUB, MUL, DIV, MOD, FMOD, MAXIMUM, MINIMUM, EQUAL, NOT_EQUAL, LESS, LESS_EQUAL, GREATER, GREATER_EQUAL
-
-OPS = "Add Sub Mul Div Mod Fmod Maximum Minimum Equal NotEqual Less LessEqual Greater GreaterEqual".split()
+cpdef enum:
+    Add, Sub, Mul, Div, Mod, Fmod, Maximum, Minimum, Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual
 
 
 cdef inline Integer result(int op, Integer a, Integer b) noexcept nogil:
     """Unsigned numbers wrap around, as NumPy's integers do. A divisor is never 0, but -1 could trap too."""
     cdef Integer rest
-    if op == ADD:
+    if op == Add:
         return <uint64_t>a + <uint64_t>b
-    if op == SUB:
+    if op == Sub:
         return <uint64_t>a - <uint64_t>b
-    if op == MUL or (op == DIV and b == -1):
+    if op == Mul or (op == Div and b == -1):
         return <uint64_t>a * <uint64_t>b
-    if op == DIV:
+    if op == Div:
         return a // b
-    if op == MOD or op == FMOD:
+    if op == Mod or op == Fmod:
         rest = 0 if b == -1 else a % b
-        return rest + b if op == MOD and rest != 0 and (rest < 0) != (b < 0) else rest
-    if op == MAXIMUM or op == MINIMUM:
-        return a if (a > b) == (op == MAXIMUM) else b
-    if op == EQUAL or op == NOT_EQUAL:
-        return (a == b) == (op == EQUAL)
-    return a < b if op == LESS else a <= b if op == LESS_EQUAL else a > b if op == GREATER else a >= b
+        return rest + b if op == Mod and rest != 0 and (rest < 0) != (b < 0) else rest
+    if op == Maximum or op == Minimum:
+        return a if (a > b) == (op == Maximum) else b
+    if op == Equal or op == NotEqual:
+        return (a == b) == (op == Equal)
+    return a < b if op == Less else a <= b if op == LessEqual else a > b if op == Greater else a >= b
 
 
 cdef inline void apply_row(
@@ -44,7 +43,7 @@ cdef inline void apply_row(
 ) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(count):
-        if op >= EQUAL:
+        if op >= Equal:
             y[i * y_stride] = result(op, a[i * a_stride], b[i * b_stride])
         else:
             (<Integer*>y)[i * y_stride] = result(op, a[i * a_stride], b[i * b_stride])
@@ -54,11 +53,12 @@ cdef inline void apply_op(const int op, const Block* block, Integer* typed) noex
     """The cases with constant strides are those that the compiler turns into vector code."""
     cdef Block k = block[0]
     cdef Py_ssize_t width = sizeof(Integer), a_stride = k.a.column // width, b_stride = k.b.column // width, row
-    cdef Py_ssize_t y_stride = k.y.column if op >= EQUAL else k.y.column // width
+    cdef Py_ssize_t y_stride = k.y.column if op >= Equal else k.y.column // width
     cdef const Integer* a
     cdef const Integer* b
     for row in range(k.rows):
-        a, b = <const Integer*>element(&k.a, row, 0), <const Integer*>element(&k.b, row, 0)
+        a = <const Integer*>element(&k.a, row, 0)
+        b = <const Integer*>element(&k.b, row, 0)
         if y_stride == a_stride == 1 and b_stride == 0:
             apply_row(op, a, 1, b, 0, element(&k.y, row, 0), 1, k.columns)
         elif y_stride == b_stride == 1 and a_stride == 0:
@@ -67,28 +67,15 @@ cdef inline void apply_op(const int op, const Block* block, Integer* typed) noex
             apply_row(op, a, a_stride, b, b_stride, element(&k.y, row, 0), y_stride, k.columns)
 
 
-cdef inline void apply(const Block* block, Integer* typed) noexcept nogil:
-    """The commonest ops get loops of their own."""
-    cdef int op = <int>block.alpha
-    if op == ADD:
-        apply_op(ADD, block, typed)
-    elif op == SUB:
-        apply_op(SUB, block, typed)
-    elif op == MUL:
-        apply_op(MUL, block, typed)
-    elif op == EQUAL:
-        apply_op(EQUAL, block, typed)
-    elif op == LESS:
-        apply_op(LESS, block, typed)
+cdef inline void apply(const int op, const Block* block) noexcept nogil:
+    if block.alpha == sizeof(int32_t):
+        apply_op(op, block, <int32_t*>NULL)
     else:
-        apply_op(op, block, typed)
+        apply_op(op, block, <int64_t*>NULL)
 
 
-cdef void on_int32(const Block* block) noexcept nogil:
-    apply(block, <int32_t*>NULL)
-
-cdef void on_int64(const Block* block) noexcept nogil:
-    apply(block, <int64_t*>NULL)
+cdef void run_block(const Block* block) noexcept nogil:
+    with_constant(apply, GreaterEqual + 1, block.op, block)
 
 
-FUNCTIONS = {"int32": <size_t>on_int32, "int64": <size_t>on_int64}
+FUNCTION = <size_t>run_block

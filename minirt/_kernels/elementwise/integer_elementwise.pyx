@@ -7,7 +7,7 @@ from libc.math cimport rintf
 from libc.stdint cimport int16_t, int32_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
-from minirt._kernels.elementwise.block cimport Block, Operand, element
+from minirt._kernels.elementwise.block cimport Block, BlockFunction, Operand, element
 from minirt._kernels.simd.requantize cimport OutputRange, load_bytes, requantize, requantize_four, store_bytes
 from minirt._kernels.simd cimport (
     LANES, isplat, istore, vf, vfma, vfrom_integers, vi, vlane, vload, vsplat, vstore,
@@ -26,9 +26,8 @@ cdef struct Arithmetic:
     float b_scale
     OutputRange output_range
 
-cdef enum:
-    ADD
-    MULTIPLY
+cpdef enum:
+    ADD, MULTIPLY, LOOK_UP, CENTRE, QUANTIZE, DEQUANTIZE, QUANTIZE_INT16, DEQUANTIZE_INT16
 
 
 cdef inline vi read(
@@ -87,14 +86,6 @@ cdef inline void combine(const int kind, const Block* block) noexcept nogil:
             y = requantize(combined(kind, False, &k, &p, row, column), &p.output_range)
             write(False, &k.y, row, column, min(k.columns - column, <Py_ssize_t>LANES), y)
             column += LANES
-
-
-cdef void add(const Block* block) noexcept nogil:
-    combine(ADD, block)
-
-
-cdef void multiply(const Block* block) noexcept nogil:
-    combine(MULTIPLY, block)
 
 
 cdef void look_up(const Block* block) noexcept nogil:
@@ -212,16 +203,17 @@ cdef void dequantize_int16(const Block* block) noexcept nogil:
             (<float*>element(&k.y, row, column))[0] = units * float_at(&k.b, row, column)
 
 
-FUNCTIONS = {
-    "add": <size_t>add,
-    "multiply": <size_t>multiply,
-    "look_up": <size_t>look_up,
-    "centre": <size_t>centre,
-    "quantize": <size_t>quantize,
-    "dequantize": <size_t>dequantize,
-    "quantize_int16": <size_t>quantize_int16,
-    "dequantize_int16": <size_t>dequantize_int16,
-}
+cdef void run_block(const Block* block) noexcept nogil:
+    cdef BlockFunction[6] others = [look_up, centre, quantize, dequantize, quantize_int16, dequantize_int16]
+    if block.op == ADD:
+        combine(ADD, block)
+    elif block.op == MULTIPLY:
+        combine(MULTIPLY, block)
+    else:
+        others[block.op - LOOK_UP](block)
+
+
+FUNCTION = <size_t>run_block
 
 
 def arithmetic(Arithmetic params):

@@ -24,7 +24,7 @@ from libc.string cimport memset
 
 from minirt._kernels.executor.step cimport Frame, Ref, address, ceil_div
 from minirt._kernels.gemm.dense cimport Batch, Matrices
-from minirt._kernels.simd cimport ACCUMULATORS, LANES, opaque
+from minirt._kernels.simd cimport ACCUMULATORS, LANES, opaque, with_constant
 
 cdef enum:
     MAX_MR = 8    # each row takes a general register for its pointer
@@ -117,14 +117,16 @@ cdef inline void tile_loops(
                 b += (p.k + 1) * p.nr
                 column += p.nr
             row += mr
-        p.a, p.b, p.c = p.a + p.batch.a, p.b + p.batch.b // 4, p.c + p.batch.c
+        p.a += p.batch.a
+        p.b += p.batch.b // sizeof(float)
+        p.c += p.batch.c
     region.ahead = r.ahead
 
 
 cdef inline void with_size(
-    const int variant, const int mr, const int vectors, const GemmBlock* block, Region* region
+    const int mr, const int vectors, const int variant, const GemmBlock* block, Region* region
 ) noexcept nogil:
-    if mr * vectors > ACCUMULATORS or vectors > MAX_VECTORS:
+    if not 0 < mr * vectors <= ACCUMULATORS:
         return
     if READS_IN_PLACE and block.origins:
         tile_loops(variant, mr, vectors, True, block, region)
@@ -133,36 +135,16 @@ cdef inline void with_size(
 
 
 cdef inline void with_width(
-    const int variant, Py_ssize_t mr, const int vectors, const GemmBlock* block, Region* region
+    const int vectors, Py_ssize_t mr, const int variant, const GemmBlock* block, Region* region
 ) noexcept nogil:
-    if mr == 1:
-        with_size(variant, 1, vectors, block, region)
-    elif mr == 2:
-        with_size(variant, 2, vectors, block, region)
-    elif mr == 3:
-        with_size(variant, 3, vectors, block, region)
-    elif mr == 4:
-        with_size(variant, 4, vectors, block, region)
-    elif mr == 5:
-        with_size(variant, 5, vectors, block, region)
-    elif mr == 6:
-        with_size(variant, 6, vectors, block, region)
-    elif mr == 7:
-        with_size(variant, 7, vectors, block, region)
-    else:
-        with_size(variant, 8, vectors, block, region)
+    with_constant(with_size, MAX_MR + 1, mr, vectors, variant, block, region)
 
 
 cdef inline void multiply_tiles(
     const int variant, Py_ssize_t mr, Py_ssize_t vectors, const GemmBlock* block, Region* region
 ) noexcept nogil:
     """Turn the tile's size into constants: the compiler makes a copy of the loops for each."""
-    if vectors == 1:
-        with_width(variant, mr, 1, block, region)
-    elif vectors == 2:
-        with_width(variant, mr, 2, block, region)
-    else:
-        with_width(variant, mr, 3, block, region)
+    with_constant(with_width, MAX_VECTORS + 1, vectors, mr, variant, block, region)
 
 
 cdef inline void multiply_columns(const GemmBlock* block, Region* region, Py_ssize_t vectors) noexcept nogil:

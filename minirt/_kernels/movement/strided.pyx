@@ -7,7 +7,7 @@ axes go to a block function (see block.pxd). A work item is one block.
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from minirt._kernels.elementwise.block cimport Block, BlockFunction, Operand, element
+from minirt._kernels.elementwise.block cimport Block, Operand, Operation, element, operate
 from minirt._kernels.simd cimport iload, istore, transpose_4x4, vi
 from minirt._kernels.executor.step cimport Frame, Ref, address, bind, ceil_div
 
@@ -17,13 +17,14 @@ cdef enum:
     ROWS = AXES - 2
     COLUMNS = AXES - 1
 
+cpdef enum:
+    copy_1, copy_2, copy_4, copy_8   # by the bytes of an element
+
 MAX_AXES = AXES
 MAX_OPERANDS = OPERANDS
 
 cdef struct Loop:
-    size_t function
-    float alpha
-    float beta
+    Operation operation
     Py_ssize_t operand_count
     Ref[OPERANDS] operands
     Py_ssize_t[AXES] sizes
@@ -45,8 +46,6 @@ cdef int run_loop(const void* params, const Frame* frame, Py_ssize_t begin, Py_s
     cdef Block block
     cdef Operand* operands[OPERANDS]
     operands[:] = [&block.y, &block.a, &block.b, &block.c]
-    block.alpha = p.alpha
-    block.beta = p.beta
     for index in range(p.operand_count):
         operands[index].row = p.strides[index][ROWS]
         operands[index].column = p.strides[index][COLUMNS]
@@ -64,7 +63,7 @@ cdef int run_loop(const void* params, const Frame* frame, Py_ssize_t begin, Py_s
             operands[index].data = address(frame, p.operands[index]) + offset
         block.rows = min(p.row_block, p.sizes[ROWS] - position[ROWS])
         block.columns = min(p.column_block, p.sizes[COLUMNS] - position[COLUMNS])
-        (<BlockFunction>p.function)(&block)
+        operate(&p.operation, &block)
         for axis in reversed(range(AXES)):   # advance as an odometer does
             position[axis] += advance[axis]
             if position[axis] < p.sizes[axis]:
@@ -141,20 +140,18 @@ cdef inline void copy(const Block* block, Word* typed) noexcept nogil:
                 copy_line(y + row * y_row, y_column, x + row * x_row, x_column, k.columns)
 
 
-cdef void copy_1(const Block* block) noexcept nogil:
-    copy(block, <uint8_t*>NULL)
-
-cdef void copy_2(const Block* block) noexcept nogil:
-    copy(block, <uint16_t*>NULL)
-
-cdef void copy_4(const Block* block) noexcept nogil:
-    copy(block, <uint32_t*>NULL)
-
-cdef void copy_8(const Block* block) noexcept nogil:
-    copy(block, <uint64_t*>NULL)
+cdef void run_block(const Block* block) noexcept nogil:
+    if block.op == copy_1:
+        copy(block, <uint8_t*>NULL)
+    elif block.op == copy_2:
+        copy(block, <uint16_t*>NULL)
+    elif block.op == copy_4:
+        copy(block, <uint32_t*>NULL)
+    else:
+        copy(block, <uint64_t*>NULL)
 
 
-COPIES = {1: <size_t>copy_1, 2: <size_t>copy_2, 4: <size_t>copy_4, 8: <size_t>copy_8}
+FUNCTION = <size_t>run_block
 
 
 def loop(Loop params):

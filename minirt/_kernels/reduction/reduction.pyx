@@ -7,7 +7,7 @@ holds a stretch of one line, and its lanes are combined at the end.
 from libc.math cimport INFINITY, logf
 
 from minirt._kernels.simd cimport (
-    LANES, vf, vlane, vload, vload_up_to, vmaximum, vminimum, vsplat, vstore, vstore_up_to,
+    LANES, vf, vlane, vload, vload_up_to, vmaximum, vminimum, vsplat, vstore, vstore_up_to, with_constant,
 )
 from minirt._kernels.executor.step cimport Frame, Ref, address, bind, ceil_div
 from minirt._kernels.simd.vector_math cimport vexp_saturating
@@ -110,14 +110,7 @@ cdef int run_reduction(const void* params, const Frame* frame, Py_ssize_t begin,
         lines = min(p.inner - first, VECTORS * LANES)
         x = <const float*>address(frame, p.x) + item // blocks * p.x_outer_stride + first
         y = <float*>address(frame, p.y) + item // blocks * p.y_outer_stride + first
-        if p.kind == SUM:
-            reduce_item(SUM, p, x, y, lines)
-        elif p.kind == PRODUCT:
-            reduce_item(PRODUCT, p, x, y, lines)
-        elif p.kind == MAXIMUM:
-            reduce_item(MAXIMUM, p, x, y, lines)
-        else:
-            reduce_item(MINIMUM, p, x, y, lines)
+        with_constant(reduce_item, MINIMUM + 1, p.kind, p, x, y, lines)
     return 0
 
 

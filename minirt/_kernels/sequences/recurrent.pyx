@@ -12,7 +12,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
-from minirt._kernels.elementwise.block cimport Block, BlockFunction, Operand
+from minirt._kernels.elementwise.block cimport Block, Operand, Operation, operate
 from minirt._kernels.executor.step cimport Frame, Ref, address, bind, ceil_div
 from minirt._kernels.gemm.dense cimport Batch, DenseGemm, Matrices
 
@@ -20,11 +20,6 @@ cdef enum:   # each kind by its number of gates
     RNN = 1
     GRU = 3
     LSTM = 4
-
-cdef struct Activation:
-    size_t function     # a BlockFunction
-    float alpha
-    float beta
 
 # The recurrent weights of some gates, with their bias.
 cdef struct Panels:
@@ -48,7 +43,7 @@ cdef struct Recurrence:
     Py_ssize_t units
     Py_ssize_t directions
     bint[2] backwards
-    Activation[2][3] activations
+    Operation[2][3] activations
     float clip
     float cell_clip
     bint couples_gates
@@ -81,22 +76,23 @@ cdef inline void clip(float* x, float limit, Py_ssize_t count) noexcept nogil:
         x[j] = limit if x[j] > limit else -limit if x[j] < -limit else x[j]
 
 
-cdef void activate(const Activation* activation, float limit, float* x, Py_ssize_t count) noexcept nogil:
+cdef void activate(const Operation* activation, float limit, float* x, Py_ssize_t count) noexcept nogil:
     cdef Block block
-    block.rows, block.columns, block.alpha, block.beta = 1, count, activation.alpha, activation.beta
+    block.rows = 1
+    block.columns = count
     block.y = Operand(<char*>x, 0, sizeof(float))
     block.a = block.y
     clip(x, limit, count)
-    (<BlockFunction>activation.function)(&block)
+    operate(activation, &block)
 
 
-cdef void finish_rnn(const Recurrence* p, const Activation* activations, Row row) noexcept nogil:
+cdef void finish_rnn(const Recurrence* p, const Operation* activations, Row row) noexcept nogil:
     add(row.sums, row.projected, p.units)
     activate(&activations[0], p.clip, row.sums, p.units)
     memcpy(row.hidden, row.sums, p.units * sizeof(float))
 
 
-cdef void open_gru_gates(const Recurrence* p, const Activation* activations, Row row) noexcept nogil:
+cdef void open_gru_gates(const Recurrence* p, const Operation* activations, Row row) noexcept nogil:
     """Leaves in the spare row what the candidate's weights multiply."""
     cdef Py_ssize_t units = p.units, j
     add(row.sums, row.projected, 2 * units)
@@ -105,7 +101,7 @@ cdef void open_gru_gates(const Recurrence* p, const Activation* activations, Row
         row.spare[j] = row.sums[units + j] * row.hidden[j]
 
 
-cdef void finish_gru(const Recurrence* p, const Activation* activations, Row row) noexcept nogil:
+cdef void finish_gru(const Recurrence* p, const Operation* activations, Row row) noexcept nogil:
     cdef Py_ssize_t units = p.units, j
     cdef float* update = row.sums
     cdef float* reset = row.sums + units
@@ -119,7 +115,7 @@ cdef void finish_gru(const Recurrence* p, const Activation* activations, Row row
 
 
 cdef void finish_lstm(
-    const Recurrence* p, const Activation* activations, const float* peepholes, Row row
+    const Recurrence* p, const Operation* activations, const float* peepholes, Row row
 ) noexcept nogil:
     cdef Py_ssize_t units = p.units, j
     cdef float* into = row.sums
@@ -174,7 +170,7 @@ cdef int run_recurrence(const void* params, const Frame* frame, Py_ssize_t begin
     cdef const int64_t* lengths = <const int64_t*>address(frame, p.lengths)
     cdef const float* projected = <const float*>address(frame, p.projected)
     cdef const float* peepholes
-    cdef const Activation* activations
+    cdef const Operation* activations
     cdef Py_ssize_t units = p.units, width = p.gates * units, item, direction, sequence, rows, state, count, step, i
     cdef Row first, row
     cdef float* y

@@ -26,6 +26,7 @@ cdef extern from "simd.h" nogil:
     vi isplat(int32_t x)
     vs ssplat(uint16_t x)
     Py_ssize_t opaque(Py_ssize_t x)
+    void with_constant(...)
     vi ilane_numbers()
     vf vpick(vf v, vi picks)
     float vtotal(vf v)

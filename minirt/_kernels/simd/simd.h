@@ -66,6 +66,17 @@ PRIMITIVE ptrdiff_t opaque(ptrdiff_t x) {
   return x;
 }
 
+/* Calls function(n, ...) with n as a constant: the compiler makes a copy of it for each n below `count`, up to 32. */
+#define ONE_CASE(n, f, count, ...) case n: if (n < count) f(n, __VA_ARGS__); break;
+#define TWO_CASES(n, ...) ONE_CASE(n, __VA_ARGS__) ONE_CASE(n + 1, __VA_ARGS__)
+#define FOUR_CASES(n, ...) TWO_CASES(n, __VA_ARGS__) TWO_CASES(n + 2, __VA_ARGS__)
+#define EIGHT_CASES(n, ...) FOUR_CASES(n, __VA_ARGS__) FOUR_CASES(n + 4, __VA_ARGS__)
+#define with_constant(function, count, n, ...)                                                   \
+  switch (n) {                                                                                   \
+    EIGHT_CASES(0, function, count, __VA_ARGS__) EIGHT_CASES(8, function, count, __VA_ARGS__)    \
+    EIGHT_CASES(16, function, count, __VA_ARGS__) EIGHT_CASES(24, function, count, __VA_ARGS__)  \
+  }
+
 /* The sum of the lanes. */
 PRIMITIVE float vtotal(vf v) {
   typedef float four __attribute__((vector_size(16)));

@@ -2,20 +2,19 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from minirt.backends.cpu import native
 from minirt.backends.cpu.link import link
 from minirt.backends.cpu.native import CACHES
-from minirt.backends.cpu.turns import InTurns
-from minirt.core.device import CPU
+from minirt.core.device import CPU, Array
 from minirt.core.errors import UnsupportedError, ignoring_os_errors
 from minirt.core.immutable import replace
 from minirt.core.system import Caches
 from minirt.dispatch.backend import FAST, HALF, Backend, Executable
 from minirt.dispatch.plan import Plan
+from minirt.dispatch.steps import Params
 from minirt.graph.ir import Graph
 
 
@@ -29,7 +28,7 @@ class CpuBackend:
     caches: Caches | None = CACHES
 
     def __init__(self) -> None:
-        self.idle_arenas: list[Any] = []
+        self.idle_arenas: list[Array] = []
 
     def processor(self) -> str:
         import platform
@@ -59,3 +58,29 @@ def device_names() -> list[str]:
 
 def open_device(name: str) -> Backend:
     return CpuBackend()
+
+
+class InTurns:
+    """An executable for a whole batch, made of one for the part of it that compiler/batches.py has chosen."""
+
+    def __init__(self, part: Executable, plan: Plan) -> None:
+        self.part = part
+        self.turns = plan.turns
+        self.outputs = plan.outputs
+        self.batch = plan.turns * next(iter(plan.inputs.values())).shape[0]
+
+    def run(self, feeds: Params, seconds: np.ndarray | None = None) -> dict[str, np.ndarray] | None:
+        if not all(type(x) is np.ndarray and x.shape[:1] == (self.batch,) for x in feeds.values()):
+            return None
+        results = {name: np.empty((self.batch, *y.shape[1:]), y.dtype) for name, y in self.outputs.items()}
+        laps = None if seconds is None else np.zeros((self.turns, len(seconds)))
+        for turn in range(self.turns):
+            images = slice(turn * self.batch // self.turns, (turn + 1) * self.batch // self.turns)
+            parts = self.part.run({name: x[images] for name, x in feeds.items()}, None if laps is None else laps[turn])
+            if parts is None:
+                return None
+            for name, part in parts.items():
+                results[name][images] = part
+        if laps is not None:
+            laps.sum(axis=0, out=seconds)
+        return results

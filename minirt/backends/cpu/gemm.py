@@ -3,21 +3,22 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from minirt.backends.cpu.epilogue import residual_and_epilogue
 from minirt.backends.cpu.native import CACHES, family, lanes
-from minirt.backends.cpu.packing import broadcast, into_panels, pack
+from minirt.backends.cpu.packing import Arranged, Pieces, broadcast, into_panels, pack
 from minirt.backends.sums import DEEPEST_SUM
 from minirt.core.dtypes import Shape
-from minirt.core.free_sizes import Size, fixed, larger, memoized, per_shape, smaller
+from minirt.core.free_sizes import Size, fixed, larger, memoized, smaller
 from minirt.core.immutable import Record, replace
 from minirt.core.rounding import ceil_div, even_block
 from minirt.core.strides import Strides, merge_axes, pixel_stride
-from minirt.dispatch.steps import Rows, View
+from minirt.dispatch.steps import Params, Rows, View
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Stage, Value
 from minirt.opdefs.conv import ConvTranspose
@@ -54,7 +55,7 @@ def gemm_cycles(m: int, n: int, k: int, nr: int) -> float:
     return strips * (whole * tile_cycles(mr, vectors) + tail) * (k + 3)  # a tile's start and end cost about 3
 
 
-def tile_widths(m: int, n: int, native: Any) -> list[int]:
+def tile_widths(m: int, n: int, native: ModuleType) -> list[int]:
     if m == 1 and n > lanes():
         return [2 * lanes()]  # as `gemv` wants
     # The first wins a tie: the tile with the most sums, which has the fewest loads and branches for each product.
@@ -63,12 +64,12 @@ def tile_widths(m: int, n: int, native: Any) -> list[int]:
 
 
 @memoized
-def least_cycles(m: int, n: int, k: int, native: Any) -> float:
+def least_cycles(m: int, n: int, k: int, native: ModuleType) -> float:
     return functools.reduce(smaller, (gemm_cycles(m, n, k, nr) for nr in tile_widths(m, n, native)))
 
 
 @memoized
-def best_nr(m: int, n: int, native: Any) -> int:
+def best_nr(m: int, n: int, native: ModuleType) -> int:
     """The tile width that wastes least. It changes no bit of a result, so one packing serves every size of a free M."""
     rows, columns = (MANY if isinstance(size, Size) else size for size in (m, n))
     return min(tile_widths(m, n, native), key=lambda nr: gemm_cycles(rows, columns, 1, nr))
@@ -104,22 +105,22 @@ class Weights(Record):
     count: int
     n: int
 
-    def first_rows(self, bias: Any) -> Any:
+    def first_rows(self, bias: Arranged) -> Arranged:
         rows = bias.reshape((bias.size // self.n, 1, self.n))  # for each matrix, or for all
         return broadcast(rows, (self.count, 1, self.n)) if rows.shape[0] == 1 else rows
 
     def part(self, cuts: Cuts) -> "Weights":
-        def matrices(w: Any) -> Any:
+        def matrices(w: Arranged) -> Arranged:
             return self.matrices(w)[slice(None), *itertools.starmap(slice, cuts)]
 
         bias = None if any(first for first, _ in cuts) else self.bias
         if self.w.constant is None:
             return replace(self, bias=bias, matrices=matrices)
-        part = Value.of(matrices(self.w.constant))  # or each part would digest all the weights
+        part = Value.of(np.asarray(matrices(self.w.constant)))  # or each part would digest all the weights
         return replace(self, w=part, bias=bias, matrices=lambda w: w, packing="matrices")
 
     def pack(self, bench: Workbench, k: int, nr: int) -> View:
-        def arrange(target: Any, w: Any, bias: Any) -> Iterable[tuple[Any, Any]]:
+        def arrange(target: Arranged, w: Arranged, bias: Arranged | None) -> Pieces:
             if k:
                 yield from into_panels(target[:, :, 1:], self.matrices(w))
             if bias is not None:
@@ -139,7 +140,7 @@ class Axes(Record):
         sizes, (strides,) = merge_axes(self.sizes, self.strides)
         return Axes(sizes, strides)
 
-    def struct(self, dtype: np.dtype) -> dict[str, Any]:
+    def struct(self, dtype: np.dtype) -> Params:
         missing = AXES - len(self.sizes)
         strides = [stride * dtype.itemsize for stride in self.strides]
         return {"sizes": (1,) * missing + self.sizes, "strides": [0] * missing + strides}
@@ -168,7 +169,7 @@ class Gemm(Record):
         )
 
 
-def gemm_struct(bench: Workbench, gemm: Gemm, b: View, in_runs: bool, a_bytes: int) -> dict[str, Any]:
+def gemm_struct(bench: Workbench, gemm: Gemm, b: View, in_runs: bool, a_bytes: int) -> Params:
     """The `Gemm` of macrokernel.pxi. `b` holds the panels, and With `in_runs`, neighbours in A share an offset."""
     a, c, rows, depth, groups = gemm.a, gemm.c, gemm.rows.merged(), gemm.depth.merged(), gemm.groups.shape[0]
     if in_runs and depth.strides[-1:] == (1,):
@@ -183,7 +184,7 @@ def gemm_struct(bench: Workbench, gemm: Gemm, b: View, in_runs: bool, a_bytes: i
         "a": a.ref,
         "b": b.ref,
         "c": c.ref,
-        "groups": bench.constant(per_shape(np.multiply)(gemm.groups, bytes_per_entry)).ref,
+        "groups": bench.table(np.multiply, gemm.groups, bytes_per_entry).ref,
         "group_count": groups,
         "m": m,
         "n": n,
@@ -202,16 +203,16 @@ def gemm_struct(bench: Workbench, gemm: Gemm, b: View, in_runs: bool, a_bytes: i
     }
 
 
-def most_rows(gemm: Gemm, struct: dict[str, Any]) -> int:
+def most_rows(gemm: Gemm, struct: Params) -> int:
     """Of a block. In a pipeline it is a row of the map."""
     return larger(struct["mc"], gemm.c.shape[-2]) if len(gemm.c.shape) == 4 else struct["mc"]
 
 
-def indirection_bytes(gemm: Gemm, struct: dict[str, Any]) -> int:
+def indirection_bytes(gemm: Gemm, struct: Params) -> int:
     return POINTER_BYTES * (struct["offset_count"] + 2 * most_rows(gemm, struct)) if struct["indirect"] else 0
 
 
-def emit_gemm(bench: Workbench, native: Any, gemm: Gemm, params: dict[str, Any], cycles: float, scratch: int) -> None:
+def emit_gemm(bench: Workbench, native: ModuleType, gemm: Gemm, params: Params, cycles: float, scratch: int) -> None:
     a, c, struct, by_rows = gemm.a, gemm.c, params["gemm"], None
     column_blocks, groups = ceil_div(struct["n"], struct["nc"]), struct["group_count"]
     if groups == 1 and not struct["scatters"] and len(c.shape) == 4:
@@ -223,7 +224,7 @@ def emit_gemm(bench: Workbench, native: Any, gemm: Gemm, params: dict[str, Any],
     bench.add_native(native.gemm, params, items, groups * cycles, scratch, rows=by_rows)
 
 
-def bind_by_rows(native: Any, params: dict[str, Any], width: int, is_fed: bool) -> bytes:
+def bind_by_rows(native: ModuleType, params: Params, width: int, is_fed: bool) -> bytes:
     return native.gemm(params | {"gemm": params["gemm"] | {"mc": width}})[1]
 
 

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from minirt.backends.cpu.native import CACHES
 from minirt.core.dtypes import Shape
 from minirt.core.free_sizes import per_shape, smaller
 from minirt.core.rounding import ceil_div
-from minirt.dispatch.steps import Rows, View
+from minirt.dispatch.steps import Binder, Params, Rows, View
 from minirt.dispatch.workbench import Workbench
 from minirt.opdefs.window import Window
 
@@ -51,7 +50,7 @@ def padding_pixel(bench: Workbench, value: float | View, channels: int, dtype: n
 
 def emit_windowed(
     bench: Workbench,
-    kernel: Callable[[dict[str, Any]], tuple[int, bytes]],
+    kernel: Binder,
     x: View,
     y: View,
     window: Window,
@@ -112,7 +111,7 @@ def emit_windowed(
     bench.add_native(kernel, params, items, cycles, scratch, rows=by_rows if streams else None)
 
 
-def bind_by_rows(kernel: Any, indirection: dict[str, Any], params: dict[str, Any], is_fed: bool) -> bytes:
+def bind_by_rows(kernel: Binder, indirection: Params, params: Params, is_fed: bool) -> bytes:
     by_rows = {"row_block": 1, "channel_block": indirection["channels"], "channel_blocks": 1}
     if is_fed:
         by_rows |= {"ring_rows": (indirection["size"][1] - 1) * indirection["dilation"][1] + 1, "prefetches": False}

@@ -1,15 +1,14 @@
 """Fills in the struct of integer_epilogue.pxd."""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from minirt.backends.cpu.epilogue import residual_and_epilogue
 from minirt.backends.cpu.native import lanes
-from minirt.backends.cpu.packing import pack
+from minirt.backends.cpu.packing import Arranged, Pieces, pack
 from minirt.backends.quantized import layer_factors, output_range_of
 from minirt.core.immutable import Record
-from minirt.dispatch.steps import View
+from minirt.dispatch.steps import Params, View
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Stage, Value
 
@@ -28,7 +27,7 @@ class IntegerEpilogue(Record):
     scales: Value | None
     biases: Value | None
     stages: Sequence[Stage] = ()
-    output_range: dict[str, Any] | None = None
+    output_range: Params | None = None
     side: View | None = None  # int8, which is added before the rounding
     side_scale: float = 0
 
@@ -39,14 +38,14 @@ class IntegerEpilogue(Record):
             return cls(scales, biases, (), output_range_of(node))
         return cls(scales, biases, node.epilogue)
 
-    def struct(self, bench: Workbench, y: View) -> dict[str, Any]:
+    def struct(self, bench: Workbench, y: View) -> Params:
         channels, floats = y.shape[-1], residual_and_epilogue(self.stages, y, bench)
         is_bounded = not self.side and is_below(self.scales, 0.5) and is_below(self.biases, 2**29)
         period = math.lcm(channels, 4 * lanes())
         period = period if is_bounded and y.dtype.itemsize == 1 and period <= LONGEST_PERIOD else 0
         length = period or channels
 
-        def arrange(target: Any, *sources: Any) -> Iterable[tuple[Any, Any]]:
+        def arrange(target: Arranged, *sources: Arranged | None) -> Pieces:
             for index, source in enumerate(sources):
                 if source is not None:
                     yield source, target[index : index + 1, :length].reshape((length // channels, channels))

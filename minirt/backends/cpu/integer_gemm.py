@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -19,9 +18,9 @@ from minirt.backends.cpu.gemm import (
 )
 from minirt.backends.cpu.indirection import padding_pixel
 from minirt.backends.cpu.integer_epilogue import IntegerEpilogue
-from minirt.backends.cpu.loops import dense, densely_padded, emit_loop
-from minirt.backends.cpu.native import CACHES, family, lanes, ref
-from minirt.backends.cpu.packing import into_panels, pack
+from minirt.backends.cpu.loops import bordered, dense, emit_loop
+from minirt.backends.cpu.native import CACHES, family, lanes, operation, ref
+from minirt.backends.cpu.packing import Arranged, Pieces, into_panels, pack
 from minirt.backends.cpu.quantized import unsigned_reading, zero_point_of
 from minirt.backends.quantized import centred_weights, quantization_of
 from minirt.core.dtypes import INT8, INT16
@@ -67,7 +66,7 @@ class IntegerLayer:
         """`x` within a border, with its channels side by side."""
         bench, x = self.bench, self.bench.view(self.node.x)
         if any(map(any, border)):
-            x = densely_padded(bench, x, border, self.zero_point or 0)
+            x = bordered(bench, x, border, self.zero_point or 0)
         elif x.strides[-1] != 1:
             x = dense(bench, x)
         reach = (larger((size - 1) * stride, 0) for size, stride in zip(x.shape, x.strides, strict=True))
@@ -116,8 +115,9 @@ def integer_weights(bench: Workbench, w: Value, zero_point: Any) -> Value:
     if w.constant is not None:
         units = centred_weights(w.constant, zero_point)
         return Value.of(units.astype(INT8) if fits_bytes(units) else units)
-    target, centre = bench.temporary(w.shape, INT16), family("integer_elementwise").FUNCTIONS["centre"]
-    emit_loop(bench, centre, target, [bench.view(w)], unsigned_reading(w.dtype, zero_point), 0.1)
+    target = bench.temporary(w.shape, INT16)
+    centre = operation("integer_elementwise", "CENTRE", *unsigned_reading(w.dtype, zero_point))
+    emit_loop(bench, centre, target, [bench.view(w)], 0.1)
     return bench.value_in(target)
 
 
@@ -125,7 +125,7 @@ def pack_words(bench: Workbench, weights: Weights, depth: int, nr: int) -> View:
     """Each 32 bits get the weights of some neighbours along K. Rounded weights have scales in place of a bias."""
     packing = 4 // weights.w.dtype.itemsize
 
-    def arrange(target: Any, w: Any, scales: Any) -> Iterable[tuple[Any, Any]]:
+    def arrange(target: Any, w: Arranged, scales: Arranged | None) -> Pieces:
         matrices = weights.matrices(w)
         if isinstance(matrices, View) and not matrices.try_reshape((weights.count, depth, weights.n)):
             matrices = dense(bench, matrices)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from minirt._kernels import extension
+from minirt.core.device import Array
 from minirt.core.errors import MinirtError, with_context
 from minirt.core.immutable import replace
 from minirt.core.rounding import round_up
@@ -19,7 +20,7 @@ PORTION_CYCLES = 200_000_000
 POINTER_BYTES = np.dtype(np.intp).itemsize
 
 
-def link(plan: Plan, arenas: list[np.ndarray]) -> Executable:
+def link(plan: Plan, arenas: list[Array]) -> Executable:
     """`arenas` holds those that no run is using; plans may share it."""
     native, steps = extension("executor"), list[Any](plan.steps)
     threads, slot_count = min(plan.threads, native.THREAD_LIMIT), max(plan.sizes, default=0) + 1
@@ -37,7 +38,7 @@ def link(plan: Plan, arenas: list[np.ndarray]) -> Executable:
             return view.array(arrays[ports[view.slot]].reshape(-1).view(np.uint8))
         return view.array(constants[view.slot] if view.slot in constants else arena[start + offsets[view.slot] :])
 
-    def port_list(views: Mapping[str, View]) -> list[Any]:
+    def port_list(views: Mapping[str, View]) -> list[object]:
         return [native.Port(name, v.slot, np.array(v.shape, np.intp), v.dtype) for name, v in views.items()]
 
     for index, step in enumerate(steps):

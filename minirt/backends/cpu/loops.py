@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from minirt.backends.cpu.native import ABSENT, CACHES, family
-from minirt.core.dtypes import Shape
+from minirt.backends.cpu.native import ABSENT, CACHES, family, operation
+from minirt.core.dtypes import Shape, dtype_name
 from minirt.core.free_sizes import larger, smaller
 from minirt.core.immutable import replace
 from minirt.core.rounding import ceil_div, even_block
 from minirt.core.strides import Strides, memory_order, merge_axes, pixel_stride
 from minirt.core.system import ALIGNMENT
-from minirt.dispatch.steps import View
+from minirt.dispatch.steps import Params, View
 from minirt.dispatch.workbench import Workbench
-from minirt.opdefs.base import inverse_order, reordered
+from minirt.opdefs.base import Order, inverse_order, reordered
 from minirt.opdefs.window import Padding
 
 BLOCK_BYTES = CACHES.l1 // 4  # of each operand: all of a block's fit the L1 cache together
@@ -25,14 +25,13 @@ SHORT_ROW = 4  # below this, gathering whole vectors along another axis beats go
 
 def emit_loop(
     bench: Workbench,
-    function: int,
+    computed: Params,
     y: View,
     inputs: Sequence[View],
-    attributes: Sequence[float] = (),
     cycles_per_element: float = 0.25,
     keep_rows: bool = False,
 ) -> None:
-    """`y = function(*inputs)`, with the inputs broadcast to `y`."""
+    """`computed` is an `operation`, and the inputs are broadcast to `y`."""
     if y.size == 0:
         return
     operands = [y, *(x.broadcast_to(y.shape) for x in inputs)]
@@ -52,7 +51,6 @@ def emit_loop(
     cycles = math.prod(inner_sizes[:-1]) * (columns * cycles_per_element + 2)
     items = math.prod(inner_sizes[:-2]) * ceil_div(rows, row_block) * ceil_div(columns, column_block)
     unused = native.MAX_OPERANDS - len(operands)
-    alpha, beta = (*attributes, 0, 0)[:2]
     for position in itertools.product(*map(range, sizes[:outer])):
         starts = [
             replace(
@@ -61,9 +59,7 @@ def emit_loop(
             for view, own in zip(operands, strides, strict=True)
         ]
         params = {
-            "function": function,
-            "alpha": alpha,
-            "beta": beta,
+            "operation": computed,
             "operand_count": len(operands),
             "operands": [view.ref for view in starts] + [ABSENT] * unused,
             "sizes": inner_sizes,
@@ -107,9 +103,11 @@ def same_memory(a: View, b: View) -> bool:
 def copy(bench: Workbench, source: View, target: View) -> None:
     """Converts if the dtypes differ. Nothing is emitted if the planner has put the source where the target is."""
     if source.dtype != target.dtype:
-        emit_loop(bench, family("convert").CONVERSIONS[source.dtype.name, target.dtype.name], target, [source])
+        emit_loop(
+            bench, operation("convert", f"{dtype_name(source.dtype)}_to_{dtype_name(target.dtype)}"), target, [source]
+        )
     elif not same_memory(source, target):
-        emit_loop(bench, family("strided").COPIES[target.dtype.itemsize], target, [source], keep_rows=True)
+        emit_loop(bench, operation("strided", f"copy_{target.dtype.itemsize}"), target, [source], keep_rows=True)
 
 
 def fill(bench: Workbench, target: View, value: float | View) -> None:
@@ -132,20 +130,15 @@ def fill_border(bench: Workbench, target: View, padding: Padding, value: float |
 
 def padded(bench: Workbench, x: View, spatial_padding: Padding) -> View:
     """`x` with a border of zeros, its axes in memory as they were. Copying only the edges gains 1% of a model."""
-    if not any(map(any, spatial_padding)):
-        return x
+    return bordered(bench, x, spatial_padding, 0, memory_order(x.strides)) if any(map(any, spatial_padding)) else x
+
+
+def bordered(bench: Workbench, x: View, spatial_padding: Padding, value: float | View, order: Order = ()) -> View:
+    """A copy of `x` with a border, dense in that order of its axes, or else in their own."""
     padding = ((0, 0), *spatial_padding, (0, 0))
     shape = tuple(size + sum(pair) for size, pair in zip(x.shape, padding, strict=True))
-    order = memory_order(x.strides)
+    order = order or tuple(range(len(shape)))
     target = bench.temporary(reordered(shape, order), x.dtype).transpose(inverse_order(order))
-    copy(bench, x, fill_border(bench, target, padding, 0))
-    return target
-
-
-def densely_padded(bench: Workbench, x: View, spatial_padding: Padding, value: float | View) -> View:
-    """A dense copy of `x` with a border."""
-    padding = ((0, 0), *spatial_padding, (0, 0))
-    target = bench.temporary(tuple(size + sum(pair) for size, pair in zip(x.shape, padding, strict=True)), x.dtype)
     copy(bench, x, fill_border(bench, target, padding, value))
     return target
 

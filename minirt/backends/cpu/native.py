@@ -4,12 +4,12 @@ import functools
 import importlib
 import importlib.util
 import os
-from typing import Any
+from types import ModuleType
 
 from minirt._kernels import extension
 from minirt.core.errors import DeviceError
 from minirt.core.system import read_caches
-from minirt.dispatch.steps import View
+from minirt.dispatch.steps import Params, View
 
 CACHES = read_caches()  # every block size of the kernels is a share of one of them
 ABSENT = {"slot": -1, "offset": 0}
@@ -17,6 +17,12 @@ ABSENT = {"slot": -1, "offset": 0}
 
 def ref(view: View | None) -> dict[str, int]:
     return ABSENT if view is None else view.ref
+
+
+def operation(name: str, op: str, *attributes: float) -> Params:
+    """The `Operation` of block.pxd, for an op of the family of that name."""
+    alpha, beta, *_ = *attributes, 0, 0
+    return {"function": family(name).FUNCTION, "op": getattr(family(name), op), "alpha": alpha, "beta": beta}
 
 
 def supported_instruction_sets() -> list[str]:
@@ -48,7 +54,7 @@ def use(name: str) -> None:
 
 
 @functools.cache
-def family(name: str) -> Any:
+def family(name: str) -> ModuleType:
     return extension(f"{name}_{instruction_set}")
 
 

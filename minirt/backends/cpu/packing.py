@@ -13,6 +13,8 @@ from minirt.graph.ir import Value
 
 # Given the target and the sources, it yields (from, to) pairs. It only slices, splits and transposes them, which
 # works alike on NumPy arrays and on views.
+Arranged = np.ndarray | View
+Pieces = Iterable[tuple[Arranged, Arranged]]
 Arrangement = Callable[..., Iterable[tuple[Any, Any]]]
 
 
@@ -40,11 +42,11 @@ def pack(
     return target
 
 
-def broadcast(source: Any, shape: Shape) -> Any:
+def broadcast(source: Arranged, shape: Shape) -> Arranged:
     return source.broadcast_to(shape) if isinstance(source, View) else np.broadcast_to(source, shape)
 
 
-def into_panels(target: Any, columns: Any) -> Iterable[tuple[Any, Any]]:
+def into_panels(target: Arranged, columns: Arranged) -> Pieces:
     """Deal `columns` [product, *depth, n] out to `target` [product, panels, *depth or their product, panel]."""
     products, *depth, count = columns.shape
     panel = target.shape[-1]

@@ -1,7 +1,6 @@
 """precision="fast": float layers whose operands are rounded to int16. integer_gemm.pyx has the idea."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -33,7 +32,7 @@ def rounding_refusal(node: Node) -> str | None:
     return None if is_moderate.all() else "needs weights that are finite, and neither huge nor tiny"
 
 
-def rounded(w: np.ndarray, axes: Any) -> tuple[np.ndarray, np.ndarray]:
+def rounded(w: np.ndarray, axes: int | tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     """The filters along `axes` as int16, and what 1 stands for in each."""
     largest = np.maximum(w.max(axes, keepdims=True), -w.min(axes, keepdims=True))
     largest[largest < WEIGHT_RANGE[0] / 1000] = 1

@@ -1,17 +1,19 @@
-"""Direct convolution: an implicit GEMM whose rows are the windows, read where they lie."""
+"""Direct convolution: an implicit GEMM whose rows are the windows, read where they lie. A matmul has no window."""
 
+import math
 import operator
-from typing import Any
 
 import numpy as np
 
 from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal
-from minirt.backends.cpu.gemm import Axes, Gemm, Weights, emit_float_gemm, gemm_shapes, least_cycles
+from minirt.backends.cpu.gemm import ONE_GROUP, Axes, Gemm, Weights, emit_float_gemm, gemm_shapes, least_cycles
 from minirt.backends.cpu.loops import padded
 from minirt.backends.cpu.native import family
+from minirt.backends.cpu.packing import Arranged
+from minirt.core.dtypes import Shape
 from minirt.core.free_sizes import per_shape
 from minirt.core.strides import Strides
-from minirt.dispatch.registry import built_in
+from minirt.dispatch.registry import built_in, dense_only
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
@@ -36,7 +38,7 @@ def filter_matrices(node: Node, groups: int, taps: tuple[slice, ...] = ()) -> We
     w = node.input(1)
     columns = w.shape[-1] // groups
 
-    def matrices(filters: Any) -> Any:
+    def matrices(filters: Arranged) -> Arranged:
         picked = filters[taps]
         by_group = picked.reshape((*picked.shape[:-1], groups, columns))
         return by_group.transpose((w.ndim - 1, *range(w.ndim - 1), w.ndim))
@@ -71,3 +73,41 @@ DIRECT = built_in("Conv").label("direct").dtype("float32").fuses().unless(epilog
 def direct_conv(node: Node[Conv], bench: Workbench) -> None:
     x = padded(bench, bench.view(node.x), node.op.window_of(node.input(1).shape).reach(node.x.shape[1:-1]))
     emit_float_gemm(bench, window_gemm(node, x, bench.view(node.y)), node.epilogue)
+
+
+def matmul_strides(node: Node, value: Value, strides: Strides) -> bool:
+    if value is node.input(1) and value.ndim > 2:
+        return dense_only(node, value, strides)
+    is_only_weights = value is node.input(1) and node.reads().count(value) == 1
+    return is_only_weights or any_pixel_stride(node, value, strides)
+
+
+def matmul_gemm(node: Node, a: View, y: View) -> Gemm:
+    b = node.input(1)
+    count = math.prod(b.shape[:-2])
+    depth, columns = b.shape[-2:]
+    weights = Weights(b, node.optional_input(2), lambda w: w.reshape((count, depth, columns)), "matrix", count, columns)
+    columns_of_a = Axes((depth,), a.strides[-1:])
+    if count == 1:  # the whole batch is then one tall matrix
+        return Gemm(a, Axes(a.shape[:-1], a.strides[:-1]), columns_of_a, weights, y, ONE_GROUP)
+    batch, rows = y.shape[:-2], y.shape[-2]
+    a_strides = a.broadcast_to((*batch, rows, depth)).strides[:-2]
+    groups = batch_groups(batch, a_strides, b.shape[:-2], rows)
+    return Gemm(a, Axes((rows,), a.strides[-2:-1]), columns_of_a, weights, y, groups)
+
+
+@per_shape
+def batch_groups(batch: Shape, a_strides: Strides, b_batch: Shape, rows: int) -> np.ndarray:
+    groups = np.zeros((math.prod(batch), 4), np.intp)
+    groups[:, 0] = np.array(a_strides, np.intp) @ np.indices(batch).reshape(len(batch), -1)
+    groups[:, 1] = np.broadcast_to(np.arange(math.prod(b_batch)).reshape(b_batch), batch).reshape(-1)
+    groups[:, 2] = np.arange(len(groups)) * rows
+    return groups
+
+
+MATMUL = built_in("MatMul").label("gemm").dtype("float32").fuses().unless(epilogue_refusal).strides(matmul_strides)
+
+
+@MATMUL.cost(direct_cycles).register
+def matmul(node: Node, bench: Workbench) -> None:
+    emit_float_gemm(bench, matmul_gemm(node, bench.view(node.x), bench.view(node.y)), node.epilogue)

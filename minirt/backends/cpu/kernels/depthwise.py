@@ -1,7 +1,6 @@
 """Depthwise convolution."""
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,9 @@ from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal, epi
 from minirt.backends.cpu.indirection import emit_windowed
 from minirt.backends.cpu.kernels.conv import conv_strides, direct_conv
 from minirt.backends.cpu.kernels.plain import convolve
-from minirt.backends.cpu.loops import dense, densely_padded
+from minirt.backends.cpu.loops import bordered, dense
 from minirt.backends.cpu.native import family, lanes
-from minirt.backends.cpu.packing import into_panels, pack
+from minirt.backends.cpu.packing import Arranged, Pieces, into_panels, pack
 from minirt.backends.quantized import only_clamps
 from minirt.backends.sums import deep_sum_refusal
 from minirt.core.dtypes import FLOAT64
@@ -20,7 +19,7 @@ from minirt.core.immutable import replace
 from minirt.core.rounding import ceil_div
 from minirt.core.strides import Strides, is_dense
 from minirt.dispatch.registry import built_in, dense_only
-from minirt.dispatch.steps import View
+from minirt.dispatch.steps import Params, View
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.conv import Conv, DepthwiseConv
@@ -50,7 +49,7 @@ def side_by_side(node: Node[DepthwiseConv], bench: Workbench, zero: float | View
         pixels -= 1
     if pixels <= 1:
         return 1, x, y, window
-    x = densely_padded(bench, x, window.reach(x.shape[1:-1]), zero)
+    x = bordered(bench, x, window.reach(x.shape[1:-1]), zero)
     window = replace(window, stride=(*window.stride[:-1], pixels), padding=((0, 0),) * len(window.size))
     return pixels, x, y.reshape((*y.shape[:-2], y.shape[-2] // pixels, pixels * channels)), window
 
@@ -61,7 +60,7 @@ def repeated(per_channel: Value, pixels: int) -> Value:
     )
 
 
-def into_vectors(target: Any, rows: Any) -> Iterable[tuple[Any, Any]]:
+def into_vectors(target: Arranged, rows: Arranged) -> Pieces:
     """Deal `rows` [1, *taps, channels] out to `target` [1, vectors, taps, lanes]. The last vector starts early."""
     channels, width = rows.shape[-1], target.shape[-1]
     everything = (slice(None),) * (len(rows.shape) - 1)
@@ -70,7 +69,7 @@ def into_vectors(target: Any, rows: Any) -> Iterable[tuple[Any, Any]]:
         yield from into_panels(target[:, -1:], rows[*everything, -width:])
 
 
-def arrange_filter(target: Any, w: Any, bias: Any) -> Iterable[tuple[Any, Any]]:
+def arrange_filter(target: Arranged, w: Arranged, bias: Arranged | None) -> Pieces:
     yield from into_vectors(target[:, :, 1:], w.reshape((1, *w.shape)))
     if bias is not None:
         yield from into_vectors(target[:, :, :1], bias.reshape((1, 1, bias.size)))
@@ -89,7 +88,7 @@ def depthwise(node: Node[DepthwiseConv], bench: Workbench) -> None:
     pixels, x, y, window = side_by_side(node, bench, 0)
     w, bias = (value and repeated(value, pixels) for value in (node.input(1), node.optional_input(2)))
     assert w
-    params: dict[str, Any] = {
+    params: Params = {
         "group_inputs": 0,
         "has_small_groups": False,
         "epilogue": epilogue_struct(node.epilogue, bench),

@@ -1,20 +1,21 @@
-"""Elementwise float ops that no convolution takes into its epilogue."""
+"""Elementwise ops that no convolution takes into its epilogue: on floats, on truth values, on indices, and casts."""
 
 import functools
 import math
-from typing import Any
 
-from minirt.backends.cpu.epilogue import any_pixel_stride, block_function, stages_refusal, stages_struct
-from minirt.backends.cpu.loops import BLOCK_BYTES, emit_loop, with_long_rows
-from minirt.backends.cpu.native import family, lanes
+from minirt.backends.cpu.epilogue import any_pixel_stride, float_operation, has_formula, stages_refusal, stages_struct
+from minirt.backends.cpu.loops import BLOCK_BYTES, copy, emit_loop, with_long_rows
+from minirt.backends.cpu.native import family, lanes, operation
 from minirt.core.immutable import replace
 from minirt.core.rounding import ceil_div, even_block
 from minirt.core.strides import Strides
-from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import Rows
+from minirt.dispatch.registry import any_strides, built_in
+from minirt.dispatch.steps import Binder, Params, Rows
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Stage, Value
 from minirt.opdefs.base import OPS
+
+MIRRORED = {"Greater": "Less", "GreaterEqual": "LessEqual"}
 
 
 def adjacent_channels(node: Node, value: Value, strides: Strides) -> bool:
@@ -45,7 +46,7 @@ def elementwise_strides(node: Node, value: Value, strides: Strides) -> bool:
     return (any_pixel_stride if is_pixelwise(node) else adjacent_channels)(node, value, strides)
 
 
-def bind_by_rows(bind: Any, params: dict[str, Any], is_fed: bool) -> bytes:
+def bind_by_rows(bind: Binder, params: Params, is_fed: bool) -> bytes:
     return bind(params)[1]
 
 
@@ -72,13 +73,60 @@ def elementwise(node: Node, bench: Workbench) -> None:
     if is_pixelwise(node):
         emit_pixelwise(as_stages(node), bench)
         return
-    function, attributes = block_function(node.op)
-    operands, y = [bench.view(value) for value in node.reads()], bench.view(node.y)
+    operands = [bench.view(value) for value in node.reads()]
+    y = bench.view(node.y)
     if y.shape and 1 < y.shape[-1] < lanes() and all(x.size > 1 for x in operands):
         operands = with_long_rows(bench, operands, y.shape, 4 * lanes())
-    emit_loop(bench, function, y, operands, attributes, 0.5)
+    emit_loop(bench, float_operation(node.op), y, operands, 0.5)
 
 
-for op in OPS.keys() & {"Relu", *family("elementwise").FUNCTIONS}:
+for op in filter(has_formula, OPS):
     declared = built_in(op).label("simd").dtype("float32").fuses().strides(elementwise_strides)
     declared.unless(lambda node: pixelwise_refusal(node) if node.epilogue else None).register(elementwise)
+
+
+def decide(node: Node, bench: Workbench) -> None:
+    name = node.op.name
+    operands = [bench.view(value) for value in (node.reads()[::-1] if name in MIRRORED else node.reads())]
+    emit_loop(bench, operation("logic", MIRRORED.get(name, name)), bench.view(node.y), operands, 1)
+
+
+for op in ("Equal", "NotEqual", *MIRRORED, *MIRRORED.values()):
+    built_in(op).label("plain").dtype("float32").strides(any_strides).register(decide)
+for op in ("And", "Or", "Not"):
+    built_in(op).label("plain").dtype("bool").strides(any_strides).register(decide)
+
+
+@built_in("Where").label("plain").strides(any_strides).register
+def select(node: Node, bench: Workbench) -> None:
+    operands = [bench.view(value) for value in node.reads()]
+    emit_loop(bench, operation("logic", f"select_{node.y.dtype.itemsize}"), bench.view(node.y), operands, 1)
+
+
+def cast_refusal(node: Node) -> str | None:
+    source, target = node.x.dtype.name, node.y.dtype.name
+    known = source == target or hasattr(family("convert"), f"{source}_to_{target}")
+    return None if known else f"does not convert {source} to {target}"
+
+
+@built_in("Cast").label("plain").unless(cast_refusal).strides(any_strides).register
+def cast(node: Node, bench: Workbench) -> None:
+    copy(bench, bench.view(node.x), bench.view(node.y))
+
+
+def divisor_refusal(node: Node) -> str | None:
+    """A block function has no way to fail."""
+    divisor = node.input(1).constant
+    is_safe = node.op.name not in ("Div", "Mod") or (divisor is not None and divisor.all())
+    return None if is_safe else "divides only by constants other than 0"
+
+
+def index_arithmetic(node: Node, bench: Workbench) -> None:
+    name = "Fmod" if getattr(node.op, "fmod", False) else node.op.name
+    operands = [bench.view(value) for value in node.reads()]
+    emit_loop(bench, operation("index_arithmetic", name, node.x.dtype.itemsize), bench.view(node.y), operands, 2)
+
+
+for op in OPS.keys() & vars(family("index_arithmetic")):
+    declared = built_in(op).label("scalar").dtype("int32", "int64").unless(divisor_refusal)
+    declared.strides(any_strides).register(index_arithmetic)

@@ -1,16 +1,14 @@
 """Gathering and scattering by tensors of indices, and sampling at positions that a tensor holds."""
 
 import math
-from typing import Any
 
 from minirt.backends.cpu.gemm import Axes
 from minirt.backends.cpu.loops import converted, copy
 from minirt.backends.cpu.native import family
 from minirt.core.dtypes import INT64
-from minirt.core.free_sizes import per_shape
 from minirt.core.immutable import Record
 from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import View
+from minirt.dispatch.steps import Params, View
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.grid_sample import OUTSIDES, GridSample
@@ -42,7 +40,7 @@ def by_coordinates(x: View, indices: View, batch: int) -> Slices:
 def emit_indexed(bench: Workbench, x: View, indices: View, slices: View, where: Slices, scatters: bool = False) -> None:
     native, count = family("gather"), math.prod(where.own.sizes)
 
-    def struct(axes: Axes) -> dict[str, Any]:
+    def struct(axes: Axes) -> Params:
         unused = [0] * (native.MAX_AXES - len(axes.sizes))
         in_bytes = [stride * x.dtype.itemsize for stride in axes.strides]
         return {"count": len(axes.sizes), "sizes": [*axes.sizes, *unused], "strides": in_bytes + unused}
@@ -57,7 +55,7 @@ def emit_indexed(bench: Workbench, x: View, indices: View, slices: View, where: 
         "indexed": struct(where.indexed),
         "slice_bytes": where.width * x.dtype.itemsize,
     }
-    failure = per_shape(str.format)("indices holds an entry that is out of range for sizes {}", where.indexed.sizes)
+    failure = ("indices holds an entry that is out of range for sizes {}", where.indexed.sizes)
     bench.add_native(native.gather, params, 1 if scatters else count, 20 * count + slices.size / 4, 0, failure)
 
 
@@ -132,5 +130,5 @@ def roi_align(node: Node[RoiAlign], bench: Workbench) -> None:
         "largest": math.inf if op.samples else MOST_SAMPLES,
         "half_pixel": op.half_pixel,
     }
-    failure = "a box is too large or not finite, or images holds an entry that is out of range"
+    failure = ("a box is too large or not finite, or images holds an entry that is out of range",)
     bench.add_native(family("roi_align").roi_align, params, math.prod(y.shape[:-1]), 4 * y.size, 0, failure)

@@ -4,7 +4,7 @@ import numpy as np
 
 from minirt.backends.cpu.kernels.elementwise import adjacent_channels
 from minirt.backends.cpu.loops import emit_loop, with_long_rows
-from minirt.backends.cpu.native import family, lanes
+from minirt.backends.cpu.native import family, lanes, operation
 from minirt.backends.cpu.quantized import unsigned_reading
 from minirt.backends.quantized import (
     BYTES,
@@ -29,8 +29,8 @@ from minirt.opdefs.quantize import Dequantize, Quantize
 STEPWISE = (Ceil, Floor, Round)
 
 
-def function(name: str) -> int:
-    return family("integer_elementwise").FUNCTIONS[name]
+def emit(node: Node, bench: Workbench, op: str, operands: list[View], cycles: float, *attributes: float) -> None:
+    emit_loop(bench, operation("integer_elementwise", op, *attributes), bench.view(node.y), operands, cycles)
 
 
 def as_operand(bench: Workbench, table: np.ndarray) -> View:
@@ -54,7 +54,7 @@ def arithmetic(node: Node, bench: Workbench) -> None:
         }
     )
     operands = [a, b, as_operand(bench, np.frombuffer(struct, np.uint8))]
-    emit_loop(bench, function("multiply" if multiplies else "add"), bench.view(node.y), operands, (), 0.5)
+    emit(node, bench, "MULTIPLY" if multiplies else "ADD", operands, 0.5)
 
 
 for op in ("Add", "Sub", "Mul"):
@@ -64,7 +64,7 @@ for op in ("Add", "Sub", "Mul"):
 def look_up(node: Node, bench: Workbench) -> None:
     """The reference computes the op for each of the 256 bytes."""
     (table,) = node.evaluate([np.arange(256, dtype=np.uint8).view(node.x.dtype)])
-    emit_loop(bench, function("look_up"), bench.view(node.y), [bench.view(node.x), as_operand(bench, table)], (), 1)
+    emit(node, bench, "LOOK_UP", [bench.view(node.x), as_operand(bench, table)], 1)
 
 
 for op, definition in OPS.items():
@@ -82,25 +82,22 @@ def scale_and_zero_point(bench: Workbench, quantization: Quantization, ndim: int
 def quantize(node: Node[Quantize], bench: Workbench) -> None:
     operands = [bench.view(node.x), *scale_and_zero_point(bench, node.op.quantization, node.x.ndim)]
     limits = np.iinfo(node.y.dtype)
-    name = "quantize" if node.y.dtype.name in BYTES else "quantize_int16"
-    emit_loop(bench, function(name), bench.view(node.y), operands, (limits.min, limits.max), 1)
+    emit(
+        node, bench, "QUANTIZE" if node.y.dtype.name in BYTES else "QUANTIZE_INT16", operands, 1, limits.min, limits.max
+    )
 
 
 @built_in("DynamicQuantize").label("simd").dtype("float32").strides(adjacent_channels).register
 def dynamic_quantize(node: Node, bench: Workbench) -> None:
-    emit_loop(bench, function("quantize"), bench.view(node.y), [*map(bench.view, node.reads())], (0, 255), 1)
+    emit(node, bench, "QUANTIZE", [*map(bench.view, node.reads())], 1, 0, 255)
 
 
-@(
-    built_in("Dequantize")
-    .label("simd")
-    .dtype(*BYTES, "int16")
-    .unless(gives("float32"))
-    .strides(adjacent_channels)
-    .register
-)
+DEQUANTIZE = built_in("Dequantize").label("simd").dtype(*BYTES, "int16").unless(gives("float32"))
+
+
+@DEQUANTIZE.strides(adjacent_channels).register
 def dequantize(node: Node[Dequantize], bench: Workbench) -> None:
     is_byte = node.x.dtype.name in BYTES
     flip = unsigned_reading(node.x.dtype, 0)[0] if is_byte else 0
     operands = [bench.view(node.x), *scale_and_zero_point(bench, node.op.quantization, node.x.ndim, flip)]
-    emit_loop(bench, function("dequantize" if is_byte else "dequantize_int16"), bench.view(node.y), operands, (flip,))
+    emit(node, bench, "DEQUANTIZE" if is_byte else "DEQUANTIZE_INT16", operands, 0.25, flip)

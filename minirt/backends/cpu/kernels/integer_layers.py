@@ -12,10 +12,9 @@ from minirt.backends.cpu.gemm import gemm_shapes
 from minirt.backends.cpu.indirection import emit_windowed
 from minirt.backends.cpu.integer_epilogue import IntegerEpilogue
 from minirt.backends.cpu.integer_gemm import SUM_BYTES, IntegerLayer, product_cycles
-from minirt.backends.cpu.kernels.conv import conv_strides, window_gemm
+from minirt.backends.cpu.kernels.conv import conv_strides, matmul_gemm, matmul_strides, window_gemm
 from minirt.backends.cpu.kernels.conv_transpose import phase_border, phase_gemms
 from minirt.backends.cpu.kernels.depthwise import pack_filter, repeated, side_by_side
-from minirt.backends.cpu.kernels.matmul import matmul_gemm, matmul_strides
 from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.quantized import integer_layer, largest_sum, zero_point_of
 from minirt.backends.cpu.rounding import TOLERANCE, rounded_cycles, rounded_layer, rounding_refusal

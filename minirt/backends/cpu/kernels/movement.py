@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 
 from minirt.backends.cpu.epilogue import any_pixel_stride
+from minirt.backends.cpu.kernels.resample import Pick, emit_picks, emit_resample
 from minirt.backends.cpu.loops import converted, copy, fill_border
-from minirt.backends.cpu.resample import Pick, emit_picks, emit_resample
 from minirt.core.dtypes import INT64
 from minirt.core.free_sizes import per_shape
 from minirt.core.strides import Strides, reshaped_strides

@@ -1,15 +1,13 @@
 """Convolution with at most a vector of outputs in each group: RegNet's, ResNeXt's, and narrow first layers."""
 
 import math
-from collections.abc import Iterable
-from typing import Any
 
 from minirt.backends.cpu.epilogue import epilogue_refusal, epilogue_struct
 from minirt.backends.cpu.indirection import emit_windowed
 from minirt.backends.cpu.kernels.conv import MOST_PLANES, conv_strides
 from minirt.backends.cpu.loops import in_pixels
 from minirt.backends.cpu.native import family, lanes
-from minirt.backends.cpu.packing import into_panels, pack
+from minirt.backends.cpu.packing import Arranged, Pieces, into_panels, pack
 from minirt.backends.sums import deep_sum_refusal
 from minirt.dispatch.registry import built_in
 from minirt.dispatch.workbench import Workbench
@@ -39,7 +37,7 @@ def narrow_cycles(node: Node) -> float:
     return transposition + CYCLES_PER_PRODUCT * node.y.size / lanes() * math.prod(node.input(1).shape[:-1])
 
 
-def arrange_filter(target: Any, w: Any, bias: Any) -> Iterable[tuple[Any, Any]]:
+def arrange_filter(target: Arranged, w: Arranged, bias: Arranged | None) -> Pieces:
     axes = len(w.shape)
     by_lines = w.transpose((*range(axes - 3), axes - 2, axes - 3, axes - 1))
     yield from into_panels(target[:, :, 1:], by_lines.reshape((1, *by_lines.shape)))

@@ -1,15 +1,13 @@
 """The windowed ops that run as plain loops: float64, the pooling gradients, pooling with indices, and unpooling."""
 
 import math
-from typing import Any
 
 from minirt.backends.cpu.indirection import emit_windowed
 from minirt.backends.cpu.loops import converted, fill
 from minirt.backends.cpu.native import ABSENT, family
 from minirt.core.dtypes import INT64
-from minirt.core.free_sizes import per_shape
 from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import View
+from minirt.dispatch.steps import Params, View
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import Convolution
@@ -17,7 +15,7 @@ from minirt.opdefs.pool import Averaging, AvgPoolGrad, MaxPoolGrad, Pool
 from minirt.opdefs.window import Window
 
 
-def emit_plain(bench: Workbench, kind: str, x: View, y: View, window: Window, padding: float, **fields: Any) -> None:
+def emit_plain(bench: Workbench, kind: str, x: View, y: View, window: Window, padding: float, **fields: object) -> None:
     native = family("plain_windows")
     params = {"kind": native.KINDS[kind], "is_double": x.dtype.itemsize == 8, "group_inputs": 0, "group_outputs": 0}
     params |= dict.fromkeys(("weights", "bias", "divisors", "gradient"), ABSENT) | fields
@@ -29,7 +27,7 @@ def emit_plain(bench: Workbench, kind: str, x: View, y: View, window: Window, pa
 def convolve(node: Node[Convolution], bench: Workbench) -> None:
     x, y, w, bias = bench.view(node.x), bench.view(node.y), node.input(1), node.optional_input(2)
     groups = getattr(node.op, "groups", x.shape[-1])
-    fields: dict[str, Any] = {"weights": bench.view(w).ref, "bias": bench.view(bias).ref if bias else ABSENT}
+    fields: Params = {"weights": bench.view(w).ref, "bias": bench.view(bias).ref if bias else ABSENT}
     fields |= {"group_inputs": w.shape[-2], "group_outputs": w.shape[-1] // groups}
     emit_plain(bench, "Conv", x, y, node.op.window_of(w.shape), 0, whole_pixels=True, **fields)
 
@@ -55,7 +53,7 @@ def pool_gradient(node: Node[MaxPoolGrad | AvgPoolGrad], bench: Workbench) -> No
     grad_output = bench.view(node.input(len(node.inputs) - 1))
     fill(bench, gradient, 0)
     if grad_output.size:
-        fields: dict[str, Any] = {"gradient": gradient.ref, "divisors": divisors(bench, op, x)}
+        fields: Params = {"gradient": gradient.ref, "divisors": divisors(bench, op, x)}
         emit_plain(bench, op.name, x, grad_output, op.geometry, 0, whole_images=True, **fields)
 
 
@@ -72,5 +70,5 @@ def unpool(node: Node, bench: Workbench) -> None:
         "channels": x.shape[-1],
         "element_size": x.dtype.itemsize,
     }
-    failure = per_shape(str.format)("indices holds an entry that is out of range for an image of {}", y.shape[1:-1])
+    failure = ("indices holds an entry that is out of range for an image of {}", y.shape[1:-1])
     bench.add_native(family("plain_windows").unpool, params, x.shape[0], 3 * x.size, failure=failure)

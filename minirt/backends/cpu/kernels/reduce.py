@@ -1,7 +1,6 @@
 """Reductions, global pooling among them, and softmax."""
 
 import math
-from typing import Any
 
 from minirt.backends.cpu.epilogue import any_pixel_stride
 from minirt.backends.cpu.loops import copy, dense
@@ -9,7 +8,7 @@ from minirt.backends.cpu.native import family, lanes
 from minirt.core.dtypes import FLOAT32, Shape
 from minirt.core.rounding import ceil_div
 from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import View
+from minirt.dispatch.steps import Params, View
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.reduce import AlongAxis, LogSoftmax, ReduceMean, Reduction
@@ -36,7 +35,7 @@ def as_lines(view: View, first: int, last: int) -> View | None:
     return lines if lines and (lines.shape[2] == 1 or lines.strides[2] == 1) else None
 
 
-def lines_struct(x: View, y: View, **fields: Any) -> dict[str, Any]:
+def lines_struct(x: View, y: View, **fields: object) -> Params:
     return {
         "x": x.ref,
         "y": y.ref,

@@ -1,25 +1,28 @@
-"""RNN, GRU and LSTM: one GEMM over the inputs of all steps, and then the steps in turn."""
+"""RNN, GRU and LSTM, as one GEMM over the inputs of all steps and then the steps in turn; and the Fourier transform."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from minirt.backends.cpu.epilogue import block_function
+from minirt.backends.cpu.epilogue import float_operation, has_formula
 from minirt.backends.cpu.gemm import Axes, Gemm, Weights, best_nr, emit_float_gemm, gemm_cycles
 from minirt.backends.cpu.loops import converted, fill
-from minirt.backends.cpu.native import family, ref
+from minirt.backends.cpu.native import family, lanes, ref
+from minirt.backends.cpu.packing import Arranged
 from minirt.core.dtypes import FLOAT32, INT64
-from minirt.core.free_sizes import per_shape, smaller
+from minirt.core.free_sizes import smaller
 from minirt.core.rounding import ceil_div
 from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import View
+from minirt.dispatch.steps import Params, View
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.recurrent import DIRECTIONS, GRU, Recurrent
+from minirt.opdefs.sequences import DFT
 
 BIAS, LENGTHS, HIDDEN, CELL, PEEPHOLES = range(3, 8)
 BATCH_BLOCK = 12  # sequences that share a pass over the weights
+LONGEST = 4096  # beyond this a vector of rows leaves the cache, and NumPy's transform is as fast
+SMALL_PRIMES = 2 * 3 * 5 * 7 * 11 * 13
 
 
 class GateWeights(Weights):
@@ -29,12 +32,12 @@ class GateWeights(Weights):
 
     @classmethod
     def of(cls, w: Value, bias: Value | None, start: int, stop: int, first_bias: int) -> "GateWeights":
-        def matrices(array: Any) -> Any:
+        def matrices(array: Arranged) -> Arranged:
             return array[:, start:stop].transpose((0, 2, 1))
 
         return cls(w, bias, matrices, ("gates", start, stop, first_bias), w.shape[0], stop - start, first_bias)
 
-    def first_rows(self, bias: Any) -> Any:
+    def first_rows(self, bias: Arranged) -> Arranged:
         return bias[:, self.first_bias : self.first_bias + self.n].reshape((self.count, 1, self.n))
 
 
@@ -49,7 +52,7 @@ def projected_inputs(node: Node, bench: Workbench) -> View:
     return y
 
 
-def recurrent_panels(node: Node[Recurrent], bench: Workbench, rows: int) -> list[dict[str, Any]]:
+def recurrent_panels(node: Node[Recurrent], bench: Workbench, rows: int) -> list[Params]:
     r = node.input(2)
     _, width, units = r.shape
     panels = []
@@ -60,13 +63,12 @@ def recurrent_panels(node: Node[Recurrent], bench: Workbench, rows: int) -> list
     return (panels * 2)[:2]
 
 
-def activations(op: Recurrent, direction: int) -> list[dict[str, Any]]:
-    found = [block_function(activation) for activation in (op.activations_of(direction) * 3)[:3]]
-    return [dict(zip(("function", "alpha", "beta"), (f, *numbers, 0, 0), strict=False)) for f, numbers in found]
+def activations(op: Recurrent, direction: int) -> list[Params]:
+    return [float_operation(activation) for activation in (op.activations_of(direction) * 3)[:3]]
 
 
 def recurrent_refusal(node: Node[Recurrent]) -> str | None:
-    if any(each.name not in ("Relu", *family("elementwise").FUNCTIONS) for each in node.op.activations):
+    if not all(has_formula(each.name) for each in node.op.activations):
         return "lacks one of the activations"
     return None if node.x.size and node.input(2).size else "takes no empty tensors"
 
@@ -103,10 +105,37 @@ def recurrent(node: Node[Recurrent], bench: Workbench) -> None:
     }
     items = directions * ceil_div(batch, block)
     cycles = items * steps * gemm_cycles(block, op.gates * units, units, panels[0]["nr"])
-    failure = per_shape(str.format)("lengths must be from 0 to {}", steps)
+    failure = ("lengths must be from 0 to {}", steps)
     bench.add_native(family("recurrent").recurrence, params, items, cycles, 4 * block * (op.gates + 1) * units, failure)
 
 
 for op in ("RNN", "GRU", "LSTM", "ClippedLSTM"):
     declared = built_in(op).label("recurrent").dtype("float32", lengths=("int32", "int64"))
     declared.unless(recurrent_refusal).register(recurrent)
+
+
+def fourier_refusal(node: Node[DFT]) -> str | None:
+    op = node.op
+    if op.inverse and op.onesided:
+        return "does not invert a one-sided transform"
+    is_smooth = op.length <= LONGEST and SMALL_PRIMES ** LONGEST.bit_length() % int(op.length) == 0
+    return None if is_smooth else f"takes lengths up to {LONGEST} with no prime factor above 13"
+
+
+@built_in("DFT").label("stockham").dtype("float32").unless(fourier_refusal).register
+def fourier(node: Node[DFT], bench: Workbench) -> None:
+    x, imaginary, y, length = bench.view(node.x), node.optional_input(1), bench.view(node.y), int(node.op.length)
+    turns = np.exp((2j if node.op.inverse else -2j) * math.pi / length * np.arange(length))
+    rows = math.prod(x.shape[:-1])
+    params = {
+        "x": [x.ref, ref(bench.view(imaginary) if imaginary else None)],
+        "y": y.ref,
+        "turns": bench.constant(turns.astype(np.complex64).view(np.float32)).ref,
+        "rows": rows,
+        "x_length": x.shape[-1],
+        "y_length": y.shape[-1],
+        "length": length,
+        "scale": 1 / length if node.op.inverse else 1,
+    }
+    items = ceil_div(rows, lanes())
+    bench.add_native(family("fourier").fourier, params, items, 50 * items * length, 16 * lanes() * length)
