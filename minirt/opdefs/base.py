@@ -2,19 +2,21 @@
 
 import functools
 import inspect
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Collection, Sequence
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from minirt.core.dtypes import ALL_TYPES, Shape, TensorType, dtype_name, is_float
+from minirt.core.dtypes import ALL_TYPES, FLOATS, Shape, TensorType, dtype_name, is_float
 from minirt.core.errors import DTypeError, InputError
 from minirt.core.free_sizes import per_shape
-from minirt.core.immutable import Record
+from minirt.core.immutable import Record, replace
 
 OPS: dict[str, type["Op"]] = {}
 
 Order = tuple[int, ...]
+Inputs = Sequence[TensorType]  # an op reads only those that cannot be absent
+Entry = TypeVar("Entry")
 
 
 class Op(Record):
@@ -92,9 +94,24 @@ class Op(Record):
             return tuple(np.asarray(y).astype(kind.dtype, copy=False) for y, kind in zip(results, types, strict=True))
 
 
+class OnAxis(Op, abstract=True):
+    """An op that works along one axis, wherever that lies."""
+
+    axis: int
+
+    def in_order(self, order: Order) -> Op:
+        return replace(self, axis=order.index(self.axis))
+
+
 def require(condition: bool, message: str) -> None:
     if not condition:
         raise InputError(message)
+
+
+def choice(name: str, value: object, known: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in known:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, known))}, got {value!r}")
+    return value
 
 
 def require_same_dtype(**tensors: TensorType | None) -> None:
@@ -113,6 +130,11 @@ def require_shape(name: str, tensor: TensorType | None, shape: Shape) -> None:
 def require_integers(name: str, tensor: TensorType | None) -> None:
     if tensor is not None and tensor.dtype.kind not in "iu":
         raise DTypeError(f"{name} must be integers, got {tensor.dtype.name}")
+
+
+def require_floats(name: str, tensor: TensorType | np.ndarray) -> None:
+    if not is_float(tensor.dtype):
+        raise DTypeError(f"{name} must be one of {', '.join(FLOATS)}, got {tensor.dtype.name}")
 
 
 def require_axis(axis: int, x: TensorType) -> None:
@@ -141,7 +163,11 @@ def broadcast_shape(**shapes: Shape) -> Shape:
     return tuple(result)
 
 
-def reordered(per_axis: Sequence[Any], order: Order) -> tuple[Any, ...]:
+def with_size(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def reordered(per_axis: Sequence[Entry], order: Order) -> tuple[Entry, ...]:
     return tuple([per_axis[axis] for axis in order])
 
 

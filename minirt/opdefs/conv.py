@@ -1,7 +1,6 @@
 """Convolutions. Tensors are channels last, and filters are [*window, in / groups, out]."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,11 @@ import numpy as np
 from minirt.core.dtypes import FLOAT32, FLOATS, Shape, TensorType
 from minirt.core.errors import InputError
 from minirt.core.limits import extent_of
-from minirt.opdefs.base import Op, require, require_same_dtype, require_shape
+from minirt.opdefs.base import Inputs, Op, choice, require, require_same_dtype, require_shape
 from minirt.opdefs.window import TABLE_CHANNELS, Padding, Window, spatial_shape
 
 MOST_PHASES = 64 * 64  # of a transposed convolution, each of which is planned as a convolution of its own
+ACTIVATION_BOUNDS = {"none": (-np.inf, np.inf), "relu": (0.0, np.inf), "relu6": (0.0, 6.0)}
 
 
 class Convolution(Op, abstract=True):
@@ -25,10 +25,10 @@ class Convolution(Op, abstract=True):
     def window_of(self, filter_shape: Shape) -> Window:
         return Window(filter_shape[:-2], self.stride, self.dilation, self.padding)
 
-    def flops(self, inputs: Sequence[Any], output: TensorType) -> int:
+    def flops(self, inputs: Inputs, output: TensorType) -> int:
         return 2 * output.size * (inputs[1].size // max(1, output.shape[-1]))
 
-    def workspace(self, inputs: Sequence[Any], output: TensorType) -> int:
+    def workspace(self, inputs: Inputs, output: TensorType) -> int:
         return self.window_of(inputs[1].shape).workspace(inputs[0].shape)
 
 
@@ -104,9 +104,8 @@ class ConvTranspose(Convolution):
         require(math.prod(self.stride) <= MOST_PHASES, f"the strides {self.stride} multiply to over {MOST_PHASES}")
         full = self.full_extent(x.shape[1:-1], w.shape)
         extent = tuple(length - sum(crop) for length, crop in zip(full, self.padding, strict=True))
-        require(
-            all(length >= 0 for length in extent), f"padding {self.padding} crops more than the whole output {full}"
-        )
+        fits = all(length >= 0 for length in extent)
+        require(fits, f"padding {self.padding} crops more than the whole output {full}")
         return TensorType((x.shape[0], *extent, w.shape[-1]), x.dtype)
 
     def reference(self, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
@@ -118,11 +117,11 @@ class ConvTranspose(Convolution):
         kept = (slice(max(0, before), n - max(0, after)) for (before, after), n in zip(crops, y.shape, strict=True))
         return add_bias(y[tuple(kept)], bias)
 
-    def flops(self, inputs: Sequence[Any], output: TensorType) -> int:
+    def flops(self, inputs: Inputs, output: TensorType) -> int:
         x, w = inputs[:2]
         return 2 * w.size * (x.size // max(1, x.shape[-1]))
 
-    def workspace(self, inputs: Sequence[Any], output: TensorType) -> int:
+    def workspace(self, inputs: Inputs, output: TensorType) -> int:
         """The result before it is cropped, and after it is extended."""
         x, w = inputs[:2]
         ends = zip(self.full_extent(x.shape[1:-1], w.shape), self.padding, strict=True)
@@ -154,8 +153,7 @@ class FusedConv(Convolution):
         conv_scale: TensorType | None = None,
         side_input: TensorType | None = None,
     ) -> TensorType:
-        known = ", ".join(map(repr, ACTIVATION_BOUNDS))
-        require(self.activation in ACTIVATION_BOUNDS, f"activation must be one of {known}, got {self.activation!r}")
+        choice("activation", self.activation, ACTIVATION_BOUNDS)
         check_filter(x, w, bias, self.groups)
         require_same_dtype(x=x, w=w, side_input=side_input)
         if x.dtype.name == "int8":
@@ -185,6 +183,3 @@ class FusedConv(Convolution):
             y = y + self.side_scale * side_input.astype(np.float64)
         y = np.clip(add_bias(y, bias), *self.bounds)
         return np.clip(np.rint(y), -128, 127) if x.dtype == np.int8 else y
-
-
-ACTIVATION_BOUNDS = {"none": (-np.inf, np.inf), "relu": (0.0, np.inf), "relu6": (0.0, 6.0)}

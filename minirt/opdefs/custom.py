@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
 
 from minirt.core.errors import ModelError, UnsupportedError
 from minirt.opdefs.base import OPS, Op
@@ -12,7 +11,7 @@ class CustomOp(Op, abstract=True):
     widens = False
 
     @classmethod
-    def with_attributes(cls, attributes: Mapping[str, Any]) -> "CustomOp":
+    def with_attributes(cls, attributes: Mapping[str, object]) -> "CustomOp":
         """An attribute that the op does not name is refused, since ignoring it could give a wrong answer."""
         fields = {field.name: field for field in dataclasses.fields(cls)}
         for name in attributes.keys() - fields.keys():

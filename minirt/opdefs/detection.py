@@ -1,13 +1,11 @@
 """The last step of an SSD detector: from an offset and scores for each anchor to a short list of detections."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from minirt.core.dtypes import FLOATS, TensorType
-from minirt.opdefs.base import Op, require, require_same_dtype, require_shape
+from minirt.opdefs.base import Inputs, Op, require, require_same_dtype, require_shape
 from minirt.opdefs.boxes import suppress_greedily
 
 
@@ -85,5 +83,5 @@ class DetectionPostProcess(Op):
                     table[image, row] = (*boxes[anchor], label, class_scores[anchor, label])
         return table[..., :4], table[..., 4], table[..., 5], counts
 
-    def flops(self, inputs: Sequence[Any], output: TensorType) -> int:
+    def flops(self, inputs: Inputs, output: TensorType) -> int:
         return 4 * inputs[0].size + inputs[1].size

@@ -1,7 +1,8 @@
 """Ops that compute each element on its own. Those with several inputs broadcast as NumPy does."""
 
 import math
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
@@ -21,6 +22,9 @@ from minirt.core.dtypes import (
 from minirt.core.errors import DTypeError
 from minirt.opdefs.base import Op, Order, broadcast_shape, require, require_same_dtype
 
+Kind = TypeVar("Kind", bound=Op)
+Formula = Callable[..., np.ndarray]
+
 
 class Elementwise(Op, abstract=True):
     def in_order(self, order: Order) -> Op:
@@ -29,25 +33,25 @@ class Elementwise(Op, abstract=True):
 
 class Unary(Elementwise, abstract=True):
     dtypes = FLOATS
-    function: ClassVar[Any]
+    function: ClassVar[Formula]
 
     def infer(self, x: TensorType) -> TensorType:
         return TensorType(x.shape, x.dtype)
 
     def reference(self, x: np.ndarray) -> np.ndarray:
-        return self.function(x)
+        return type(self).function(x)
 
 
 class Binary(Elementwise, abstract=True):
     dtypes = NUMBERS
-    function: ClassVar[Any]
+    function: ClassVar[Formula]
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         require_same_dtype(a=a, b=b)
         return TensorType(broadcast_shape(a=a.shape, b=b.shape), a.dtype)
 
     def reference(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return self.function(a, b)
+        return type(self).function(a, b)
 
 
 class Comparison(Binary, abstract=True):
@@ -55,6 +59,14 @@ class Comparison(Binary, abstract=True):
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         return TensorType(super().infer(a, b).shape, BOOL)
+
+
+def define(
+    base: type[Kind], name: str, function: Formula, meaning: str, dtypes: tuple[str, ...] | None = None
+) -> type[Kind]:
+    """The class of an op that has no attributes, and so is nothing but its function."""
+    members = {"function": function, "dtypes": dtypes or base.dtypes, "__doc__": meaning, "__module__": __name__}
+    return type(name, (base,), members)
 
 
 def sigmoid(x: np.ndarray) -> np.ndarray:
@@ -65,183 +77,61 @@ def erf(x: np.ndarray) -> np.ndarray:
     return np.vectorize(math.erf, otypes=[np.float64])(x)
 
 
-class Abs(Unary):
-    """`|x|`."""
-
-    dtypes, function = NUMBERS, np.abs
-
-
-class Neg(Unary):
-    """`-x`."""
-
-    dtypes, function = NUMBERS, np.negative
-
-
-class Sign(Unary):
-    """-1, 0 or 1."""
-
-    dtypes, function = NUMBERS, np.sign
-
-
-class Square(Unary):
-    """`x * x`."""
-
-    dtypes, function = NUMBERS, np.square
-
-
-class Ceil(Unary):
-    """Round up."""
-
-    function = np.ceil
-
-
-class Floor(Unary):
-    """Round down."""
-
-    function = np.floor
-
-
-class Round(Unary):
-    """Round to the nearest integer, half to even."""
-
-    function = np.rint
-
-
-class Sin(Unary):
-    """The sine."""
-
-    function = np.sin
-
-
-class Cos(Unary):
-    """The cosine."""
-
-    function = np.cos
-
-
-class Tan(Unary):
-    """The tangent."""
-
-    function = np.tan
-
-
-class Asin(Unary):
-    """The inverse sine."""
-
-    function = np.arcsin
-
-
-class Acos(Unary):
-    """The inverse cosine."""
-
-    function = np.arccos
-
-
-class Atan(Unary):
-    """The inverse tangent."""
-
-    function = np.arctan
-
-
-class Sinh(Unary):
-    """The hyperbolic sine."""
-
-    function = np.sinh
-
-
-class Cosh(Unary):
-    """The hyperbolic cosine."""
-
-    function = np.cosh
-
-
-class Asinh(Unary):
-    """The inverse hyperbolic sine."""
-
-    function = np.arcsinh
-
-
-class Acosh(Unary):
-    """The inverse hyperbolic cosine."""
-
-    function = np.arccosh
-
-
-class Atanh(Unary):
-    """The inverse hyperbolic tangent."""
-
-    function = np.arctanh
-
-
-class Exp(Unary):
-    """`e ** x`."""
-
-    function = np.exp
-
-
-class Log(Unary):
-    """The natural logarithm."""
-
-    function = np.log
-
-
-class Sqrt(Unary):
-    """The square root."""
-
-    function = np.sqrt
-
-
-class Reciprocal(Unary):
-    """`1 / x`."""
-
-    function = np.reciprocal
-
-
-class Tanh(Unary):
-    """The hyperbolic tangent."""
-
-    function = np.tanh
-
-
-class Sigmoid(Unary):
-    """`1 / (1 + exp(-x))`."""
-
-    function = staticmethod(sigmoid)
-
-
-class Erf(Unary):
-    """The error function."""
-
-    function = staticmethod(erf)
-
-
-class Not(Unary):
-    """Logical negation."""
-
-    dtypes, function = BOOLEANS, np.logical_not
-
-
-class Rsqrt(Unary):
-    """`1 / sqrt(x)`."""
-
-    def reference(self, x: np.ndarray) -> np.ndarray:
-        return 1 / np.sqrt(x)
-
-
-class Softplus(Unary):
-    """`log(1 + exp(x))`."""
-
-    def reference(self, x: np.ndarray) -> np.ndarray:
-        return np.logaddexp(x, 0)
-
-
-class Relu(Unary):
-    """`max(x, 0)`."""
-
-    dtypes = NUMBERS
-
-    def reference(self, x: np.ndarray) -> np.ndarray:
-        return np.maximum(x, 0)
+Abs = define(Unary, "Abs", np.abs, "`|x|`.", NUMBERS)
+Neg = define(Unary, "Neg", np.negative, "`-x`.", NUMBERS)
+Sign = define(Unary, "Sign", np.sign, "-1, 0 or 1.", NUMBERS)
+Square = define(Unary, "Square", np.square, "`x * x`.", NUMBERS)
+Relu = define(Unary, "Relu", lambda x: np.maximum(x, 0), "`max(x, 0)`.", NUMBERS)
+Ceil = define(Unary, "Ceil", np.ceil, "Round up.")
+Floor = define(Unary, "Floor", np.floor, "Round down.")
+Round = define(Unary, "Round", np.rint, "Round to the nearest integer, half to even.")
+Exp = define(Unary, "Exp", np.exp, "`e ** x`.")
+Log = define(Unary, "Log", np.log, "The natural logarithm.")
+Sqrt = define(Unary, "Sqrt", np.sqrt, "The square root.")
+Rsqrt = define(Unary, "Rsqrt", lambda x: 1 / np.sqrt(x), "`1 / sqrt(x)`.")
+Reciprocal = define(Unary, "Reciprocal", np.reciprocal, "`1 / x`.")
+Sigmoid = define(Unary, "Sigmoid", sigmoid, "`1 / (1 + exp(-x))`.")
+Softplus = define(Unary, "Softplus", lambda x: np.logaddexp(x, 0), "`log(1 + exp(x))`.")
+Erf = define(Unary, "Erf", erf, "The error function.")
+
+Sin = define(Unary, "Sin", np.sin, "The sine.")
+Cos = define(Unary, "Cos", np.cos, "The cosine.")
+Tan = define(Unary, "Tan", np.tan, "The tangent.")
+Asin = define(Unary, "Asin", np.arcsin, "The inverse sine.")
+Acos = define(Unary, "Acos", np.arccos, "The inverse cosine.")
+Atan = define(Unary, "Atan", np.arctan, "The inverse tangent.")
+Sinh = define(Unary, "Sinh", np.sinh, "The hyperbolic sine.")
+Cosh = define(Unary, "Cosh", np.cosh, "The hyperbolic cosine.")
+Tanh = define(Unary, "Tanh", np.tanh, "The hyperbolic tangent.")
+Asinh = define(Unary, "Asinh", np.arcsinh, "The inverse hyperbolic sine.")
+Acosh = define(Unary, "Acosh", np.arccosh, "The inverse hyperbolic cosine.")
+Atanh = define(Unary, "Atanh", np.arctanh, "The inverse hyperbolic tangent.")
+
+Add = define(Binary, "Add", np.add, "`a + b`.")
+Sub = define(Binary, "Sub", np.subtract, "`a - b`.")
+Mul = define(Binary, "Mul", np.multiply, "`a * b`.")
+Maximum = define(Binary, "Maximum", np.maximum, "The larger of `a` and `b`; NaN if either is.")
+Minimum = define(Binary, "Minimum", np.minimum, "The smaller of `a` and `b`; NaN if either is.")
+SquaredDifference = define(Binary, "SquaredDifference", lambda a, b: np.square(a - b), "`(a - b) ** 2`.")
+PRelu = define(Binary, "PRelu", lambda a, b: np.where(a < 0, a * b, a), "`a * b` where `a` is below zero, else `a`.")
+
+Equal = define(Comparison, "Equal", np.equal, "`a == b`.")
+NotEqual = define(Comparison, "NotEqual", np.not_equal, "`a != b`.")
+Less = define(Comparison, "Less", np.less, "`a < b`.")
+LessEqual = define(Comparison, "LessEqual", np.less_equal, "`a <= b`.")
+Greater = define(Comparison, "Greater", np.greater, "`a > b`.")
+GreaterEqual = define(Comparison, "GreaterEqual", np.greater_equal, "`a >= b`.")
+
+Not = define(Unary, "Not", np.logical_not, "Logical negation.", BOOLEANS)
+And = define(Binary, "And", np.logical_and, "Logical and.", BOOLEANS)
+Or = define(Binary, "Or", np.logical_or, "Logical or.", BOOLEANS)
+BitwiseAnd = define(Binary, "BitwiseAnd", np.bitwise_and, "`a & b`.", INTEGERS)
+BitwiseOr = define(Binary, "BitwiseOr", np.bitwise_or, "`a | b`.", INTEGERS)
+BitwiseXor = define(Binary, "BitwiseXor", np.bitwise_xor, "`a ^ b`.", INTEGERS)
+ShiftLeft = define(
+    Binary, "ShiftLeft", np.left_shift, "`a << b`. A shift by the whole width or more gives 0.", INTEGERS
+)
+ShiftRight = define(Binary, "ShiftRight", np.right_shift, "`a >> b`, which keeps the sign.", INTEGERS)
 
 
 class Clip(Unary):
@@ -315,7 +205,7 @@ class Gelu(Unary):
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         if self.approximate:
-            return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+            return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))  # as its paper fits it
         return 0.5 * x * (1 + erf(x / math.sqrt(2)))
 
 
@@ -338,24 +228,6 @@ class Narrowing(Cast, abstract=True):
 
 
 Narrowing.name = Cast.name
-
-
-class Add(Binary):
-    """`a + b`."""
-
-    function = np.add
-
-
-class Sub(Binary):
-    """`a - b`."""
-
-    function = np.subtract
-
-
-class Mul(Binary):
-    """`a * b`."""
-
-    function = np.multiply
 
 
 class Div(Binary):
@@ -385,110 +257,6 @@ class Pow(Binary):
         if is_float(a.dtype):
             return a**b
         return np.where((b < 0) & (np.abs(a) != 1), 0, a ** np.where(b < 0, b % 2, b))
-
-
-class Maximum(Binary):
-    """The larger of `a` and `b`; NaN if either is."""
-
-    function = np.maximum
-
-
-class Minimum(Binary):
-    """The smaller of `a` and `b`; NaN if either is."""
-
-    function = np.minimum
-
-
-class SquaredDifference(Binary):
-    """`(a - b) ** 2`."""
-
-    def reference(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return np.square(a - b)
-
-
-class PRelu(Binary):
-    """`a * b` where `a` is below zero, else `a`."""
-
-    def reference(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return np.where(a < 0, a * b, a)
-
-
-class And(Binary):
-    """Logical and."""
-
-    dtypes, function = BOOLEANS, np.logical_and
-
-
-class Or(Binary):
-    """Logical or."""
-
-    dtypes, function = BOOLEANS, np.logical_or
-
-
-class Equal(Comparison):
-    """`a == b`."""
-
-    function = np.equal
-
-
-class NotEqual(Comparison):
-    """`a != b`."""
-
-    function = np.not_equal
-
-
-class Less(Comparison):
-    """`a < b`."""
-
-    function = np.less
-
-
-class LessEqual(Comparison):
-    """`a <= b`."""
-
-    function = np.less_equal
-
-
-class Greater(Comparison):
-    """`a > b`."""
-
-    function = np.greater
-
-
-class GreaterEqual(Comparison):
-    """`a >= b`."""
-
-    function = np.greater_equal
-
-
-class BitwiseAnd(Binary):
-    """`a & b`."""
-
-    dtypes, function = INTEGERS, np.bitwise_and
-
-
-class BitwiseOr(Binary):
-    """`a | b`."""
-
-    dtypes, function = INTEGERS, np.bitwise_or
-
-
-class BitwiseXor(Binary):
-    """`a ^ b`."""
-
-    dtypes, function = INTEGERS, np.bitwise_xor
-
-
-class ShiftLeft(Binary):
-    """`a << b`. A shift by the whole width or more gives 0."""
-
-    dtypes, function = INTEGERS, np.left_shift
-
-
-class ShiftRight(Binary):
-    """`a >> b`, which keeps the sign."""
-
-    dtypes, function = INTEGERS, np.right_shift
 
 
 class Where(Elementwise):

@@ -1,20 +1,17 @@
 """Sampling a channels-last tensor at positions that another tensor holds."""
 
 import itertools
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from minirt.core.dtypes import FLOATS, TensorType, is_float
-from minirt.core.errors import DTypeError
-from minirt.opdefs.base import Op, require
+from minirt.core.dtypes import FLOATS, TensorType
+from minirt.opdefs.base import Inputs, Op, choice, require, require_floats
 from minirt.opdefs.resize import filter_weights
 from minirt.opdefs.window import spatial_shape
 
 TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 OUTSIDES = ("zeros", "border", "reflection")
-CUBIC_COEFFICIENT = -0.75
+CUBIC_COEFFICIENT = -0.75  # of Keys' cubic, as PyTorch and ONNX have it
 
 
 class GridSample(Op):
@@ -31,14 +28,13 @@ class GridSample(Op):
     dtypes = FLOATS
 
     def infer(self, x: TensorType, grid: TensorType) -> TensorType:
-        require(self.mode in TAPS, f"mode must be one of {', '.join(TAPS)}, got {self.mode!r}")
-        require(self.outside in OUTSIDES, f"outside must be one of {', '.join(OUTSIDES)}, got {self.outside!r}")
+        choice("mode", self.mode, TAPS)
+        choice("outside", self.outside, OUTSIDES)
         extent = spatial_shape(x)
         require(min(extent) > 0, f"x must have pixels to sample, got shape {x.shape}")
         fits = grid.ndim == x.ndim and (grid.shape[0], grid.shape[-1]) == (x.shape[0], len(extent))
         require(fits, f"grid needs the rank and batch of x {x.shape} and {len(extent)} coordinates, got {grid.shape}")
-        if not is_float(grid.dtype):
-            raise DTypeError(f"grid must be floats, got {grid.dtype.name}")
+        require_floats("grid", grid)
         return TensorType((*grid.shape[:-1], x.shape[-1]), x.dtype)
 
     def taps(self, coordinate: np.ndarray, length: int) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -73,7 +69,7 @@ class GridSample(Op):
             y += np.where(weight == 0, 0, weight * x[image, *cells])
         return y
 
-    def flops(self, inputs: Sequence[Any], output: TensorType) -> int:
+    def flops(self, inputs: Inputs, output: TensorType) -> int:
         return 2 * output.size * TAPS[self.mode] ** (output.ndim - 2)
 
 

@@ -1,12 +1,18 @@
 """Gathering and scattering by tensors of indices. Negative indices count from the end."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 
 from minirt.core.dtypes import Shape, TensorType
-from minirt.opdefs.base import Op, require, require_axis, require_integers, require_same_dtype, require_shape
+from minirt.opdefs.base import (
+    Inputs,
+    Op,
+    choice,
+    require,
+    require_axis,
+    require_integers,
+    require_same_dtype,
+    require_shape,
+)
 from minirt.opdefs.movement import Movement, require_indices
 
 Cells = tuple[np.ndarray, ...]  # an index array for each leading axis, as NumPy takes them
@@ -81,7 +87,7 @@ class Scatter(Op, abstract=True):
     combine: str = "none"
 
     def result(self, x: TensorType, updates: TensorType, updates_shape: Shape) -> TensorType:
-        require(self.combine in COMBINATIONS, f"combine must be one of {', '.join(COMBINATIONS)}, got {self.combine!r}")
+        choice("combine", self.combine, COMBINATIONS)
         require_shape("updates", updates, updates_shape)
         require_same_dtype(x=x, updates=updates)
         return TensorType(x.shape, x.dtype)
@@ -100,7 +106,7 @@ class Scatter(Op, abstract=True):
         np.add.at(counts, cells, 1)
         return y // counts if whole_mean else y / counts
 
-    def flops(self, inputs: Sequence[Any], output: TensorType) -> int:
+    def flops(self, inputs: Inputs, output: TensorType) -> int:
         return 0 if self.combine == "none" else inputs[2].size
 
 

@@ -1,12 +1,9 @@
 """Matrix multiplication."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 
 from minirt.core.dtypes import NUMBERS, TensorType
-from minirt.opdefs.base import Op, broadcast_shape, require, require_same_dtype, require_shape
+from minirt.opdefs.base import Inputs, Op, broadcast_shape, require, require_same_dtype, require_shape
 
 
 class MatMul(Op):
@@ -28,5 +25,5 @@ class MatMul(Op):
     def reference(self, a: np.ndarray, b: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
         return a @ b if bias is None else a @ b + bias
 
-    def flops(self, inputs: Sequence[Any], output: TensorType) -> int:
+    def flops(self, inputs: Inputs, output: TensorType) -> int:
         return 2 * output.size * inputs[0].shape[-1]

@@ -1,23 +1,35 @@
 """Ops that move data and compute nothing."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from minirt.core.dtypes import INTEGERS, Shape, TensorType
-from minirt.core.errors import DTypeError, InputError
+from minirt.core.dtypes import Shape, TensorType
+from minirt.core.errors import InputError
 from minirt.core.immutable import replace
 from minirt.core.strides import Strides, reshaped_strides
-from minirt.opdefs.base import Op, Order, broadcast_shape, reordered, require, require_axis, require_same_dtype
+from minirt.opdefs.base import (
+    Inputs,
+    OnAxis,
+    Op,
+    Order,
+    broadcast_shape,
+    choice,
+    reordered,
+    require,
+    require_axis,
+    require_integers,
+    require_same_dtype,
+    with_size,
+)
 from minirt.opdefs.window import Padding
 
 
 class Movement(Op, abstract=True):
     widens = False
 
-    def flops(self, inputs: Sequence[Any], output: TensorType) -> int:
+    def flops(self, inputs: Inputs, output: TensorType) -> int:
         return 0
 
 
@@ -113,32 +125,23 @@ class Expand(Viewing):
         return 0, tuple(0 if size == 1 else stride for size, stride in zip(shape, strides, strict=True))
 
 
-class Concat(Movement):
+class Concat(OnAxis, Movement):
     """Join any number of tensors along `axis`."""
-
-    axis: int
 
     def infer(self, *parts: TensorType) -> TensorType:
         require(len(parts) > 0, "there must be at least one tensor to concatenate, got 0")
         first = parts[0]
         require_axis(self.axis, first)
-        before, after = first.shape[: self.axis], first.shape[self.axis + 1 :]
+        other_axes = with_size(first.shape, self.axis, 0)
         for index, part in enumerate(parts):
             require_same_dtype(**{"tensor 0": first, f"tensor {index}": part})
-            if not (
-                part.ndim == first.ndim and (part.shape[: self.axis], part.shape[self.axis + 1 :]) == (before, after)
-            ):
-                raise InputError(
-                    f"tensor {index} has shape {part.shape} and tensor 0 {first.shape}: "
-                    f"only axis {self.axis} may differ"
-                )
-        return TensorType((*before, sum(part.shape[self.axis] for part in parts), *after), first.dtype)
+            if part.ndim != first.ndim or with_size(part.shape, self.axis, 0) != other_axes:
+                shapes = f"tensor {index} has shape {part.shape} and tensor 0 {first.shape}"
+                raise InputError(f"{shapes}: only axis {self.axis} may differ")
+        return TensorType(with_size(first.shape, self.axis, sum(part.shape[self.axis] for part in parts)), first.dtype)
 
     def reference(self, *parts: np.ndarray) -> np.ndarray:
         return np.concatenate(parts, self.axis)
-
-    def in_order(self, order: Order) -> Op:
-        return Concat(order.index(self.axis))
 
 
 PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
@@ -152,7 +155,7 @@ class Pad(Movement):
     value: float = 0
 
     def infer(self, x: TensorType) -> TensorType:
-        require(self.mode in PAD_MODES, f"mode must be one of {', '.join(PAD_MODES)}, got {self.mode!r}")
+        choice("mode", self.mode, PAD_MODES)
         require(len(self.padding) == x.ndim, f"padding needs {x.ndim} (before, after) pairs, got {self.padding}")
         for size, pair in zip(x.shape, self.padding, strict=True):
             require(min(pair) >= 0, f"padding must be at least 0, got {self.padding}")
@@ -174,26 +177,20 @@ class Pad(Movement):
         return replace(self, padding=reordered(self.padding, order))
 
 
-class Gather(Movement):
+class Gather(OnAxis, Movement):
     """Pick entries along `axis` by a vector of indices. Negative ones count from the end."""
-
-    axis: int
 
     ordered_inputs = 1
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
         require_axis(self.axis, x)
         require(indices.ndim == 1, f"indices must have one axis, got shape {indices.shape}")
-        if indices.dtype.name not in INTEGERS:
-            raise DTypeError(f"indices must be integers, got {indices.dtype.name}")
-        return TensorType((*x.shape[: self.axis], indices.size, *x.shape[self.axis + 1 :]), x.dtype)
+        require_integers("indices", indices)
+        return TensorType(with_size(x.shape, self.axis, indices.size), x.dtype)
 
     def reference(self, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
         require_indices(indices, x.shape[self.axis])
         return np.take(x, indices.astype(np.int64), self.axis)
-
-    def in_order(self, order: Order) -> Op:
-        return Gather(order.index(self.axis))
 
 
 def require_indices(indices: np.ndarray, size: int) -> None:

@@ -3,13 +3,12 @@
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from minirt.core.dtypes import FLOATS, NUMBERS, Shape, TensorType, lowest
 from minirt.core.free_sizes import larger, per_shape
-from minirt.opdefs.base import Op, require, require_same_dtype, require_shape
+from minirt.opdefs.base import Inputs, Op, require, require_same_dtype, require_shape
 from minirt.opdefs.window import Padding, Window, spatial_shape
 
 
@@ -29,16 +28,16 @@ class Pool(Op, abstract=True):
     def pooled(self, x: TensorType) -> TensorType:
         return TensorType((x.shape[0], *self.geometry.output_extent(spatial_shape(x)), x.shape[-1]), x.dtype)
 
-    def flops(self, inputs: Sequence[Any], output: TensorType) -> int:
+    def flops(self, inputs: Inputs, output: TensorType) -> int:
         return output.size * self.geometry.taps
 
-    def workspace(self, inputs: Sequence[Any], output: TensorType) -> int:
+    def workspace(self, inputs: Inputs, output: TensorType) -> int:
         """The padded input, or a table of each output's taps along an axis."""
         x = self.pooled_input(inputs, output)
         counts = self.geometry.output_extent(x.shape[1:-1])
         return functools.reduce(larger, map(operator.mul, counts, self.window), self.geometry.workspace(x.shape))
 
-    def pooled_input(self, inputs: Sequence[Any], output: TensorType) -> TensorType:
+    def pooled_input(self, inputs: Inputs, output: TensorType) -> TensorType:
         return inputs[0]
 
     def winning_taps(self, x: np.ndarray) -> np.ndarray:
@@ -124,7 +123,7 @@ class AvgPoolGrad(Averaging):
         require_shape("grad_output", grad_output, self.pooled(x).shape)
         return x
 
-    def pooled_input(self, inputs: Sequence[Any], output: TensorType) -> TensorType:
+    def pooled_input(self, inputs: Inputs, output: TensorType) -> TensorType:
         return output
 
     def reference(self, grad_output: np.ndarray) -> np.ndarray:

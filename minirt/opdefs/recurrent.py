@@ -1,29 +1,33 @@
 """Recurrent layers over a whole sequence, with ONNX's layouts and gate orders."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from minirt.core.dtypes import FLOATS, TensorType
-from minirt.opdefs.base import Op, require, require_integers, require_same_dtype, require_shape
+from minirt.core.immutable import Record
+from minirt.opdefs.base import Inputs, Op, choice, require, require_integers, require_same_dtype, require_shape
 from minirt.opdefs.elementwise import Sigmoid, Tanh, Unary
 
 # For each pass over the sequence, whether it runs backwards.
 DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 
 States = list[np.ndarray]
+Given = np.ndarray | None
+
+
+class Pass(Record):
+    """What one pass over the sequence applies to its states."""
+
+    activations: tuple[Unary, ...]
+    r: np.ndarray
+    bias: np.ndarray  # that of r
+    peepholes: Given
 
 
 class Recurrent(Op, abstract=True):
-    """With D passes (2 if bidirectional, else 1), G gates and H hidden units:
-
-        x [steps, batch, inputs]    w [D, GH, inputs]    r [D, GH, H]    bias [D, 2GH], w's and then r's
-        lengths [batch]    each state [D, batch, H]    first result [steps, D, batch, H]
-
-    Steps beyond a sequence's length give zeros and leave its state alone. A sequence of length 0 gives a zero state.
-    """
+    """The layouts and the rules are those that LSTM describes, with `gates` in the place of its 4."""
 
     direction: str = "forward"
     activations: tuple[Unary, ...] = ()
@@ -49,8 +53,7 @@ class Recurrent(Op, abstract=True):
         lengths: TensorType | None = None,
         hidden: TensorType | None = None,
     ) -> tuple[TensorType, ...]:
-        known = ", ".join(DIRECTIONS)
-        require(self.direction in DIRECTIONS, f"direction must be one of {known}, got {self.direction!r}")
+        choice("direction", self.direction, DIRECTIONS)
         passes, count = len(DIRECTIONS[self.direction]), len(self.activations)
         wanted = len(self.usual_activations) * passes
         require(count in (0, wanted), f"activations needs {wanted} entries, got {count}")
@@ -67,23 +70,27 @@ class Recurrent(Op, abstract=True):
         require_integers("lengths", lengths)
         return TensorType((steps, *state.shape), x.dtype), state
 
-    def advance(self, index: int, from_input: Any, r: Any, r_bias: Any, states: States, peepholes: Any) -> States:
-        """One step of pass `index`: the next states, the hidden one first."""
+    def advance(self, own: Pass, from_input: np.ndarray, states: States) -> States:
+        """One step: the next states, the hidden one first."""
         raise NotImplementedError
 
-    def scan(self, x: Any, w: Any, r: Any, bias: Any, lengths: Any, given: Sequence[Any], peepholes: Any = None) -> Any:
-        (steps, batch, _), (passes, width, units) = x.shape, r.shape
+    def scan(
+        self, x: np.ndarray, w: np.ndarray, r: np.ndarray, bias: Given, lengths: Given, *first: Given, peepholes: Given
+    ) -> tuple[np.ndarray, ...]:
+        steps, batch, _ = x.shape
+        passes, width, units = r.shape
         lengths = np.full(batch, steps) if lengths is None else lengths
         require(bool(((lengths >= 0) & (lengths <= steps)).all()), f"lengths must be from 0 to {steps}, got {lengths}")
         bias = np.zeros((passes, 2 * width)) if bias is None else bias
-        states = [np.zeros((passes, batch, units)) if state is None else state.copy() for state in given]
+        states = [np.zeros((passes, batch, units)) if state is None else state.copy() for state in first]
         y = np.zeros((steps, passes, batch, units))
         for index, backwards in enumerate(DIRECTIONS[self.direction]):
+            own_peepholes = None if peepholes is None else peepholes[index]
+            own = Pass(self.activations_of(index), r[index], bias[index, width:], own_peepholes)
             from_inputs = x @ w[index].T + bias[index, :width]
             for step in range(steps)[:: -1 if backwards else 1]:
                 live = step < lengths
-                before = [state[index, live] for state in states]
-                after = self.advance(index, from_inputs[step, live], r[index], bias[index, width:], before, peepholes)
+                after = self.advance(own, from_inputs[step, live], [state[index, live] for state in states])
                 for state, value in zip(states, after, strict=True):
                     state[index, live] = value
                 y[step, index, live] = after[0]
@@ -94,13 +101,13 @@ class Recurrent(Op, abstract=True):
         x: np.ndarray,
         w: np.ndarray,
         r: np.ndarray,
-        bias: np.ndarray | None = None,
-        lengths: np.ndarray | None = None,
-        hidden: np.ndarray | None = None,
+        bias: Given = None,
+        lengths: Given = None,
+        hidden: Given = None,
     ) -> tuple[np.ndarray, ...]:
-        return self.scan(x, w, r, bias, lengths, [hidden])
+        return self.scan(x, w, r, bias, lengths, hidden, peepholes=None)
 
-    def flops(self, inputs: Sequence[Any], output: TensorType) -> int:
+    def flops(self, inputs: Inputs, output: TensorType) -> int:
         x, w, r = inputs[:3]
         return 2 * x.shape[0] * x.shape[1] * (w.size + r.size)
 
@@ -110,8 +117,8 @@ class RNN(Recurrent):
 
     gates, usual_activations = 1, (Tanh(),)
 
-    def advance(self, index: int, from_input: Any, r: Any, r_bias: Any, states: States, peepholes: Any) -> States:
-        return [self.activate(self.activations_of(index)[0], from_input + states[0] @ r.T + r_bias)]
+    def advance(self, own: Pass, from_input: np.ndarray, states: States) -> States:
+        return [self.activate(own.activations[0], from_input + states[0] @ own.r.T + own.bias)]
 
 
 class GRU(Recurrent):
@@ -124,15 +131,16 @@ class GRU(Recurrent):
 
     gates, usual_activations = 3, (Sigmoid(), Tanh())
 
-    def advance(self, index: int, from_input: Any, r: Any, r_bias: Any, states: States, peepholes: Any) -> States:
-        (of_gates, of_candidate), (hidden,), last = self.activations_of(index), states, 2 * r.shape[1]
-        update, reset = np.split(
-            self.activate(of_gates, from_input[:, :last] + hidden @ r[:last].T + r_bias[:last]), 2, 1
-        )
+    def advance(self, own: Pass, from_input: np.ndarray, states: States) -> States:
+        of_gates, of_candidate = own.activations
+        (hidden,) = states
+        last = 2 * hidden.shape[1]  # where the candidate's part starts
+        gate_sums = from_input[:, :last] + hidden @ own.r[:last].T + own.bias[:last]
+        update, reset = np.split(self.activate(of_gates, gate_sums), 2, axis=1)
         if self.resets_after:
-            from_state = reset * (hidden @ r[last:].T + r_bias[last:])
+            from_state = reset * (hidden @ own.r[last:].T + own.bias[last:])
         else:
-            from_state = (reset * hidden) @ r[last:].T + r_bias[last:]
+            from_state = (reset * hidden) @ own.r[last:].T + own.bias[last:]
         return [(1 - update) * self.activate(of_candidate, from_input[:, last:] + from_state) + update * hidden]
 
 
@@ -174,12 +182,15 @@ class LSTM(Recurrent):
         require_same_dtype(x=x, cell=cell, peepholes=peepholes)
         return y, state, state
 
-    def advance(self, index: int, from_input: Any, r: Any, r_bias: Any, states: States, peepholes: Any) -> States:
-        (of_gates, of_candidate, of_cell), (hidden, cell) = self.activations_of(index), states
-        input_sum, output_sum, forget_sum, candidate_sum = np.split(from_input + hidden @ r.T + r_bias, 4, axis=-1)
+    def advance(self, own: Pass, from_input: np.ndarray, states: States) -> States:
+        of_gates, of_candidate, of_cell = own.activations
+        hidden, cell = states
+        input_sum, output_sum, forget_sum, candidate_sum = np.split(
+            from_input + hidden @ own.r.T + own.bias, 4, axis=-1
+        )
 
         def gate(total: np.ndarray, position: int) -> np.ndarray:
-            peeped = 0 if peepholes is None else np.split(peepholes[index], 3)[position] * cell
+            peeped = 0 if own.peepholes is None else np.split(own.peepholes, 3)[position] * cell
             return self.activate(of_gates, total + peeped)
 
         input_gate = gate(input_sum, 0)
@@ -193,13 +204,13 @@ class LSTM(Recurrent):
         x: np.ndarray,
         w: np.ndarray,
         r: np.ndarray,
-        bias: np.ndarray | None = None,
-        lengths: np.ndarray | None = None,
-        hidden: np.ndarray | None = None,
-        cell: np.ndarray | None = None,
-        peepholes: np.ndarray | None = None,
+        bias: Given = None,
+        lengths: Given = None,
+        hidden: Given = None,
+        cell: Given = None,
+        peepholes: Given = None,
     ) -> tuple[np.ndarray, ...]:
-        return self.scan(x, w, r, bias, lengths, [hidden, cell], peepholes)
+        return self.scan(x, w, r, bias, lengths, hidden, cell, peepholes=peepholes)
 
 
 class ClippedLSTM(LSTM):

@@ -1,14 +1,12 @@
 """Ops that combine the elements along some axes. Reduced axes stay, with size 1."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from minirt.core.dtypes import ALL_TYPES, FLOATS, NUMBERS, Shape, TensorType, highest, is_float, lowest
 from minirt.core.immutable import replace
-from minirt.opdefs.base import Op, Order, require, require_axis
+from minirt.opdefs.base import Inputs, OnAxis, Op, Order, require, require_axis
 
 
 class Reduction(Op, abstract=True):
@@ -22,7 +20,7 @@ class Reduction(Op, abstract=True):
         require(len(set(self.axes)) == len(self.axes), f"axes {self.axes} of shape {x.shape} name one axis twice")
         return TensorType(tuple(1 if axis in self.axes else size for axis, size in enumerate(x.shape)), x.dtype)
 
-    def flops(self, inputs: Sequence[Any], output: TensorType) -> int:
+    def flops(self, inputs: Inputs, output: TensorType) -> int:
         return inputs[0].size
 
     def in_order(self, order: Order) -> Op:
@@ -73,10 +71,8 @@ class ReduceMin(Reduction):
         return x.min(self.axes, keepdims=True, initial=highest(x.dtype))
 
 
-class AlongAxis(Op, abstract=True):
+class AlongAxis(OnAxis, abstract=True):
     """An op that normalises each line along `axis`, and keeps the shape."""
-
-    axis: int
 
     dtypes = FLOATS
 
@@ -84,11 +80,8 @@ class AlongAxis(Op, abstract=True):
         require_axis(self.axis, x)
         return TensorType(x.shape, x.dtype)
 
-    def flops(self, inputs: Sequence[Any], output: TensorType) -> int:
-        return 5 * output.size
-
-    def in_order(self, order: Order) -> Op:
-        return replace(self, axis=order.index(self.axis))
+    def flops(self, inputs: Inputs, output: TensorType) -> int:
+        return 5 * output.size  # a maximum, a difference, a power, a sum and a quotient
 
 
 class Softmax(AlongAxis):

@@ -1,13 +1,11 @@
 """Sampling an image at positions that another tensor gives."""
 
 import itertools
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from minirt.core.dtypes import FLOATS, TensorType
-from minirt.opdefs.base import Op, require, require_same_dtype
+from minirt.opdefs.base import Inputs, Op, require, require_same_dtype
 
 
 class Resampler(Op):
@@ -36,5 +34,5 @@ class Resampler(Op):
             y[inside] += weight[inside, None] * x[image[inside], row[inside].astype(int), column[inside].astype(int)]
         return y
 
-    def flops(self, inputs: Sequence[Any], output: TensorType) -> int:
+    def flops(self, inputs: Inputs, output: TensorType) -> int:
         return 8 * output.size

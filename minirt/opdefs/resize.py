@@ -1,8 +1,7 @@
 """Resizing, as a weighted pick of input cells along each axis in turn."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from minirt.core.dtypes import FLOAT32, Shape, TensorType, highest, is_float, lo
 from minirt.core.free_sizes import per_shape
 from minirt.core.immutable import replace
 from minirt.core.limits import extent_of
-from minirt.opdefs.base import Op, Order, reordered, require
+from minirt.opdefs.base import Inputs, Op, Order, choice, reordered, require
 
 ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "floor": np.floor,
@@ -50,15 +49,13 @@ class Resize(Op):
     stretch: tuple[float, ...] | None = None
 
     def infer(self, x: TensorType) -> TensorType:
-        require(self.mode in MODES, f"mode must be one of {', '.join(MODES)}, got {self.mode!r}")
-        require(self.rounding in ROUNDINGS, f"rounding must be one of {', '.join(ROUNDINGS)}, got {self.rounding!r}")
+        choice("mode", self.mode, MODES)
+        choice("rounding", self.rounding, ROUNDINGS)
         require(abs(self.cubic_coefficient) <= 100, f"cubic_coefficient cannot be {self.cubic_coefficient}")
         fits = len(self.shape) == len(self.origin) == len(self.step) == x.ndim and all(size >= 0 for size in self.shape)
         require(fits and (x.size > 0 or 0 in self.shape), f"cannot resize shape {x.shape} to {self.shape}")
-        require(
-            all(abs(x) < math.inf for x in self.origin + self.step),
-            f"origin {self.origin} and step {self.step} overflow",
-        )
+        is_finite = all(abs(number) < math.inf for number in self.origin + self.step)
+        require(is_finite, f"origin {self.origin} and step {self.step} overflow")
         return TensorType(self.shape, x.dtype)
 
     def changed_axes(self, input_shape: Shape) -> list[int]:
@@ -101,18 +98,17 @@ class Resize(Op):
             return y
         return np.clip(np.rint(y), lowest(x.dtype), highest(x.dtype))
 
-    def flops(self, inputs: Sequence[Any], output: TensorType) -> int:
+    def flops(self, inputs: Inputs, output: TensorType) -> int:
         return 4 * MODES.index(self.mode) * output.size * len(self.changed_axes(inputs[0].shape))
 
-    def workspace(self, inputs: Sequence[Any], output: TensorType) -> int:
+    def workspace(self, inputs: Inputs, output: TensorType) -> int:
         """One axis may grow before another shrinks, and each axis has a table of its taps."""
         taps = [self.radius(axis) * 2 * size for axis, size in enumerate(self.shape)]
         return max([extent_of(tuple(map(max, inputs[0].shape, self.shape))), *taps])
 
     def in_order(self, order: Order) -> Op:
         per_axis = {name: getattr(self, name) for name in ("shape", "origin", "step", "stretch")}
-        changes: dict[str, Any] = {name: reordered(values, order) for name, values in per_axis.items() if values}
-        return replace(self, **changes)
+        return replace(self, **{name: reordered(values, order) for name, values in per_axis.items() if values})
 
 
 class ResizeToFloat(Resize):

@@ -1,42 +1,35 @@
 """Ops that find where certain elements are. NaN counts as larger than any number, and wins ArgMin too."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
 
-from minirt.core.dtypes import INT64, NUMBERS, Shape, TensorType
-from minirt.core.immutable import replace
-from minirt.opdefs.base import Op, Order, require, require_axis
+from minirt.core.dtypes import INT64, NUMBERS, TensorType
+from minirt.opdefs.base import Inputs, OnAxis, Op, require, require_axis, with_size
 
 
-def with_size(shape: Shape, axis: int, size: int) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
-
-
-class Search(Op, abstract=True):
+class Search(OnAxis, abstract=True):
     """An op that looks through each line along `axis`."""
-
-    axis: int
 
     dtypes = NUMBERS
 
-    def flops(self, inputs: Sequence[Any], output: TensorType) -> int:
+    def flops(self, inputs: Inputs, output: TensorType) -> int:
         return inputs[0].size
-
-    def in_order(self, order: Order) -> Op:
-        return replace(self, axis=order.index(self.axis))
 
 
 class ArgExtreme(Search, abstract=True):
     last: bool = False
+
+    first_of: ClassVar[Callable[..., np.ndarray]]
 
     def infer(self, x: TensorType) -> TensorType:
         require_axis(self.axis, x)
         require(x.shape[self.axis] > 0, f"axis {self.axis} of shape {x.shape} must not be empty")
         return TensorType(with_size(x.shape, self.axis, 1), INT64)
 
-    def find(self, first_of: Any, x: np.ndarray) -> np.ndarray:
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        first_of = type(self).first_of
         if self.last:
             return x.shape[self.axis] - 1 - first_of(np.flip(x, self.axis), self.axis, keepdims=True)
         return first_of(x, self.axis, keepdims=True)
@@ -45,15 +38,13 @@ class ArgExtreme(Search, abstract=True):
 class ArgMax(ArgExtreme):
     """The index of the first maximum along `axis`, or with `last` of the last. The axis stays, with size 1."""
 
-    def reference(self, x: np.ndarray) -> np.ndarray:
-        return self.find(np.argmax, x)
+    first_of = np.argmax
 
 
 class ArgMin(ArgExtreme):
     """The index of the first minimum along `axis`, or with `last` of the last. The axis stays, with size 1."""
 
-    def reference(self, x: np.ndarray) -> np.ndarray:
-        return self.find(np.argmin, x)
+    first_of = np.argmin
 
 
 class TopK(Search):

@@ -1,20 +1,15 @@
 """Ops that run along one axis: running sums, and the Fourier transform."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from minirt.core.dtypes import FLOATS, NUMBERS, TensorType
-from minirt.core.immutable import replace
-from minirt.opdefs.base import Op, Order, require, require_axis, require_same_dtype, require_shape
+from minirt.opdefs.base import Inputs, OnAxis, Op, require, require_axis, require_same_dtype, require_shape
 
 
-class CumSum(Op):
+class CumSum(OnAxis):
     """Each element plus all before it along `axis`."""
-
-    axis: int
 
     dtypes = NUMBERS
 
@@ -24,9 +19,6 @@ class CumSum(Op):
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         return np.cumsum(x, self.axis, x.dtype)
-
-    def in_order(self, order: Order) -> Op:
-        return replace(self, axis=order.index(self.axis))
 
 
 class DFT(Op):
@@ -57,9 +49,9 @@ class DFT(Op):
         if imaginary is not None:
             x = x.astype(np.result_type(x, np.complex64))
             x.imag = imaginary
-        transforms: Any = (np.fft.rfft, np.fft.irfft) if self.onesided else (np.fft.fft, np.fft.ifft)
+        transforms = (np.fft.rfft, np.fft.irfft) if self.onesided else (np.fft.fft, np.fft.ifft)
         y = transforms[self.inverse](x, self.length)
         return np.stack([y.real, y.imag])
 
-    def flops(self, inputs: Sequence[Any], output: TensorType) -> int:
+    def flops(self, inputs: Inputs, output: TensorType) -> int:
         return 5 * output.size // 2 * math.ceil(math.log2(self.length))

@@ -4,13 +4,11 @@ A position is the row-major number of a pixel within one image. It counts neithe
 """
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from minirt.core.dtypes import INT64, NUMBERS, Shape, TensorType
-from minirt.opdefs.base import Op, require, require_integers, require_shape
+from minirt.opdefs.base import Inputs, Op, require, require_integers, require_shape
 from minirt.opdefs.pool import Pool
 from minirt.opdefs.window import spatial_shape
 
@@ -56,5 +54,5 @@ class MaxUnpool(Op):
         y[image, indices.astype(np.int64), channel] = x
         return y.reshape(x.shape[0], *self.extent, x.shape[-1])
 
-    def flops(self, inputs: Sequence[Any], output: TensorType) -> int:
+    def flops(self, inputs: Inputs, output: TensorType) -> int:
         return 0
