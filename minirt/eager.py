@@ -17,12 +17,11 @@ from minirt.core.device import Array, backend_of, on_cpu
 from minirt.core.dtypes import as_dtype
 from minirt.core.errors import KernelError, MinirtError, with_context
 from minirt.core.free_sizes import fixed
-from minirt.core.immutable import Record
 from minirt.core.limits import machine_limits
 from minirt.dispatch import registry
 from minirt.dispatch.backend import moved, open_backend
 from minirt.dispatch.weight_cache import WeightCache, digest
-from minirt.functions import Arguments, Function
+from minirt.functions import Arguments, EagerFunction
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.operands import dense_array
@@ -34,35 +33,21 @@ WEIGHT_SETS_KEPT = 4  # for a call whose kernel needs constant weights: each of 
 WEIGHTS = ("w", "bias")
 
 Arrays = dict[str, Array]
+Run = Callable[[Arrays], Arrays | None]  # gives None unless every input is dense
+Planner = Callable[[Arrays, Mapping[str, np.ndarray]], Run]  # from a call's operands, and those that are constants
+
+_plans = RecentlyUsed[Run](PLANS_KEPT)
 
 
-class EagerPlan(Record):
-    run: Callable[[Arrays], Arrays | None]  # gives None unless every input is dense
-    gives_tuple: bool
-
-
-class Call(Record):
+def run_call(function: EagerFunction, roles: Arguments, feeds: Arrays, settings: Arguments, device: str) -> Arrays:
     """A plan is specialised to the settings. The operands are its inputs, so only their shapes and dtypes matter."""
-
-    function: Function
-    roles: tuple[str, ...]  # those of absent operands too
-    settings: Arguments
-    device: str
-
-
-_plans = RecentlyUsed[EagerPlan](PLANS_KEPT)
-
-
-def run_call(
-    function: Function, roles: Arguments, feeds: Arrays, settings: Arguments, device: str
-) -> Array | tuple[Array, ...]:
     key: list[Hashable] = [function, device, len(roles), settings_key(settings) if settings else None]
     for role, array in feeds.items():
         key += role, array.shape, array.dtype
-    plan = _plans.get(tuple(key), lambda: plan_call(Call(function, tuple(roles), fixed(settings), device), feeds))
-    results = plan.run(feeds) or plan.run({role: dense_array(array) for role, array in feeds.items()})
+    run = _plans.get(tuple(key), lambda: plan_call(function, tuple(roles), fixed(settings), device, feeds))
+    results = run(feeds) or run({role: dense_array(array) for role, array in feeds.items()})
     assert results is not None
-    return tuple(results.values()) if plan.gives_tuple else results["0"]
+    return results
 
 
 def settings_key(settings: Arguments) -> Hashable:
@@ -79,41 +64,37 @@ def eager_settings(device: str) -> Settings:
     return Settings(open_backend(device), thread_count(None), WeightCache(), limits=machine_limits())
 
 
-def plan_call(call: Call, feeds: Arrays) -> EagerPlan:
+def plan_call(function: EagerFunction, roles: tuple[str, ...], settings: Arguments, device: str, first: Arrays) -> Run:
+    """`roles` has those of absent operands too."""
+
+    def plan(feeds: Arrays, constants: Mapping[str, np.ndarray]) -> Run:
+        inputs = {role: input_value(role, array) for role, array in feeds.items() if role not in constants}
+        operands = dict.fromkeys(roles) | inputs | {role: Value.of(array) for role, array in constants.items()}
+        builder = Builder(limits=machine_limits())
+        results = function.expand(builder, operands, settings, backend_of(device))
+        graph = builder.finish(inputs, {str(index): value for index, value in enumerate(results)})
+        return eager_settings(device).backend.link(make_plan(graph, eager_settings(device))).run
+
     try:
-        return plan_with_constants(call, feeds, {})
+        return plan(first, {})
     except KernelError:
-        if call.settings.get("kernel") is None or "w" not in feeds:
+        if settings.get("kernel") is None or "w" not in first:
             raise
     # Each new set of weights expands the call again, and by then the caller may have changed its settings.
-    return plan_by_weights(Call(call.function, call.roles, copy.deepcopy(call.settings), call.device), feeds)
+    settings = copy.deepcopy(settings)
+    return plan_by_weights(plan, device)
 
 
-def plan_by_weights(call: Call, first_feeds: Arrays) -> EagerPlan:
+def plan_by_weights(plan: Planner, device: str) -> Run:
     """For a kernel that was asked for and takes only constant weights, as Winograd does: a plan for each content."""
-    plans = RecentlyUsed[EagerPlan](WEIGHT_SETS_KEPT)
-
-    def plan_for(feeds: Arrays) -> EagerPlan:
-        weights = {role: on_cpu(dense_array(feeds[role])).copy() for role in WEIGHTS if role in feeds}
-        key = tuple(map(digest, weights.values()))
-        return plans.get(key, lambda: plan_with_constants(call, feeds, weights))
+    plans = RecentlyUsed[Run](WEIGHT_SETS_KEPT)
 
     def run(feeds: Arrays) -> Arrays | None:
-        inputs = {role: moved(array, call.device) for role, array in feeds.items() if role not in WEIGHTS}
-        return plan_for(feeds).run(inputs)
+        weights = {role: on_cpu(dense_array(feeds[role])).copy() for role in WEIGHTS if role in feeds}
+        inputs = {role: moved(array, device) for role, array in feeds.items() if role not in WEIGHTS}
+        return plans.get(tuple(map(digest, weights.values())), lambda: plan(feeds, weights))(inputs)
 
-    return EagerPlan(run, plan_for(first_feeds).gives_tuple)
-
-
-def plan_with_constants(call: Call, feeds: Arrays, constants: Mapping[str, np.ndarray]) -> EagerPlan:
-    inputs = {role: input_value(role, array) for role, array in feeds.items() if role not in constants}
-    operands = dict.fromkeys(call.roles) | inputs | {role: Value.of(array) for role, array in constants.items()}
-    builder = Builder(limits=machine_limits())
-    results = call.function.expand(builder, operands, call.settings, backend_of(call.device))
-    outputs = results if isinstance(results, tuple) else (results,)
-    graph = builder.finish(inputs, {str(index): value for index, value in enumerate(outputs)})
-    settings = eager_settings(call.device)
-    return EagerPlan(settings.backend.link(make_plan(graph, settings)).run, isinstance(results, tuple))
+    return run
 
 
 def input_value(role: str, array: Array) -> Value:

@@ -1,18 +1,18 @@
 """Eager ops. Each takes Tensors or arrays, gives Tensors, never promotes types, and takes `kernel="label"`."""
 
-from minirt.functions import activations, arithmetic, conv, image, linear, movement, pool, reduce
+from minirt.functions import arithmetic, conv, image, linear, movement, pool, reduce
 from minirt.tensor import eager
 
-relu = eager(activations.relu)
-prelu = eager(activations.prelu)
-elu = eager(activations.elu)
-sigmoid = eager(activations.sigmoid)
-tanh = eager(activations.tanh)
-hard_swish = eager(activations.hard_swish)
-leaky_relu = eager(activations.leaky_relu)
-swish = eager(activations.swish)
-gelu = eager(activations.gelu)
-quantize_and_dequantize = eager(activations.quantize_and_dequantize)
+relu = eager(arithmetic.relu)
+prelu = eager(arithmetic.prelu)
+elu = eager(arithmetic.elu)
+sigmoid = eager(arithmetic.sigmoid)
+tanh = eager(arithmetic.tanh)
+hard_swish = eager(arithmetic.hard_swish)
+leaky_relu = eager(arithmetic.leaky_relu)
+swish = eager(arithmetic.swish)
+gelu = eager(arithmetic.gelu)
+quantize_and_dequantize = eager(arithmetic.quantize_and_dequantize)
 
 add = eager(arithmetic.add)
 sub = eager(arithmetic.sub)

@@ -17,7 +17,7 @@ from minirt.core.dtypes import FLOAT32, Shape, TensorType, as_dtype, is_float
 from minirt.core.errors import InputError, MinirtError, UnsupportedError
 from minirt.core.free_sizes import Size, Trace, bound, same, substituted, value_of
 from minirt.core.limits import Limits
-from minirt.functions import Arguments, Function
+from minirt.functions import Arguments, EagerFunction, function_named
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.graph.program import TensorSpec
@@ -167,7 +167,7 @@ class Recording(Trace):
             raise InputError(f"{role} belongs to another trace; pass it as an argument of the traced function")
         return operand
 
-    def record_call(self, function: Function, operands: Arguments, settings: Arguments) -> Any:
+    def record_call(self, function: EagerFunction, operands: Arguments, settings: Arguments) -> Any:
         # An empty array stands in for each traced tensor, to lend its dtype to Python numbers.
         given = {role: self.traced(x, role) for role, x in operands.items() if isinstance(x, TracedTensor)}
         sizes = {role: x for role, x in operands.items() if type(x) is Size}
@@ -175,15 +175,15 @@ class Recording(Trace):
         tensors = {}
         for role, array in as_arrays(operands | stand_ins | bound(sizes)).items():
             if role in sizes:
-                given[role] = self.record_call(Function.named("number"), {}, {"x": sizes[role], "dtype": array.dtype})
+                given[role] = self.record_call(function_named("number"), {}, {"x": sizes[role], "dtype": array.dtype})
             tensors[role] = given[role] if role in given else self.traced(array, role)
         values = dict.fromkeys(operands) | {role: self._known_value(x) for role, x in tensors.items()}
         as_ops_know = substituted(settings, lambda size: self._measured.get(size.index, size))
         with self._in_op():
             results = function.expand(Builder(limits=self.limits), values, as_ops_know, backend_of(self.device))
         stored = {key: self._stored(setting) for key, setting in settings.items()}
-        outputs = self._add(function.name, stored, tensors, results if isinstance(results, tuple) else (results,))
-        return outputs if isinstance(results, tuple) else outputs[0]
+        outputs = self._add(function.name, stored, tensors, results)
+        return outputs if function.gives_tuple else outputs[0]
 
     def _add(
         self, function: str, settings: Arguments, operands: Mapping[str, TracedTensor], results: Sequence[TensorType]

@@ -4,7 +4,7 @@ import functools
 import numbers
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Concatenate, ParamSpec, overload
+from typing import Any, Concatenate, overload
 
 import numpy as np
 
@@ -14,12 +14,21 @@ from minirt.core.dtypes import FLOAT32, FLOAT64, Shape, as_dtype, is_float
 from minirt.core.errors import DTypeError, IndexingError, InputError, MinirtError, OutOfMemoryError, with_context
 from minirt.dispatch.backend import device_name, moved
 from minirt.eager import run_call
-from minirt.functions import Arguments, Function, Results
+from minirt.functions import Arguments, Build, EagerFunction, Parameters, function_named
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.operands import ArrayHolder, as_array, converted, device_array, is_python_data, on_one_device
 
-Parameters = ParamSpec("Parameters")
+Operator = Callable[["Tensor", object], "Tensor"]
+
+
+def arithmetic(name: str) -> tuple[Operator, Operator]:
+    """The operator for a function, and its reflection."""
+    return lambda self, other: call(name, self, other), lambda self, other: call(name, other, self)
+
+
+def comparison(name: str) -> Operator:
+    return lambda self, other: compare(name, self, other)
 
 
 class Tensor(ArrayHolder):
@@ -34,7 +43,7 @@ class Tensor(ArrayHolder):
     __hash__ = object.__hash__
     _recording: Any = None  # that of minirt.trace, if the tensor has no contents
 
-    def __init__(self, data: Any, dtype: Any = None, device: str | None = None) -> None:
+    def __init__(self, data: object, dtype: "np.typing.DTypeLike | None" = None, device: str | None = None) -> None:
         array: Array | None = device_array(data)
         target = device_name(device) if device is not None else CPU if array is None else array.device
         if array is None:
@@ -66,7 +75,7 @@ class Tensor(ArrayHolder):
         target = device_name(device)
         return self if target == self.device else Tensor._wrap(moved(self._contents(), target))
 
-    def reshape(self, *shape: Any) -> "Tensor":
+    def reshape(self, *shape: object) -> "Tensor":
         """As `ops.reshape`, with the sizes in a tuple or one by one."""
         return call("reshape", self, shape[0] if len(shape) == 1 else shape)
 
@@ -82,22 +91,22 @@ class Tensor(ArrayHolder):
     def __iter__(self) -> Iterator["Tensor"]:
         return map(self.__getitem__, range(len(self)))
 
-    def __getitem__(self, key: Any) -> "Tensor":
+    def __getitem__(self, key: object) -> "Tensor":
         return index(self, key)
 
-    def __contains__(self, number: Any) -> bool:
+    def __contains__(self, number: object) -> bool:
         return bool(np.any(self == number))
 
     def _contents(self) -> Array:
         return device_array(self) or self.numpy()
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: "np.typing.DTypeLike | None" = None, copy: bool | None = None) -> np.ndarray:
         if copy is False and self.device != CPU:
             raise InputError(f"a tensor on {self.device} cannot become a NumPy array without a copy; use .numpy()")
         return np.array(self.numpy(), dtype, copy=copy)
 
     @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
+    def __cuda_array_interface__(self) -> dict[str, object]:
         array = device_array(self)
         if array is None or array.dtype.name == "bfloat16":
             raise AttributeError("only a tensor on a GPU has __cuda_array_interface__, and bfloat16 needs DLPack")
@@ -111,7 +120,7 @@ class Tensor(ArrayHolder):
     def __dlpack__(
         self,
         *,
-        stream: Any = None,
+        stream: object = None,
         max_version: tuple[int, int] | None = None,
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
@@ -149,23 +158,15 @@ class Tensor(ArrayHolder):
         contents = np.array2string(self.numpy(), separator=", ", prefix="Tensor(", threshold=64)
         return f"Tensor({contents}, shape={self.shape}, dtype={self.dtype.name}, device={self.device!r})"
 
-    def __add__(self, other: object) -> "Tensor":
-        return call("add", self, other)
-
-    def __radd__(self, other: object) -> "Tensor":
-        return call("add", other, self)
-
-    def __sub__(self, other: object) -> "Tensor":
-        return call("sub", self, other)
-
-    def __rsub__(self, other: object) -> "Tensor":
-        return call("sub", other, self)
-
-    def __mul__(self, other: object) -> "Tensor":
-        return call("mul", self, other)
-
-    def __rmul__(self, other: object) -> "Tensor":
-        return call("mul", other, self)
+    __add__, __radd__ = arithmetic("add")
+    __sub__, __rsub__ = arithmetic("sub")
+    __mul__, __rmul__ = arithmetic("mul")
+    __pow__, __rpow__ = arithmetic("pow")
+    __matmul__, __rmatmul__ = arithmetic("matmul")
+    __lt__ = comparison("less")
+    __le__ = comparison("less_equal")
+    __gt__ = comparison("greater")
+    __ge__ = comparison("greater_equal")
 
     def __truediv__(self, other: object) -> "Tensor":
         return true_divide(self, other)
@@ -173,20 +174,8 @@ class Tensor(ArrayHolder):
     def __rtruediv__(self, other: object) -> "Tensor":
         return true_divide(other, self)
 
-    def __matmul__(self, other: object) -> "Tensor":
-        return call("matmul", self, other)
-
-    def __rmatmul__(self, other: object) -> "Tensor":
-        return call("matmul", other, self)
-
     def __neg__(self) -> "Tensor":
         return call("neg", self)
-
-    def __pow__(self, other: object) -> "Tensor":
-        return call("pow", self, other)
-
-    def __rpow__(self, other: object) -> "Tensor":
-        return call("pow", other, self)
 
     def __eq__(self, other: object) -> Any:
         return compare("equal", self, other) if is_numeric(other) else NotImplemented
@@ -194,25 +183,13 @@ class Tensor(ArrayHolder):
     def __ne__(self, other: object) -> Any:
         return compare("not_equal", self, other) if is_numeric(other) else NotImplemented
 
-    def __lt__(self, other: object) -> "Tensor":
-        return compare("less", self, other)
-
-    def __le__(self, other: object) -> "Tensor":
-        return compare("less_equal", self, other)
-
-    def __gt__(self, other: object) -> "Tensor":
-        return compare("greater", self, other)
-
-    def __ge__(self, other: object) -> "Tensor":
-        return compare("greater_equal", self, other)
-
 
 def borrowed(data: Any) -> Any:
     """Another library's GPU array as a Tensor, so that it is borrowed only once. Anything else as it is."""
     return Tensor._wrap(array) if not isinstance(data, Tensor) and (array := device_array(data)) else data
 
 
-def apply(function: Function, by_position: Sequence[object], by_name: Arguments) -> Any:
+def apply(function: EagerFunction, by_position: Sequence[object], by_name: Arguments) -> Any:
     """The one way that every op takes: run it, or record it into a trace. Gives a Tensor, or a tuple of them."""
     try:
         operands, settings = function.split(by_position, by_name)
@@ -227,7 +204,7 @@ def apply(function: Function, by_position: Sequence[object], by_name: Arguments)
         raise with_context(error, function.name) from error.__cause__
     except (MemoryError, OverflowError) as error:
         raise OutOfMemoryError(f"{function.name}: these arguments need more memory than there is ({error})") from None
-    return tuple(map(Tensor._wrap, results)) if isinstance(results, tuple) else Tensor._wrap(results)
+    return tuple(map(Tensor._wrap, results.values())) if function.gives_tuple else Tensor._wrap(results["0"])
 
 
 def plain_arrays(operands: Arguments) -> dict[str, Array] | None:
@@ -243,7 +220,7 @@ def plain_arrays(operands: Arguments) -> dict[str, Array] | None:
 
 
 def call(name: str, *arguments: object) -> Tensor:
-    return apply(Function.named(name), arguments, {})
+    return apply(function_named(name), arguments, {})
 
 
 @overload
@@ -252,9 +229,9 @@ def eager(
 ) -> Callable[Parameters, tuple[Tensor, ...]]: ...
 @overload
 def eager(build: Callable[Concatenate[Builder, Parameters], Value]) -> Callable[Parameters, Tensor]: ...
-def eager(build: Callable[..., Results]) -> Callable[..., object]:
+def eager(build: Build) -> Callable[..., object]:
     """A function as `minirt.ops` offers it."""
-    function = Function.of(build)
+    function = function_named(build.__name__)
 
     @functools.wraps(build)
     def public(*by_position: object, **by_name: object) -> object:

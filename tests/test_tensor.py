@@ -9,7 +9,6 @@ import pytest
 
 import minirt
 from minirt import Tensor, ops
-from minirt.core.dlpack import KNOWS_VERSIONS
 from minirt.core.dtypes import ALL_TYPES, as_dtype
 
 
@@ -78,7 +77,6 @@ def test_shared_memory_lives_as_long_as_its_last_user():
     assert alive() is None
 
 
-@pytest.mark.skipif(not KNOWS_VERSIONS, reason="NumPy 2.0 has only the older DLPack")
 def test_copies_only_when_asked():
     source = np.arange(4.0)
     tensor = Tensor(source)
@@ -90,7 +88,6 @@ def test_copies_only_when_asked():
         tensor.__dlpack__(dl_device=(2, 0))
 
 
-@pytest.mark.skipif(not KNOWS_VERSIONS, reason="NumPy 2.0 has only the older DLPack")
 def test_read_only_memory_stays_read_only():
     source = np.arange(4.0)
     source.flags.writeable = False

@@ -16,7 +16,6 @@ ON_CPU, ON_CUDA, PINNED, MANAGED = 1, 2, 3, 13  # kinds of device
 UNSIGNED, BFLOAT = 1, 4  # kinds of element
 LEGACY_STREAM = 1
 COPIED = 2  # a flag
-KNOWS_VERSIONS = not np.__version__.startswith("2.0.")
 
 # Where the tensor's description starts, by the name of the capsule.
 HEADER_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
@@ -39,9 +38,8 @@ def header_of(capsule: object) -> Header:
     name = name_of(capsule)
     if name not in HEADER_OFFSETS:
         raise BufferError(f"expected an unused DLPack capsule, got one named {name!r}")
-    return Header.from_address(
-        open_up(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name) + HEADER_OFFSETS[name]
-    )
+    address = open_up(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
+    return Header.from_address(address + HEADER_OFFSETS[name])
 
 
 def stand_in(address: int, shape: Shape, dtype: np.dtype, owner: object) -> np.ndarray:
@@ -51,17 +49,15 @@ def stand_in(address: int, shape: Shape, dtype: np.dtype, owner: object) -> np.n
 
 
 def export(array: np.ndarray, device: tuple[int, int], max_version: tuple[int, int] | None, is_copy: bool) -> object:
-    is_versioned = KNOWS_VERSIONS and max_version is not None and max_version[0] >= 1
-    options: dict[str, Any] = {"max_version": max_version} if is_versioned else {}
     is_bfloat = array.dtype.name == "bfloat16"
-    capsule = (array.view(np.uint16) if is_bfloat else array).__dlpack__(**options)
+    capsule = (array.view(np.uint16) if is_bfloat else array).__dlpack__(max_version=max_version)
     header = header_of(capsule)
     header.device_kind, header.device_index = device
     if is_bfloat:
         header.element_kind = BFLOAT
     if array.size == 0:
         header.data = None
-    if is_versioned and is_copy:
+    if is_copy and max_version is not None and max_version[0] >= 1:
         ctypes.c_uint64.from_address(ctypes.addressof(header) - 8).value |= COPIED  # the flags stand just before it
     return capsule
 
@@ -72,14 +68,14 @@ class Relay:
     def __init__(self, capsule: object) -> None:
         self.capsule = capsule
 
-    def __dlpack__(self, **_: Any) -> Any:
+    def __dlpack__(self, **_: object) -> Any:
         return self.capsule
 
 
-def adopt(producer: Any, **options: Any) -> np.ndarray:
+def adopt(producer: Any, **options: object) -> np.ndarray:
     """The producer's memory as an array, which is only a stand-in if that memory is on a GPU."""
     try:
-        capsule = producer.__dlpack__(**({"max_version": (1, 0)} if KNOWS_VERSIONS else {}), **options)
+        capsule = producer.__dlpack__(max_version=(1, 0), **options)
     except TypeError:  # a producer from before DLPack 1.0
         capsule = producer.__dlpack__(**options)
     header = header_of(capsule)
@@ -88,9 +84,6 @@ def adopt(producer: Any, **options: Any) -> np.ndarray:
     if is_bfloat:
         header.element_kind = UNSIGNED
     array = np.from_dlpack(Relay(capsule))
-    if not KNOWS_VERSIONS:  # that NumPy makes it read-only, and then cannot pass it on
-        interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
-        array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
     return array.view(as_dtype("bfloat16")) if is_bfloat else array
 
 

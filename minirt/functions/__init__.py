@@ -7,60 +7,54 @@ import functools
 import importlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
 from minirt.core.errors import DTypeError, KernelError
-from minirt.core.immutable import Record, replace
+from minirt.core.immutable import replace
 from minirt.dispatch.registry import describe_kernels, kernels_of
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.movement import Reshape, Transpose
 from minirt.operands import as_array
 
-FAMILIES = ("arithmetic", "movement", "activations", "conv", "pool", "linear", "reduce", "image")
+FAMILIES = ("arithmetic", "movement", "conv", "pool", "linear", "reduce", "image")
 MANY = "tensors"  # the parameter that holds any number of operands
 REQUIRED = inspect.Parameter.empty
 
-Results = Value | tuple[Value, ...]
 Arguments = dict[str, Any]
+Build = Callable[..., Value | tuple[Value, ...]]
+Parameters = ParamSpec("Parameters")
+First = TypeVar("First")
 
 
-class Function(Record, eq=False):
-    """Its *operands* are the arguments that are tensors. The others are its *settings*."""
+def variant(
+    name: str, build: Callable[Concatenate[First, Parameters], Value], first: First, doc: str = "", **defaults: Any
+) -> Callable[Parameters, Value]:
+    """One of several functions that differ only in the first argument of `build`. An op lends its docstring."""
+    function = functools.partial(build, first, **defaults)
+    vars(function).update(__name__=name, __qualname__=name, __doc__=doc or first.__doc__)
+    return function
 
-    name: str
-    build: Callable[..., Results]
-    signature: inspect.Signature  # without the builder
-    positional: tuple[str, ...]
-    roles: tuple[str, ...]  # the parameters that take operands
-    shapes: tuple[str, ...]  # and those that take a tensor only for its shape
-    leading_operands: int  # so many of the first parameters each take one
-    is_variadic: bool
 
-    @staticmethod
-    @functools.cache
-    def of(build: Callable[..., Results]) -> "Function":
-        _, *parameters = inspect.signature(build).parameters.values()
-        positional = tuple(each.name for each in parameters if each.kind != each.KEYWORD_ONLY)
-        roles = tuple(each.name for each in parameters if "Operand" in each.annotation)
-        return Function(
-            build.__name__,
-            build,
-            inspect.Signature(parameters, return_annotation=build.__annotations__["return"].replace("Value", "Tensor")),
-            positional,
-            roles,
-            tuple(each.name for each in parameters if each.annotation == "Shaped"),
-            next(i for i, name in enumerate((*positional, MANY)) if name == MANY or name not in roles),
-            parameters[0].kind == inspect.Parameter.VAR_POSITIONAL,
-        )
+class EagerFunction:
+    """Its *operands* are the arguments that are tensors, each known by its *role*. The others are its *settings*."""
 
-    @staticmethod
-    @functools.cache
-    def named(name: str) -> "Function":
-        modules = (importlib.import_module(f"{__name__}.{family}") for family in FAMILIES)
-        return Function.of(next(vars(module)[name] for module in modules if name in vars(module)))
+    def __init__(self, build: Build) -> None:
+        signature = inspect.signature(build)
+        _, *parameters = signature.parameters.values()  # the first is the builder
+        returned = signature.return_annotation.replace("Value", "Tensor")
+        self.build = build
+        self.name = build.__name__
+        self.signature = inspect.Signature(parameters, return_annotation=returned)
+        self.gives_tuple = returned != "Tensor"
+        self.is_variadic = parameters[0].kind == inspect.Parameter.VAR_POSITIONAL
+        self.positional = tuple(each.name for each in parameters if each.kind != each.KEYWORD_ONLY)
+        self.roles = tuple(each.name for each in parameters if "Operand" in each.annotation)
+        self.shapes = tuple(each.name for each in parameters if each.annotation == "Shaped")  # only their shapes count
+        takes_one_operand = [name in self.roles and name != MANY for name in self.positional]
+        self.leading_operands = [*takes_one_operand, False].index(False)
 
     def split(self, by_position: Sequence[object], by_name: Arguments) -> tuple[Arguments, Arguments]:
         """A call's operands by their roles, and its settings."""
@@ -82,23 +76,32 @@ class Function(Record, eq=False):
 
     def expand(
         self, builder: Builder, operands: Mapping[str, Value | None], settings: Arguments, device: str
-    ) -> Results:
+    ) -> tuple[Value, ...]:
         """Add a call's nodes to the builder's."""
-        takes_many = self.roles == (MANY,)
+        takes_many = MANY in self.roles
         for role in operands if takes_many else self.roles:
             if operands.get(role) is None and (takes_many or self.signature.parameters[role].default is REQUIRED):
                 raise DTypeError(f"{role} must be a tensor, an array or a number, got None")
+        for name in settings.keys() - self.signature.parameters:
+            raise DTypeError(f"got an unexpected keyword argument {name!r}")
         first = len(builder.nodes)
         if takes_many:
             tensors = operands.values() if self.is_variadic else [list(operands.values())]
-            results = self.build(builder, *tensors, **settings)
+            built = self.build(builder, *tensors, **settings)
         else:
-            results = self.build(builder, **operands, **settings)
+            built = self.build(builder, **operands, **settings)
+        results = built if isinstance(built, tuple) else (built,)
         if len(builder.nodes) == first:  # nothing to do but copy, and that too has a kernel
-            results = copied(builder, results)
+            results = tuple(builder.emit(Reshape(y.shape), y) for y in results)
         if settings.get("kernel") is not None and builder.nodes[first:]:
             builder.nodes[first:] = pinned(builder.nodes[first:], settings["kernel"], device)
         return results
+
+
+@functools.cache
+def function_named(name: str) -> EagerFunction:
+    modules = (importlib.import_module(f"{__name__}.{family}") for family in FAMILIES)
+    return EagerFunction(next(vars(module)[name] for module in modules if name in vars(module)))
 
 
 def numbered(operands: Sequence[object]) -> Arguments:
@@ -111,12 +114,6 @@ def shape_of(x: object) -> object:
     if isinstance(x, list | tuple):
         return as_array(x, "x").shape if x and isinstance(x[0], list | tuple | np.ndarray) else x
     return x if isinstance(x, np.ndarray) and x.ndim == 1 and x.dtype.kind in "iu" else getattr(x, "shape", x)
-
-
-def copied(builder: Builder, results: Results) -> Results:
-    if isinstance(results, tuple):
-        return tuple(builder.emit(Reshape(y.shape), y) for y in results)
-    return builder.emit(Reshape(results.shape), results)
 
 
 def pinned(nodes: Sequence[Node], label: object, device: str) -> list[Node]:

@@ -3,28 +3,28 @@
 import math
 import numbers
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 
 from minirt.core import free_sizes
-from minirt.core.dtypes import FLOAT32, FLOATS, Shape, is_float
+from minirt.core.dtypes import FLOAT32, Shape, is_half
 from minirt.core.errors import DTypeError, InputError
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
-from minirt.opdefs.base import require
-from minirt.opdefs.window import Padding, same_padding
+from minirt.opdefs.base import require, require_floats
+from minirt.opdefs.window import Padding
 
 Operand: TypeAlias = Value | Any  # whatever can become an array. The function itself is given a Value
-Shaped: TypeAlias = Any  # a shape, or a tensor of which only the shape matters. The function is given the shape
+Shaped: TypeAlias = object  # a shape, or a tensor of which only the shape matters. The function is given the shape
 Sizes: TypeAlias = int | Sequence[int]
 PaddingSpec: TypeAlias = str | int | Sequence[int | Sequence[int]]
 
 LARGEST_SETTING = 2**31 - 1  # so that a product of two still fits a kernel's 64-bit arithmetic
 
 
-def is_sequence(value: object) -> TypeGuard[Sequence[Any]]:
+def is_sequence(value: object) -> TypeGuard[Sequence[object]]:
     return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
@@ -37,37 +37,36 @@ def any_integer(name: str, value: Any) -> int:
     raise DTypeError(f"{name} must be an integer, got {value!r}")
 
 
-def integer(name: str, value: Any, least: int = -LARGEST_SETTING) -> int:
+def integer(name: str, value: object, least: int = -LARGEST_SETTING) -> int:
     number = any_integer(name, value)
     require(abs(number) <= LARGEST_SETTING, f"{name} must be within +-{LARGEST_SETTING}, got {number}")
     require(number >= least, f"{name} must be at least {least}, got {number}")
     return number
 
 
-def integers(name: str, value: Any, least: int = -LARGEST_SETTING) -> Shape:
+def integers(name: str, value: object, least: int = -LARGEST_SETTING) -> Shape:
     """A sequence of integers, or one on its own."""
     return tuple(integer(name, entry, least) for entry in (value if is_sequence(value) else (value,)))
 
 
-def per_axis(name: str, value: Any, axes: int, least: int = 1) -> Shape:
+def per_axis(name: str, value: object, axes: int, least: int = 1) -> Shape:
     """An integer for each spatial axis, or one for all."""
     entries = integers(name, value, least)
     if not is_sequence(value):
         return entries * axes
-    require(
-        len(entries) == axes, f"{name} needs {axes} entries, one for each spatial axis, got {len(entries)}: {value}"
-    )
+    count = len(entries)
+    require(count == axes, f"{name} needs {axes} entries, one for each spatial axis, got {count}: {value}")
     return entries
 
 
-def axis_of(name: str, value: Any, shape: Shape) -> int:
+def axis_of(name: str, value: object, shape: Shape) -> int:
     """An axis that may count from the end, counted from the front."""
     axis = integer(name, value)
     require(-len(shape) <= axis < len(shape), f"{name} {axis} is out of range for shape {shape}")
     return axis % len(shape)
 
 
-def real(name: str, value: Any) -> float:
+def real(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise DTypeError(f"{name} must be a number, got {value!r}")
     try:
@@ -76,25 +75,19 @@ def real(name: str, value: Any) -> float:
         raise InputError(f"{name} must fit a float, got {value}") from None
 
 
-def finite(name: str, value: Any) -> float:
+def finite(name: str, value: object) -> float:
     number = real(name, value)
     require(math.isfinite(number), f"{name} must be finite, got {value}")
     return number
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     if not isinstance(value, int | np.bool_) or value not in (0, 1):
         raise DTypeError(f"{name} must be True or False, got {value!r}")
     return bool(value)
 
 
-def choice(name: str, value: Any, known: Collection[str]) -> str:
-    if not isinstance(value, str) or value not in known:
-        raise InputError(f"{name} must be one of {', '.join(map(repr, known))}, got {value!r}")
-    return value
-
-
-def explicit_padding(padding: Any, axes: int) -> Padding:
+def explicit_padding(padding: object, axes: int) -> Padding:
     """From an integer, or from an integer or a (before, after) pair for each axis."""
     entries = padding if is_sequence(padding) else [padding] * axes
     require(len(entries) == axes, f"padding needs {axes} entries, one for each axis, got {len(entries)}: {padding}")
@@ -106,21 +99,8 @@ def explicit_padding(padding: Any, axes: int) -> Padding:
     return tuple(pairs)
 
 
-def window_padding(padding: Any, extent: Shape, window: Shape, stride: Shape, dilation: Shape) -> Padding:
-    if not isinstance(padding, str):
-        return explicit_padding(padding, len(extent))
-    if choice("padding", padding, ("valid", "same")) == "same":
-        return same_padding(extent, window, stride, dilation)
-    return explicit_padding(0, len(extent))
-
-
-def require_floats(x: Value) -> None:
-    if not is_float(x.dtype):
-        raise DTypeError(f"x must be one of {', '.join(FLOATS)}, got {x.dtype.name}")
-
-
 def in_full_precision(builder: Builder, x: Value, steps: Callable[[Value], Value]) -> Value:
     """Take several steps in at least float32, so that a 16-bit float is rounded once and cannot overflow on the way."""
-    require_floats(x)
-    wide = x if x.dtype.itemsize >= FLOAT32.itemsize else builder.cast(x, FLOAT32)
+    require_floats("x", x)
+    wide = builder.cast(x, FLOAT32) if is_half(x.dtype) else x
     return builder.cast(steps(wide), x.dtype)

@@ -2,111 +2,56 @@
 
 from __future__ import annotations
 
-from minirt.core.dtypes import Shape
-from minirt.functions.arguments import Operand, PaddingSpec, Sizes, choice, finite, integer, per_axis, window_padding
+from minirt.functions import variant
+from minirt.functions.arguments import Operand, PaddingSpec, Sizes, finite, integer, per_axis
 from minirt.functions.layouts import ImageLayout
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import require
-from minirt.opdefs.conv import ACTIVATION_BOUNDS, Conv, ConvTranspose, DepthwiseConv, FusedConv
-from minirt.opdefs.window import Padding, Window
+from minirt.opdefs.conv import Conv, ConvTranspose, DepthwiseConv, FusedConv
+from minirt.opdefs.window import Window
 
-
-def conv1d(
-    builder: Builder,
-    x: Operand,
-    w: Operand,
-    bias: Operand | None = None,
-    *,
-    stride: Sizes = 1,
-    padding: PaddingSpec = "valid",
-    dilation: Sizes = 1,
-    groups: int = 1,
-    layout: str = "NWC",
-    filter_layout: str | None = None,
-    kernel: str | None = None,
-) -> Value:
-    """`conv2d` along one axis. The layout is "NWC" or "NCW", and the filter is "WIO", "OIW" or "OWI"."""
-    image = ImageLayout.of(layout, x.shape, 1)
-    return convolve(builder, image, x, w, bias, stride, padding, dilation, groups, filter_layout, kernel)
-
-
-def conv2d(
-    builder: Builder,
-    x: Operand,
-    w: Operand,
-    bias: Operand | None = None,
-    *,
-    stride: Sizes = 1,
-    padding: PaddingSpec = "valid",
-    dilation: Sizes = 1,
-    groups: int = 1,
-    layout: str = "NHWC",
-    filter_layout: str | None = None,
-    kernel: str | None = None,
-) -> Value:
-    """Slide the filter `w` over the images `x`, without flipping it, and add a bias to each output channel.
-
-    `stride` and `dilation` are an int, or one for each axis. `padding` is "valid", "same", an int, or an int or a
-    (before, after) pair for each axis. The layout is "NHWC" or "NCHW". The filter is "HWIO" (the default with NHWC),
-    "OIHW" (the default with NCHW) or "OHWI", where I counts the input channels of one group.
-    """
-    image = ImageLayout.of(layout, x.shape, 2)
-    return convolve(builder, image, x, w, bias, stride, padding, dilation, groups, filter_layout, kernel)
-
-
-def conv3d(
-    builder: Builder,
-    x: Operand,
-    w: Operand,
-    bias: Operand | None = None,
-    *,
-    stride: Sizes = 1,
-    padding: PaddingSpec = "valid",
-    dilation: Sizes = 1,
-    groups: int = 1,
-    layout: str = "NDHWC",
-    filter_layout: str | None = None,
-    kernel: str | None = None,
-) -> Value:
-    """`conv2d` along three axes. The layout is "NDHWC" or "NCDHW", and the filter is "DHWIO", "OIDHW" or "ODHWI"."""
-    image = ImageLayout.of(layout, x.shape, 3)
-    return convolve(builder, image, x, w, bias, stride, padding, dilation, groups, filter_layout, kernel)
+WHOLE_INPUT_LAYOUTS = ("IOHW", "HWOI")
 
 
 def convolve(
+    axes: int,
     builder: Builder,
-    image: ImageLayout,
-    x: Value,
-    w: Value,
-    bias: Value | None,
-    stride: Sizes,
-    padding: PaddingSpec,
-    dilation: Sizes,
-    groups: int,
-    filter_layout: str | None,
-    kernel: str | None,
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    *,
+    stride: Sizes = 1,
+    padding: PaddingSpec = "valid",
+    dilation: Sizes = 1,
+    groups: int = 1,
+    layout: str | None = None,
+    filter_layout: str | None = None,
+    kernel: str | None = None,
 ) -> Value:
-    x = image.inward(builder, x)
-    w = image.filter_inward(builder, w, image.filter_layout(filter_layout))
-    window = window_settings(x, w, stride, padding, dilation)
+    image = ImageLayout(builder, layout, x.shape, axes)
+    x = image.inward(x)
+    w = image.filter_inward(w, filter_layout)
+    sliding = image.sliding(w.shape[:-2], stride, padding, dilation)
     groups = integer("groups", groups, least=1)
+    if kernel is None:
+        return image.outward(builder.conv(x, w, bias, *sliding, groups))
     # A label names a kernel of Conv, so a pinned call must not turn into a DepthwiseConv.
-    y = (
-        builder.emit(Conv(*window, groups), x, w, bias)
-        if kernel is not None
-        else builder.conv(x, w, bias, *window, groups)
-    )
-    return image.outward(builder, y)
+    return image.outward(builder.emit(Conv(*sliding, groups), x, w, bias))
 
 
-def window_settings(
-    x: Value, w: Value, stride: Sizes, padding: PaddingSpec, dilation: Sizes
-) -> tuple[Shape, Shape, Padding]:
-    """The stride, dilation and padding, for an `x` and a `w` in the ops' own layouts."""
-    extent = x.shape[1:-1]
-    stride, dilation = per_axis("stride", stride, len(extent)), per_axis("dilation", dilation, len(extent))
-    return stride, dilation, window_padding(padding, extent, w.shape[:-2], stride, dilation)
+CONV1D = '`conv2d` along one axis. The layout is "NWC" or "NCW", and the filter is "WIO", "OIW" or "OWI".'
+CONV2D = """Slide the filter `w` over the images `x`, without flipping it, and add a bias to each output channel.
+
+`stride` and `dilation` are an int, or one for each axis. `padding` is "valid", "same", an int, or an int or a
+(before, after) pair for each axis. The layout is "NHWC" or "NCHW". The filter is "HWIO" (the default with NHWC),
+"OIHW" (the default with NCHW) or "OHWI", where I counts the input channels of one group.
+"""
+CONV3D = '`conv2d` along three axes. The layout is "NDHWC" or "NCDHW", and the filter is "DHWIO", "OIDHW" or "ODHWI".'
+
+conv1d = variant("conv1d", convolve, 1, CONV1D, layout="NWC")
+conv2d = variant("conv2d", convolve, 2, CONV2D, layout="NHWC")
+conv3d = variant("conv3d", convolve, 3, CONV3D, layout="NDHWC")
 
 
 def depthwise_conv2d(
@@ -125,16 +70,16 @@ def depthwise_conv2d(
 
     `w` is [H, W, C, M] in either layout, and output channel `c * M + m` comes from input channel `c`.
     """
-    image = ImageLayout.of(layout, x.shape, 2)
-    x = image.inward(builder, x)
+    image = ImageLayout(builder, layout, x.shape, 2)
+    x = image.inward(x)
     require(w.ndim == 4, f"w must have 4 axes (HWCM), got {w.ndim}: shape {w.shape}")
     height, width, channels, multiplier = w.shape
     require(x.shape[-1] == channels, f"x has {x.shape[-1]} channels but w {w.shape} expects {channels}")
     w = builder.reshape(w, (height, width, min(channels, 1), channels * multiplier))
-    window = window_settings(x, w, stride, padding, dilation)
+    sliding = image.sliding(w.shape[:-2], stride, padding, dilation)
     # One channel makes an ordinary convolution, unless a kernel of DepthwiseConv was asked for.
-    op = DepthwiseConv(*window) if channels > 1 or (kernel is not None and channels) else Conv(*window)
-    return image.outward(builder, builder.emit(op, x, w, bias))
+    op = DepthwiseConv(*sliding) if channels > 1 or (kernel is not None and channels) else Conv(*sliding)
+    return image.outward(builder.emit(op, x, w, bias))
 
 
 def fused_conv2d(
@@ -161,18 +106,19 @@ def fused_conv2d(
     dtype. The activation is "relu", "relu6", or "none" (or None). With int8 tensors the bias and the scales are
     float32, and the result is rounded once, after the activation, half to even, and saturated.
     """
-    image = ImageLayout.of(layout, x.shape, 2)
-    x, w = image.inward(builder, x), image.filter_inward(builder, w, image.filter_layout(filter_layout))
+    image = ImageLayout(builder, layout, x.shape, 2)
+    x = image.inward(x)
+    w = image.filter_inward(w, filter_layout)
     op = FusedConv(
-        *window_settings(x, w, stride, padding, dilation),
+        *image.sliding(w.shape[:-2], stride, padding, dilation),
         integer("groups", groups, least=1),
         finite("side_scale", side_scale),
-        "none" if activation is None else choice("activation", activation, ACTIVATION_BOUNDS),
+        "none" if activation is None else activation,
     )
     if side_input is not None:
-        side_input = image.inward_like(builder, "side_input", side_input, op.output_types([x, w])[0].shape)
+        side_input = image.inward_like("side_input", side_input, op.output_types([x, w])[0].shape)
     scale = conv_scale if isinstance(conv_scale, Value) else None  # the default needs none
-    return image.outward(builder, builder.emit(op, x, w, bias, scale, side_input))
+    return image.outward(builder.emit(op, x, w, bias, scale, side_input))
 
 
 def conv2d_transpose(
@@ -196,22 +142,20 @@ def conv2d_transpose(
     outputs. In a filter layout I is always the channels of `x`, and O those of the result. Besides those of `conv2d`
     there are PyTorch's "IOHW" and TensorFlow's "HWOI", in which O and not I counts the channels of one group.
     """
-    image = ImageLayout.of(layout, x.shape, 2)
-    filter_layout, groups = image.filter_layout(filter_layout, *WHOLE_INPUT_LAYOUTS), integer("groups", groups, least=1)
-    x, w = image.inward(builder, x), image.filter_inward(builder, w, filter_layout)
+    image = ImageLayout(builder, layout, x.shape, 2)
+    groups = integer("groups", groups, least=1)
+    x = image.inward(x)
+    w = image.filter_inward(w, filter_layout, *WHOLE_INPUT_LAYOUTS)
     if filter_layout in WHOLE_INPUT_LAYOUTS and groups > 1:
         w = groups_to_outputs(builder, w, groups)
-    stride, dilation, crops = window_settings(x, w, stride, padding, dilation)
+    stride, dilation, crops = image.sliding(w.shape[:-2], stride, padding, dilation)
     if isinstance(padding, str) and padding == "same":
         spans = Window(w.shape[:-2], stride, dilation, crops).span
         excess = [span - step for span, step in zip(spans, stride, strict=True)]
         crops = tuple((max(0, cells) // 2, cells - max(0, cells) // 2) for cells in excess)
     extra = per_axis("output_padding", output_padding, 2, least=0)
     crops = tuple((before, after - cells) for (before, after), cells in zip(crops, extra, strict=True))
-    return image.outward(builder, builder.emit(ConvTranspose(stride, dilation, crops, groups), x, w, bias))
-
-
-WHOLE_INPUT_LAYOUTS = ("IOHW", "HWOI")
+    return image.outward(builder.emit(ConvTranspose(stride, dilation, crops, groups), x, w, bias))
 
 
 def groups_to_outputs(builder: Builder, w: Value, groups: int) -> Value:
@@ -219,6 +163,5 @@ def groups_to_outputs(builder: Builder, w: Value, groups: int) -> Value:
     height, width, inputs, outputs = w.shape
     require(inputs % groups == 0, f"groups ({groups}) must divide the input channels of w ({inputs})")
     by_group = builder.reshape(w, (height, width, groups, inputs // groups, outputs))
-    return builder.reshape(
-        builder.transpose(by_group, (0, 1, 3, 2, 4)), (height, width, inputs // groups, groups * outputs)
-    )
+    by_input = builder.transpose(by_group, (0, 1, 3, 2, 4))
+    return builder.reshape(by_input, (height, width, inputs // groups, groups * outputs))

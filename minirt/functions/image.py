@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from minirt.functions.arguments import Operand, Sizes, choice, flag, integer, per_axis
+from minirt.functions.arguments import Operand, Sizes, flag, integer, per_axis
 from minirt.functions.layouts import ImageLayout
 from minirt.graph import compose
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
-from minirt.opdefs.base import require
+from minirt.opdefs.base import choice
 from minirt.opdefs.resampler import Resampler
 
 RESIZERS = {"bilinear": compose.resize_bilinear, "nearest": compose.resize_nearest}
@@ -29,11 +29,11 @@ def resize(
     By default pixel centres lie at half-integers, as in TensorFlow 2. Without `half_pixel_centers`, output `i` reads
     the input at `i * old / new`. `align_corners` overrides either, and maps corner pixels onto each other.
     """
-    image, extent = ImageLayout.of(layout, x.shape, 2), per_axis("size", size, 2)
-    resizer, corners = RESIZERS[choice("mode", mode, RESIZERS)], flag("align_corners", align_corners)
+    image = ImageLayout(builder, layout, x.shape, 2)
+    resizer = RESIZERS[choice("mode", mode, RESIZERS)]
+    corners = flag("align_corners", align_corners)
     centres = flag("half_pixel_centers", half_pixel_centers) and not corners
-    x = image.inward(builder, x)
-    return image.outward(builder, resizer(builder, x, extent, corners, centres))
+    return image.outward(resizer(builder, image.inward(x), per_axis("size", size, 2), corners, centres))
 
 
 def resampler(builder: Builder, x: Operand, warp: Operand, *, layout: str = "NHWC", kernel: str | None = None) -> Value:
@@ -42,8 +42,8 @@ def resampler(builder: Builder, x: Operand, warp: Operand, *, layout: str = "NHW
     `warp` is [batch, ..., 2] in either layout, and holds (column, row) pairs. The result is [batch, ..., channels],
     or with "NCHW" [batch, channels, ...].
     """
-    image = ImageLayout.of(layout, x.shape, 2)
-    y = builder.emit(Resampler(), image.inward(builder, x), warp)
+    image = ImageLayout(builder, layout, x.shape, 2)
+    y = builder.emit(Resampler(), image.inward(x), warp)
     return builder.channels_first(y) if image.channels_first else y
 
 
@@ -51,19 +51,13 @@ def depth_to_space(
     builder: Builder, x: Operand, block_size: int, *, layout: str = "NHWC", kernel: str | None = None
 ) -> Value:
     """Spread each pixel's channels, read as [block_size, block_size, rest], over a square of pixels."""
-    image, block = ImageLayout.of(layout, x.shape, 2), integer("block_size", block_size, least=1)
-    x = image.inward(builder, x)
-    channels = x.shape[-1]
-    require(channels % block**2 == 0, f"the square of block_size ({block}) must divide the channels of x ({channels})")
-    return image.outward(builder, compose.depth_to_space(builder, x, block))
+    image = ImageLayout(builder, layout, x.shape, 2)
+    return image.outward(compose.depth_to_space(builder, image.inward(x), integer("block_size", block_size, least=1)))
 
 
 def space_to_depth(
     builder: Builder, x: Operand, block_size: int, *, layout: str = "NHWC", kernel: str | None = None
 ) -> Value:
     """The inverse of `depth_to_space`."""
-    image, block = ImageLayout.of(layout, x.shape, 2), integer("block_size", block_size, least=1)
-    x = image.inward(builder, x)
-    height, width = x.shape[1:3]
-    require(height % block == width % block == 0, f"block_size ({block}) must divide the image ({height} x {width})")
-    return image.outward(builder, compose.space_to_depth(builder, x, block))
+    image = ImageLayout(builder, layout, x.shape, 2)
+    return image.outward(compose.space_to_depth(builder, image.inward(x), integer("block_size", block_size, least=1)))

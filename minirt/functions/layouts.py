@@ -1,58 +1,58 @@
 """Between the caller's layouts and those of the ops: channels last, and filters as [*window, in, out]."""
 
-from typing import Any
-
 from minirt.core.dtypes import Shape
-from minirt.core.immutable import Record
-from minirt.functions.arguments import choice
+from minirt.functions.arguments import PaddingSpec, Sizes, explicit_padding, per_axis
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
-from minirt.opdefs.base import inverse_order, reordered, require
+from minirt.opdefs.base import Op, choice, inverse_order, reordered, require, require_shape
+from minirt.opdefs.window import Padding, same_padding
 
-SPATIAL_LETTERS = {1: "W", 2: "HW", 3: "DHW"}
+Sliding = tuple[Shape, Shape, Padding]  # the stride, the dilation and the padding
 
 
-class ImageLayout(Record):
-    spatial: str
-    channels_first: bool
-
-    @classmethod
-    def of(cls, layout: Any, shape: Shape, axes: int | None = None) -> "ImageLayout":
+class ImageLayout:
+    def __init__(self, builder: Builder, layout: str | None, shape: Shape, axes: int | None = None) -> None:
         """For an `x` of this shape, with that many spatial axes or else any number. None means channels last."""
         if axes is None:
             require(3 <= len(shape) <= 5, f"x must have 3, 4 or 5 axes (batch, channels, 1 to 3 more), got {shape}")
             axes = len(shape) - 2
-        spatial = SPATIAL_LETTERS[axes]
-        names = (f"N{spatial}C", f"NC{spatial}")
+        self.builder = builder
+        self.axes = axes
+        self.spatial = "DHW"[-axes:]
+        names = (f"N{self.spatial}C", f"NC{self.spatial}")
         name = names[0] if layout is None else choice("layout", layout, names)
         require(len(shape) == axes + 2, f"x must have {axes + 2} axes ({name}), got {len(shape)}: shape {shape}")
-        return cls(spatial, name == names[1])
+        self.channels_first = name == names[1]
+        self.order = tuple(map(name.index, names[0]))  # the transposition that puts the channels last
+        self.inner_shape = reordered(shape, self.order)
 
-    @property
-    def axes(self) -> int:
-        return len(self.spatial)
+    def inward(self, x: Value) -> Value:
+        return self.builder.transpose(x, self.order)
 
-    @property
-    def order(self) -> tuple[int, ...]:
-        """The transposition that puts the channels last."""
-        return (0, *range(2, self.axes + 2), 1) if self.channels_first else tuple(range(self.axes + 2))
+    def outward(self, y: Value) -> Value:
+        return self.builder.transpose(y, inverse_order(self.order))
 
-    def inward(self, builder: Builder, x: Value) -> Value:
-        return builder.transpose(x, self.order)
+    def emit(self, op: Op, x: Value, *others: Value | None) -> Value:
+        """`x` and the result are in the caller's layout."""
+        return self.outward(self.builder.emit(op, self.inward(x), *others))
 
-    def outward(self, builder: Builder, y: Value) -> Value:
-        return builder.transpose(y, inverse_order(self.order))
-
-    def inward_like(self, builder: Builder, name: str, operand: Value, inner_shape: Shape) -> Value:
+    def inward_like(self, name: str, operand: Value, inner_shape: Shape) -> Value:
         """For an operand that must have a certain shape. The error speaks in the caller's layout."""
-        expected = reordered(inner_shape, inverse_order(self.order))
-        require(operand.shape == expected, f"{name} must have shape {expected}, got {operand.shape}")
-        return self.inward(builder, operand)
+        require_shape(name, operand, reordered(inner_shape, inverse_order(self.order)))
+        return self.inward(operand)
 
-    def filter_layout(self, layout: Any, *others: str) -> str:
-        known = (f"{self.spatial}IO", f"OI{self.spatial}", f"O{self.spatial}I", *others)
-        return known[self.channels_first] if layout is None else choice("filter_layout", layout, known)
-
-    def filter_inward(self, builder: Builder, w: Value, layout: str) -> Value:
+    def filter_inward(self, w: Value, layout: str | None, *more_layouts: str) -> Value:
+        known = (f"{self.spatial}IO", f"OI{self.spatial}", f"O{self.spatial}I", *more_layouts)
+        layout = known[self.channels_first] if layout is None else choice("filter_layout", layout, known)
         require(w.ndim == len(layout), f"w must have {len(layout)} axes ({layout}), got {w.ndim}: shape {w.shape}")
-        return builder.transpose(w, [layout.index(letter) for letter in f"{self.spatial}IO"])
+        return self.builder.transpose(w, [layout.index(letter) for letter in known[0]])
+
+    def sliding(self, size: Shape, stride: Sizes, padding: PaddingSpec, dilation: Sizes) -> Sliding:
+        """How a window of this size moves over `x`."""
+        stride = per_axis("stride", stride, self.axes)
+        dilation = per_axis("dilation", dilation, self.axes)
+        if not isinstance(padding, str):
+            return stride, dilation, explicit_padding(padding, self.axes)
+        if choice("padding", padding, ("valid", "same")) == "same":
+            return stride, dilation, same_padding(self.inner_shape[1:-1], size, stride, dilation)
+        return stride, dilation, explicit_padding(0, self.axes)

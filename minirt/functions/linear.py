@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from minirt.core.dtypes import FLOAT32
+from minirt.core.dtypes import FLOAT32, is_half
 from minirt.core.errors import DTypeError
-from minirt.functions.arguments import Operand, choice, require_floats
+from minirt.functions.arguments import Operand
 from minirt.graph import compose
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
-from minirt.opdefs.base import require, require_same_dtype, require_shape
+from minirt.opdefs.base import require, require_floats, require_same_dtype, require_shape
 from minirt.opdefs.elementwise import Mul
-from minirt.opdefs.recurrent import DIRECTIONS, LSTM
+from minirt.opdefs.recurrent import LSTM
 
 
 def matmul(builder: Builder, a: Operand, b: Operand, *, kernel: str | None = None) -> Value:
@@ -33,7 +33,7 @@ def fully_connected(
 
     With a `scale`, which is a scalar or has an entry for each output, `w` is int8 and stands for `scale * w`.
     """
-    require_floats(x)
+    require_floats("x", x)
     require(w.ndim == 2, f"w must have 2 axes (outputs, inputs), got {w.ndim}: shape {w.shape}")
     require(x.shape[-1:] == w.shape[1:], f"w {w.shape} expects {w.shape[1]} inputs on the last axis of x {x.shape}")
     if (w.dtype == np.int8) != (scale is not None):
@@ -43,7 +43,7 @@ def fully_connected(
             require_same_dtype(x=x, scale=scale)
         if scale.shape != ():
             require_shape("scale, unless it is a scalar,", scale, w.shape[:1])
-        wide = x.dtype if x.dtype.itemsize > FLOAT32.itemsize else FLOAT32
+        wide = FLOAT32 if is_half(x.dtype) else x.dtype
         column = builder.reshape(builder.cast(scale, wide), (scale.size, 1))
         w = builder.cast(builder.emit(Mul(), builder.cast(w, wide), column), x.dtype)
     require_same_dtype(x=x, w=w, bias=bias)
@@ -71,8 +71,7 @@ def lstm(
         x [steps, batch, inputs]    w [D, 4H, inputs]    r [D, 4H, H]    bias [D, 8H], w's and then r's
         hidden, cell [D, batch, H], by default zeros    lengths [batch]    the first result [steps, D, batch, H]
     """
-    op = LSTM(choice("direction", direction, DIRECTIONS))
-    return builder.emit_all(op, x, w, r, bias, lengths, hidden, cell)
+    return builder.emit_all(LSTM(direction), x, w, r, bias, lengths, hidden, cell)
 
 
 def lstm_cell(
@@ -91,7 +90,7 @@ def lstm_cell(
 
         x [..., inputs]    w [4H, inputs + H]    bias [4H]    hidden, cell [..., H], by default zeros
     """
-    require_floats(x)
+    require_floats("x", x)
     require_same_dtype(x=x, w=w, bias=bias, hidden=hidden, cell=cell)
     require(x.ndim >= 1, f"x must have at least 1 axis, got shape {x.shape}")
     require(w.ndim == 2 and w.shape[0] % 4 == 0, f"w must have shape (4 * units, inputs + units), got {w.shape}")

@@ -15,7 +15,6 @@ from minirt.functions.arguments import (
     Sizes,
     any_integer,
     axis_of,
-    choice,
     explicit_padding,
     integer,
     integers,
@@ -25,7 +24,7 @@ from minirt.functions.arguments import (
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import require
-from minirt.opdefs.movement import PAD_MODES, Concat, Pad
+from minirt.opdefs.movement import Concat, Pad
 from minirt.operands import in_dtype
 
 Bounds = int | Sequence[int | None] | None
@@ -46,9 +45,7 @@ def reshape(builder: Builder, x: Operand, shape: Sizes, *, kernel: str | None = 
 def transpose(builder: Builder, x: Operand, perm: Sequence[int] | None = None, *, kernel: str | None = None) -> Value:
     """Axis `i` of the result is axis `perm[i]` of `x`. By default the axes are reversed."""
     axes = range(x.ndim)[::-1] if perm is None else integers("perm", perm)
-    order = [axis + x.ndim if axis < 0 else axis for axis in axes]
-    require(sorted(order) == list(range(x.ndim)), f"perm {perm} must name each axis of shape {x.shape} once")
-    return builder.transpose(x, order)
+    return builder.transpose(x, [axis + x.ndim if -x.ndim <= axis < 0 else axis for axis in axes])
 
 
 def concat(builder: Builder, tensors: Sequence[Operand], axis: int = 0, *, kernel: str | None = None) -> Value:
@@ -115,10 +112,10 @@ def pad(
     paired = not is_sequence(padding) or all(map(is_sequence, padding))
     require(paired, f"padding needs a (before, after) pair for each of the {x.ndim} axes of x, got {padding}")
     fill = fill_value(value, x.dtype)
-    return builder.emit(Pad(explicit_padding(padding, x.ndim), choice("mode", mode, PAD_MODES), fill), x)
+    return builder.emit(Pad(explicit_padding(padding, x.ndim), mode, fill), x)
 
 
-def fill_value(value: Any, dtype: np.dtype) -> float:
+def fill_value(value: object, dtype: np.dtype) -> float:
     """An integer stays one, since a float could not hold every int64."""
     number = int(value) if isinstance(value, numbers.Integral) else real("value", value)
     return in_dtype(bool(number) if dtype.kind == "b" and number in (0, 1) else number, "value", dtype).item()

@@ -3,31 +3,22 @@
 from __future__ import annotations
 
 from minirt.core.dtypes import Shape, TensorType
-from minirt.functions.arguments import Operand, PaddingSpec, Shaped, Sizes, flag, integers, per_axis, window_padding
+from minirt.functions.arguments import Operand, PaddingSpec, Shaped, Sizes, flag, integers, per_axis
 from minirt.functions.layouts import ImageLayout
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
-from minirt.opdefs.base import reordered
 from minirt.opdefs.pool import AvgPool, AvgPoolGrad, MaxPool, MaxPoolGrad
 from minirt.opdefs.unpool import MaxPoolIndices, MaxUnpool
 from minirt.opdefs.window import Padding
 
 
-def pooling_geometry(
-    image: ImageLayout,
-    shape: Shape,
-    window: Sizes,
-    stride: Sizes | None,
-    padding: PaddingSpec,
-    dilation: Sizes,
-    ceil_mode: bool,
+def geometry(
+    image: ImageLayout, window: Sizes, stride: Sizes | None, padding: PaddingSpec, dilation: Sizes, ceil_mode: bool
 ) -> tuple[Shape, Shape, Shape, Padding, bool]:
-    """The attributes that every pooling op starts with, for an `x` of this shape."""
+    """The attributes that every pooling op starts with."""
     window = per_axis("window", window, image.axes)
-    dilation = per_axis("dilation", dilation, image.axes)
-    stride = window if stride is None else per_axis("stride", stride, image.axes)
-    cells = window_padding(padding, reordered(shape, image.order)[1:-1], window, stride, dilation)
-    return window, stride, dilation, cells, flag("ceil_mode", ceil_mode)
+    sliding = image.sliding(window, window if stride is None else stride, padding, dilation)
+    return window, *sliding, flag("ceil_mode", ceil_mode)
 
 
 def max_pool(
@@ -47,9 +38,8 @@ def max_pool(
     The layout is "NWC", "NHWC" or "NDHWC" (the defaults), or "NCW", "NCHW" or "NCDHW". `stride` defaults to the
     window. With `ceil_mode` a last window may hang over the end.
     """
-    image = ImageLayout.of(layout, x.shape)
-    geometry = pooling_geometry(image, x.shape, window, stride, padding, dilation, ceil_mode)
-    return image.outward(builder, builder.emit(MaxPool(*geometry), image.inward(builder, x)))
+    image = ImageLayout(builder, layout, x.shape)
+    return image.emit(MaxPool(*geometry(image, window, stride, padding, dilation, ceil_mode)), x)
 
 
 def avg_pool(
@@ -68,10 +58,9 @@ def avg_pool(
 
     Padding counts as zeros with `count_padding`, and otherwise not at all. The overhang of `ceil_mode` never counts.
     """
-    image = ImageLayout.of(layout, x.shape)
-    geometry = pooling_geometry(image, x.shape, window, stride, padding, 1, ceil_mode)
-    op = AvgPool(*geometry, flag("count_padding", count_padding))
-    return image.outward(builder, builder.emit(op, image.inward(builder, x)))
+    image = ImageLayout(builder, layout, x.shape)
+    op = AvgPool(*geometry(image, window, stride, padding, 1, ceil_mode), flag("count_padding", count_padding))
+    return image.emit(op, x)
 
 
 def max_pool_grad(
@@ -88,11 +77,10 @@ def max_pool_grad(
     kernel: str | None = None,
 ) -> Value:
     """The gradient of `max_pool` with respect to `x`. On a tie the first maximum in row-major order gets it all."""
-    image = ImageLayout.of(layout, x.shape)
-    geometry = pooling_geometry(image, x.shape, window, stride, padding, dilation, ceil_mode)
-    op, x = MaxPoolGrad(*geometry), image.inward(builder, x)
-    grad_output = image.inward_like(builder, "grad_output", grad_output, op.pooled(x).shape)
-    return image.outward(builder, builder.emit(op, x, grad_output))
+    image = ImageLayout(builder, layout, x.shape)
+    op = MaxPoolGrad(*geometry(image, window, stride, padding, dilation, ceil_mode))
+    pooled = op.pooled(TensorType(image.inner_shape, x.dtype))
+    return image.emit(op, x, image.inward_like("grad_output", grad_output, pooled.shape))
 
 
 def avg_pool_grad(
@@ -109,13 +97,11 @@ def avg_pool_grad(
     kernel: str | None = None,
 ) -> Value:
     """The gradient of `avg_pool` with respect to `x`. Only the shape of `x` matters, so it may be just that."""
-    shape = integers("each size of x", x, least=0)
-    image = ImageLayout.of(layout, shape)
-    geometry = pooling_geometry(image, shape, window, stride, padding, 1, ceil_mode)
-    unpooled = TensorType(reordered(shape, image.order), grad_output.dtype)
-    op = AvgPoolGrad(*geometry, flag("count_padding", count_padding), unpooled.shape)
-    grad_output = image.inward_like(builder, "grad_output", grad_output, op.pooled(unpooled).shape)
-    return image.outward(builder, builder.emit(op, grad_output))
+    image = ImageLayout(builder, layout, integers("each size of x", x, least=0))
+    attributes = geometry(image, window, stride, padding, 1, ceil_mode)
+    op = AvgPoolGrad(*attributes, flag("count_padding", count_padding), image.inner_shape)
+    pooled = op.pooled(TensorType(image.inner_shape, grad_output.dtype))
+    return image.outward(builder.emit(op, image.inward_like("grad_output", grad_output, pooled.shape)))
 
 
 def max_pool_with_indices(
@@ -135,16 +121,16 @@ def max_pool_with_indices(
     An index is the row-major number of a pixel within its image, such as `row * width + column`, in either layout.
     It is -1 for a window that sees only padding.
     """
-    image = ImageLayout.of(layout, x.shape)
-    geometry = pooling_geometry(image, x.shape, window, stride, padding, dilation, ceil_mode)
-    x = image.inward(builder, x)
-    return tuple(image.outward(builder, builder.emit(op(*geometry), x)) for op in (MaxPool, MaxPoolIndices))
+    image = ImageLayout(builder, layout, x.shape)
+    attributes = geometry(image, window, stride, padding, dilation, ceil_mode)
+    x = image.inward(x)
+    return tuple(image.outward(builder.emit(op(*attributes), x)) for op in (MaxPool, MaxPoolIndices))
 
 
 def max_unpool(
     builder: Builder, x: Operand, indices: Operand, size: Sizes, *, layout: str | None = None, kernel: str | None = None
 ) -> Value:
     """Zeros whose spatial axes have `size`, with `x` put back at the `indices` of `max_pool_with_indices`."""
-    image = ImageLayout.of(layout, x.shape)
-    op, x = MaxUnpool(per_axis("size", size, image.axes, least=0)), image.inward(builder, x)
-    return image.outward(builder, builder.emit(op, x, image.inward_like(builder, "indices", indices, x.shape)))
+    image = ImageLayout(builder, layout, x.shape)
+    op = MaxUnpool(per_axis("size", size, image.axes, least=0))
+    return image.emit(op, x, image.inward_like("indices", indices, image.inner_shape))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from numpy.typing import DTypeLike
 
 from minirt.core.dtypes import as_dtype
 from minirt.functions.arguments import Operand, Sizes, axis_of, finite, flag, in_full_precision, integers
@@ -10,14 +10,13 @@ from minirt.functions.layouts import ImageLayout
 from minirt.graph import compose
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
-from minirt.opdefs.base import inverse_order, require
+from minirt.opdefs.base import inverse_order
 from minirt.opdefs.reduce import ReduceMax, ReduceMean, ReduceMin, ReduceProd, ReduceSum, Reduction, Softmax
 from minirt.opdefs.search import ArgMax
 
 
 def reduced(builder: Builder, kind: type[Reduction], x: Value, axis: Sizes | None, keepdims: bool) -> Value:
     axes = range(x.ndim) if axis is None else [axis_of("axis", entry, x.shape) for entry in integers("axis", axis)]
-    require(len(set(axes)) == len(axes), f"axis {axis} names one axis of shape {x.shape} twice")
     return builder.reduce(kind, x, axes, flag("keepdims", keepdims))
 
 
@@ -27,7 +26,7 @@ def mean(
     axis: Sizes | None = None,
     *,
     keepdims: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     kernel: str | None = None,
 ) -> Value:
     """The mean over an axis, several, or with None all. Without a `dtype`, integers stay so, and round towards zero."""
@@ -40,7 +39,7 @@ def reduce_sum(
     axis: Sizes | None = None,
     *,
     keepdims: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     kernel: str | None = None,
 ) -> Value:
     """The sum over an axis, several, or with None all. Integers wrap around, unless a wider `dtype` holds it."""
@@ -83,7 +82,7 @@ def global_avg_pool(
     builder: Builder, x: Operand, *, keepdims: bool = False, layout: str | None = None, kernel: str | None = None
 ) -> Value:
     """The mean of each channel over all pixels: [batch, channels], unless `keepdims`. Layouts are as in `max_pool`."""
-    spatial_axes = ImageLayout.of(layout, x.shape).order[1:-1]
+    spatial_axes = ImageLayout(builder, layout, x.shape).order[1:-1]
     return builder.reduce(ReduceMean, x, spatial_axes, flag("keepdims", keepdims))
 
 
@@ -91,7 +90,7 @@ def global_max_pool(
     builder: Builder, x: Operand, *, keepdims: bool = False, layout: str | None = None, kernel: str | None = None
 ) -> Value:
     """The maximum of each channel over all pixels, with the conventions of `global_avg_pool`."""
-    spatial_axes = ImageLayout.of(layout, x.shape).order[1:-1]
+    spatial_axes = ImageLayout(builder, layout, x.shape).order[1:-1]
     return builder.reduce(ReduceMax, x, spatial_axes, flag("keepdims", keepdims))
 
 

@@ -26,7 +26,7 @@ def depth_to_space(builder: Builder, x: Value, block: int) -> Value:
     """Spread each pixel's channels, read as [block, block, rest], over a square of pixels."""
     require_blocks(x, block)
     batch, height, width, channels = x.shape
-    require(channels % block**2 == 0, f"the square of block ({block}) must divide the channels of x ({channels})")
+    require(channels % block**2 == 0, f"the square of block_size ({block}) must divide the channels of x ({channels})")
     rest = channels // block**2
     rows = builder.reshape(x, (batch * height, width, block, block * rest))
     return builder.reshape(builder.transpose(rows, (0, 2, 1, 3)), (batch, height * block, width * block, rest))
@@ -36,7 +36,7 @@ def space_to_depth(builder: Builder, x: Value, block: int) -> Value:
     """The inverse of `depth_to_space`."""
     require_blocks(x, block)
     batch, height, width, channels = x.shape
-    require(height % block == width % block == 0, f"block ({block}) must divide the height and width of x {x.shape}")
+    require(height % block == width % block == 0, f"block_size ({block}) must divide the image ({height} x {width})")
     height, width = height // block, width // block
     rows = builder.reshape(x, (batch * height, block, width, block * channels))
     return builder.reshape(builder.transpose(rows, (0, 2, 1, 3)), (batch, height, width, block * block * channels))

@@ -13,7 +13,7 @@ from typing import Any
 
 from minirt.core.dtypes import Shape
 from minirt.core.errors import InputError
-from minirt.functions import Arguments, Function
+from minirt.functions import Arguments, function_named
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.graph.program import Instruction, fits
@@ -91,8 +91,7 @@ def call_instruction(
     def expand(builder: Builder, inputs: Sequence[Any]) -> Sequence[Value]:
         shapes = {tensor: x.shape for tensor, x in zip(measured, inputs[len(operands) :], strict=True)}
         given = {key: evaluated(setting, shapes) for key, setting in settings.items()}
-        results = Function.named(function).expand(builder, dict(zip(operands, inputs, strict=False)), given, device)
-        return results if isinstance(results, tuple) else (results,)
+        return function_named(function).expand(builder, dict(zip(operands, inputs, strict=False)), given, device)
 
     return Instruction(name, function, (*operands.values(), *measured), outputs, expand)
 

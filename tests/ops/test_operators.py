@@ -114,7 +114,6 @@ def test_a_deep_product_of_equal_terms_hardly_drifts():
         np.testing.assert_allclose(y.numpy(), 1750, rtol=2e-5)
 
 
-@pytest.mark.skipif(not dlpack.KNOWS_VERSIONS, reason="NumPy 2.0 makes no capsule with flags")
 @pytest.mark.parametrize("copy", [None, True])
 def test_dlpack_says_when_it_has_copied(copy):
     capsule = Tensor(X).__dlpack__(max_version=(1, 0), copy=copy)

@@ -14,7 +14,7 @@ from minirt import Tensor, ops
 from minirt.backends.cuda import gpu as gpus
 from minirt.backends.cuda import interchange
 from minirt.cli import digits
-from minirt.core.dlpack import KNOWS_VERSIONS, header_of
+from minirt.core.dlpack import header_of
 from minirt.core.dtypes import ALL_TYPES, Quantization, as_dtype
 from minirt.core.limits import UNLIMITED
 from minirt.graph.program import TensorSpec
@@ -51,7 +51,6 @@ def test_any_array_arrives_as_it_was_when_it_was_sent(device):
         np.testing.assert_array_equal(tensor.numpy(), expected)
 
 
-@pytest.mark.skipif(not KNOWS_VERSIONS, reason="NumPy 2.0 has only the older DLPack")
 def test_leaving_the_gpu_is_a_copy(device):
     tensor = Tensor([1.0, 2.0], device=device)
     tensor.numpy()[0] = 5
