@@ -3,7 +3,6 @@
 import contextlib
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -38,7 +37,7 @@ class ArrayHolder:
         return on_cpu(self._array)
 
 
-def device_array(data: Any) -> DeviceArray | None:
+def device_array(data: object) -> DeviceArray | None:
     """The memory behind a Tensor or another library's array, if that is on a GPU."""
     if isinstance(data, ALWAYS_ON_CPU):
         return None
@@ -58,7 +57,7 @@ def device_array(data: Any) -> DeviceArray | None:
     return None
 
 
-def shared_array(data: Any) -> np.ndarray:
+def shared_array(data: object) -> np.ndarray:
     """As `np.asarray`, but it also knows DLPack, and copies from a GPU."""
     if isinstance(data, ALWAYS_ON_CPU):
         return np.asarray(data)
@@ -70,7 +69,7 @@ def shared_array(data: Any) -> np.ndarray:
     return np.asarray(data)
 
 
-def as_array(data: Any, name: str, like: np.dtype | None = None) -> np.ndarray:
+def as_array(data: object, name: str, like: np.dtype | None = None) -> np.ndarray:
     """An array of a supported dtype, sharing memory where it can.
 
     Python numbers have no dtype of their own: they take `like` if it can hold them, and floats are otherwise float32.
@@ -103,7 +102,7 @@ def as_array(data: Any, name: str, like: np.dtype | None = None) -> np.ndarray:
     return array
 
 
-def is_python_data(data: Any) -> bool:
+def is_python_data(data: object) -> bool:
     """Numbers, or nested lists of them. A list of arrays has their dtype."""
     for _ in range(MOST_AXES):  # bounded, since a list may hold itself
         if not (isinstance(data, list | tuple) and data):
@@ -112,7 +111,7 @@ def is_python_data(data: Any) -> bool:
     return isinstance(data, list | tuple | int | float) and not isinstance(data, np.generic)
 
 
-def converted(data: Any, dtype: np.dtype) -> np.ndarray:
+def converted(data: object, dtype: np.dtype) -> np.ndarray:
     """As NumPy converts: an array is cast, and a Python number that an integer type cannot hold is an error."""
     array = as_array(data, "data", like=dtype)
     try:
@@ -129,24 +128,21 @@ def dense_array(array: Array) -> Array:
     return np.array(array, as_dtype(array.dtype), order="C")
 
 
-def on_one_device(operands: Mapping[str, Any]) -> tuple[str, dict[str, Array]]:
+def on_one_device(operands: dict[str, object]) -> tuple[str, dict[str, Array]]:
     """The device of the Tensors, and the operands that are present. Arrays and numbers go wherever the Tensors are."""
     resident = {role: array for role, operand in operands.items() if (array := device_array(operand))}
     if not resident:
         return CPU, {**as_arrays(operands)}
-    (first, device), *others = (
-        (role, resident.get(role, operand).device)
-        for role, operand in operands.items()
-        if role in resident or isinstance(operand, ArrayHolder)
-    )
+    tensors = {role: x for role, x in (operands | resident).items() if isinstance(x, ArrayHolder | DeviceArray)}
+    (first, device), *others = ((role, x.device) for role, x in tensors.items())
     for role, other in others:
         if other != device:
             raise DeviceError(f"{role} is on {other} but {first} is on {device}; move one of them with .to({device!r})")
     # An empty array stands in for each of them, to lend its dtype to Python numbers.
-    return device, as_arrays({**operands, **{role: np.empty(0, x.dtype) for role, x in resident.items()}}) | resident
+    return device, as_arrays(operands | {role: np.empty(0, x.dtype) for role, x in resident.items()}) | resident
 
 
-def as_arrays(operands: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def as_arrays(operands: Mapping[str, object]) -> dict[str, np.ndarray]:
     """The operands that are present. Python data takes the dtype of the first operand that has one."""
     arrays, python_data = {}, {}
     dtype = None
@@ -166,7 +162,7 @@ def as_arrays(operands: Mapping[str, Any]) -> dict[str, np.ndarray]:
     return arrays
 
 
-def in_dtype(data: Any, role: str, dtype: np.dtype) -> np.ndarray:
+def in_dtype(data: object, role: str, dtype: np.dtype) -> np.ndarray:
     """Floats may round. Nothing may overflow, and a float never becomes an integer."""
     if dtype.kind == "f" and isinstance(data, float | int) and abs(data) <= SAFE_IN_ANY_FLOAT:
         return np.array(data, dtype)

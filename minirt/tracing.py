@@ -4,7 +4,6 @@ import builtins
 import contextlib
 import inspect
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence, Sized
-from typing import Any
 
 import numpy as np
 
@@ -29,8 +28,8 @@ _open_recordings: list[Recording] = []  # those with free sizes
 
 
 def trace(
-    function: Callable[..., Any],
-    *examples: Any,
+    function: Callable[..., object],
+    *examples: object,
     device: str = CPU,
     threads: int | None = None,
     kernels: Choice = None,
@@ -104,7 +103,7 @@ def opened(recording: Recording) -> Iterator[None]:
             builtins.len = free_len if _open_recordings else BUILT_IN_LEN
 
 
-def parameter_names(function: Callable[..., Any], count: int) -> list[str]:
+def parameter_names(function: Callable[..., object], count: int) -> list[str]:
     """Of the first `count` positional arguments. Those that `*images` takes are images_0, images_1 and so on."""
     if not callable(function):
         raise DTypeError(f"trace needs a function, got {type(function).__name__}")

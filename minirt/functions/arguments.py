@@ -14,7 +14,6 @@ from minirt.core.errors import DTypeError, InputError
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import require, require_floats
-from minirt.opdefs.window import Padding
 
 Operand: TypeAlias = Value | Any  # whatever can become an array. The function itself is given a Value
 Shaped: TypeAlias = object  # a shape, or a tensor of which only the shape matters. The function is given the shape
@@ -85,18 +84,6 @@ def flag(name: str, value: object) -> bool:
     if not isinstance(value, int | np.bool_) or value not in (0, 1):
         raise DTypeError(f"{name} must be True or False, got {value!r}")
     return bool(value)
-
-
-def explicit_padding(padding: object, axes: int) -> Padding:
-    """From an integer, or from an integer or a (before, after) pair for each axis."""
-    entries = padding if is_sequence(padding) else [padding] * axes
-    require(len(entries) == axes, f"padding needs {axes} entries, one for each axis, got {len(entries)}: {padding}")
-    pairs = []
-    for entry in entries:
-        cells = integers("padding", entry, least=0)
-        require(len(cells) == 2 or not is_sequence(entry), f"padding needs 2 numbers in a pair, got {entry}")
-        pairs.append((cells[0], cells[-1]))
-    return tuple(pairs)
 
 
 def in_full_precision(builder: Builder, x: Value, steps: Callable[[Value], Value]) -> Value:

@@ -1,13 +1,25 @@
 """Between the caller's layouts and those of the ops: channels last, and filters as [*window, in, out]."""
 
 from minirt.core.dtypes import Shape
-from minirt.functions.arguments import PaddingSpec, Sizes, explicit_padding, per_axis
+from minirt.functions.arguments import PaddingSpec, Sizes, integers, is_sequence, per_axis
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import Op, choice, inverse_order, reordered, require, require_shape
 from minirt.opdefs.window import Padding, same_padding
 
 Sliding = tuple[Shape, Shape, Padding]  # the stride, the dilation and the padding
+
+
+def explicit_padding(padding: object, axes: int) -> Padding:
+    """From an integer, or from an integer or a (before, after) pair for each axis."""
+    entries = padding if is_sequence(padding) else [padding] * axes
+    require(len(entries) == axes, f"padding needs {axes} entries, one for each axis, got {len(entries)}: {padding}")
+    pairs = []
+    for entry in entries:
+        cells = integers("padding", entry, least=0)
+        require(len(cells) == 2 or not is_sequence(entry), f"padding needs 2 numbers in a pair, got {entry}")
+        pairs.append((cells[0], cells[-1]))
+    return tuple(pairs)
 
 
 class ImageLayout:

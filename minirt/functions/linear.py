@@ -100,4 +100,5 @@ def lstm_cell(
     require_shape("hidden", hidden, state_shape)
     require_shape("cell", cell, state_shape)
     zeros = builder.expand(builder.constant(0, x.dtype), state_shape)
-    return compose.lstm_cell(builder, x, hidden or zeros, cell or zeros, w, bias)
+    _, gates = compose.lstm_gates(builder, x, hidden or zeros, w, bias)
+    return compose.lstm_update(builder, gates, cell or zeros)

@@ -10,17 +10,8 @@ from typing import Any
 import numpy as np
 
 from minirt.core.errors import IndexingError
-from minirt.functions.arguments import (
-    Operand,
-    Sizes,
-    any_integer,
-    axis_of,
-    explicit_padding,
-    integer,
-    integers,
-    is_sequence,
-    real,
-)
+from minirt.functions.arguments import Operand, Sizes, any_integer, axis_of, integer, integers, is_sequence, real
+from minirt.functions.layouts import explicit_padding
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import require

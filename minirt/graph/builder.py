@@ -26,7 +26,7 @@ NUMPY_BYTES = 32  # for each element that NumPy computes: a few temporaries of f
 
 
 @per_shape
-def as_array(data: Any, dtype: np.dtype | None) -> np.ndarray:
+def as_array(data: object, dtype: np.dtype | None) -> np.ndarray:
     with np.errstate(all="ignore"):
         return np.asarray(data, dtype)
 

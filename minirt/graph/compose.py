@@ -63,20 +63,13 @@ def quantize_and_dequantize(builder: Builder, x: Value, low: float, high: float,
     return builder.emit(Add(), above_low, builder.constant(low, x.dtype))
 
 
-def lstm_cell(
-    builder: Builder, x: Value, activation: Value, state: Value, weights: Value, bias: Value | None
-) -> tuple[Value, Value]:
-    """One step of TFLite's basic LSTM cell: the next activation and the next state.
-
-    x: [..., inputs]; activation and state: [..., units]; weights: [4 * units, inputs + units]; bias: [4 * units].
-    """
-    return lstm_update(builder, lstm_gates(builder, x, activation, weights, bias)[1], state)
-
-
 def lstm_gates(
     builder: Builder, x: Value, activation: Value, weights: Value, bias: Value | None
 ) -> tuple[Value, Value]:
-    """The first half of `lstm_cell`: its two inputs joined, and the gates before their activations."""
+    """The first half of a step of TFLite's basic LSTM cell: its inputs joined, and the gates before their activations.
+
+    x: [..., inputs]; activation: [..., units]; weights: [4 * units, inputs + units]; bias: [4 * units].
+    """
     require(x.ndim >= 1 and activation.ndim >= 1, f"x {x.shape} and activation {activation.shape} need an axis each")
     joined = builder.emit(Concat(x.ndim - 1), x, activation)
     require_shape("weights", weights, (4 * activation.shape[-1], joined.shape[-1]))
@@ -84,7 +77,7 @@ def lstm_gates(
 
 
 def lstm_update(builder: Builder, gates: Value, state: Value) -> tuple[Value, Value]:
-    """The second half. The order is input, candidate, forget, output; ONNX has input, output, forget, candidate."""
+    """The second half: the next activation and state. The order of the gates is not ONNX's."""
     units = gates.shape[-1] // 4
     require_shape("state", state, (*gates.shape[:-1], units))
     input_gate, candidate, forget_gate, output_gate = builder.split(gates, [units] * 4, -1)
@@ -135,9 +128,8 @@ def resize_nearest(
         positions = (np.arange(shape[axis], dtype=np.float32) + np.float32(offset)) * np.float32(step)
         cells = np.floor(positions.astype(np.float64) + (0.5 if align_corners else 0)).astype(np.int64)
         picks[axis] = np.minimum(cells, x.shape[axis] - 1)
-    if x.size == 0 or all(
-        np.array_equal(cells, op.taps(axis, x.shape[axis])[0][:, 0]) for axis, cells in picks.items()
-    ):
+    agreements = (np.array_equal(cells, op.taps(axis, x.shape[axis])[0][:, 0]) for axis, cells in picks.items())
+    if x.size == 0 or all(agreements):
         return builder.emit(op, x)
     for axis, cells in picks.items():
         x = builder.gather(x, builder.constant(cells), axis)
@@ -161,9 +153,8 @@ def one_hot(builder: Builder, indices: Value, depth: int, off: Value, on: Value,
     builder.require_table([depth])
     places = builder.constant(np.arange(depth).reshape(depth, *(1,) * (indices.ndim - axis)), indices.dtype)
     spaced = builder.reshape(indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
-    return builder.emit(
-        Where(), builder.emit(Equal(), spaced, places), builder.reshape(on, ()), builder.reshape(off, ())
-    )
+    is_hot = builder.emit(Equal(), spaced, places)
+    return builder.emit(Where(), is_hot, builder.reshape(on, ()), builder.reshape(off, ()))
 
 
 def counting(builder: Builder, start: np.ndarray, limit: np.ndarray, delta: np.ndarray) -> Value:

@@ -8,7 +8,7 @@ loop is unrolled. Where that cannot be done the plan stops, and runtime/bodies.p
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -25,28 +25,30 @@ from minirt.opdefs.movement import Concat
 MOST_NESTING = 24  # of bodies and functions within each other
 MOST_INLINED = 4096  # instructions in one plan, beyond which a loop runs as a loop
 
+Held = TypeVar("Held", bound=Value | np.ndarray)  # a machine's tensors
 
-class Machine(Protocol):
-    def call(self, body: Program, arguments: Sequence[Any]) -> Sequence[Any]: ...
 
-    def constant(self, array: np.ndarray) -> Any: ...
+class Machine(Protocol[Held]):
+    def call(self, body: Program, arguments: Sequence[Held]) -> Sequence[Held]: ...
 
-    def is_true(self, condition: Any) -> bool: ...
+    def constant(self, array: np.ndarray) -> Held: ...
 
-    def count(self, scalar: Any) -> int:
+    def is_true(self, condition: Held) -> bool: ...
+
+    def count(self, scalar: Held) -> int:
         """For what decides the length of a loop."""
 
-    def keep(self, tensor: Any) -> Any:
+    def keep(self, tensor: Held) -> Held:
         """For a tensor that will be stacked."""
 
-    def stack(self, tensors: Sequence[Any]) -> Any: ...
+    def stack(self, tensors: Sequence[Held]) -> Held: ...
 
-    def result_types(self, body: Program, arguments: Sequence[Any]) -> Sequence[TensorType]:
+    def result_types(self, body: Program, arguments: Sequence[Held]) -> Sequence[TensorType]:
         """Of a call that is not made. Raises a MinirtError if they cannot be told."""
 
 
 class Control(Record, eq=False):
-    def run(self, machine: Machine, inputs: Sequence[Any]) -> Sequence[Any]:
+    def run(self, machine: Machine[Held], inputs: Sequence[Any]) -> Sequence[Held]:
         raise NotImplementedError
 
 
@@ -56,10 +58,10 @@ class Branch(Control, eq=False):
     then: Program
     otherwise: Program
 
-    def chosen(self, machine: Machine, condition: Any) -> Program:
+    def chosen(self, machine: Machine[Held], condition: Held) -> Program:
         return self.then if machine.is_true(condition) else self.otherwise
 
-    def run(self, machine: Machine, inputs: Sequence[Any]) -> Sequence[Any]:
+    def run(self, machine: Machine[Held], inputs: Sequence[Any]) -> Sequence[Held]:
         return machine.call(self.chosen(machine, inputs[0]), inputs[1:])
 
 
@@ -74,7 +76,7 @@ class Loop(Control, eq=False):
     counter_shape: Shape = ()  # a body may take these two as lists of one
     condition_shape: Shape = ()
 
-    def run(self, machine: Machine, inputs: Sequence[Any]) -> Sequence[Any]:
+    def run(self, machine: Machine[Held], inputs: Sequence[Any]) -> Sequence[Held]:
         limit, condition, *rest = inputs
         most = float("inf") if limit is None else machine.count(limit)
         carried = rest[: self.carried]
@@ -85,7 +87,7 @@ class Loop(Control, eq=False):
         if not is_going:
             arguments = [machine.constant(np.zeros(self.counter_shape, INT64)), condition, *rest]
             return [*carried, *map(machine.constant, self.empty_stacks(machine, arguments))]
-        stacks: list[list[Any]] = [[] for _ in specs]
+        stacks: list[list[Held]] = [[] for _ in specs]
         iteration = 0
         while is_going:
             counter = machine.constant(np.full(self.counter_shape, iteration, INT64))
@@ -100,7 +102,7 @@ class Loop(Control, eq=False):
             require(is_even, f"{spec.name!r} must have the same shape and type in each iteration")
         return [*carried, *map(machine.stack, stacks)]
 
-    def empty_stacks(self, machine: Machine, arguments: Sequence[Any]) -> list[np.ndarray]:
+    def empty_stacks(self, machine: Machine[Held], arguments: Sequence[Held]) -> list[np.ndarray]:
         """With the types that a first iteration would give, or failing that with those that the body declares."""
         results: Sequence[TensorType | TensorSpec] = self.body.outputs
         if len(results) > 1 + self.carried:
@@ -114,7 +116,7 @@ class Evaluation(Control, eq=False):
 
     function: Callable[..., Sequence[np.ndarray]]
 
-    def run(self, machine: Machine, inputs: Sequence[Any]) -> Sequence[Any]:
+    def run(self, machine: Machine[Held], inputs: Sequence[Any]) -> Sequence[Any]:
         return self.function(*inputs)
 
 
@@ -123,7 +125,7 @@ def empty_stack(shape: Sequence[int | None], dtype: np.dtype) -> np.ndarray:
     return np.zeros((0, *(size or 0 for size in shape)), dtype)
 
 
-def single(scalar: Any) -> Any:
+def single(scalar: Held) -> Held:
     is_whole = scalar.size == 1 and scalar.dtype.kind in "biu"
     require(is_whole, f"a condition or a count must be one bool or integer, got {scalar.dtype}{list(scalar.shape)}")
     return scalar

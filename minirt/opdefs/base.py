@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -16,7 +16,9 @@ OPS: dict[str, type["Op"]] = {}
 
 Order = tuple[int, ...]
 Inputs = Sequence[TensorType]  # an op reads only those that cannot be absent
+Formula = Callable[..., np.ndarray]
 Entry = TypeVar("Entry")
+Kind = TypeVar("Kind", bound="Op")
 
 
 class Op(Record):
@@ -94,7 +96,7 @@ class Op(Record):
             return tuple(np.asarray(y).astype(kind.dtype, copy=False) for y, kind in zip(results, types, strict=True))
 
 
-class OnAxis(Op, abstract=True):
+class AxisOp(Op, abstract=True):
     """An op that works along one axis, wherever that lies."""
 
     axis: int

@@ -1,8 +1,7 @@
 """Ops that compute each element on its own. Those with several inputs broadcast as NumPy does."""
 
 import math
-from collections.abc import Callable
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -20,20 +19,18 @@ from minirt.core.dtypes import (
     lowest,
 )
 from minirt.core.errors import DTypeError
-from minirt.opdefs.base import Op, Order, broadcast_shape, require, require_same_dtype
-
-Kind = TypeVar("Kind", bound=Op)
-Formula = Callable[..., np.ndarray]
+from minirt.opdefs.base import Formula, Kind, Op, Order, broadcast_shape, require, require_same_dtype
 
 
 class Elementwise(Op, abstract=True):
+    function: ClassVar[Formula]
+
     def in_order(self, order: Order) -> Op:
         return self
 
 
 class Unary(Elementwise, abstract=True):
     dtypes = FLOATS
-    function: ClassVar[Formula]
 
     def infer(self, x: TensorType) -> TensorType:
         return TensorType(x.shape, x.dtype)
@@ -44,7 +41,6 @@ class Unary(Elementwise, abstract=True):
 
 class Binary(Elementwise, abstract=True):
     dtypes = NUMBERS
-    function: ClassVar[Formula]
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         require_same_dtype(a=a, b=b)
@@ -61,11 +57,9 @@ class Comparison(Binary, abstract=True):
         return TensorType(super().infer(a, b).shape, BOOL)
 
 
-def define(
-    base: type[Kind], name: str, function: Formula, meaning: str, dtypes: tuple[str, ...] | None = None
-) -> type[Kind]:
+def define(base: type[Kind], name: str, function: Formula, doc: str, dtypes: tuple[str, ...] = ()) -> type[Kind]:
     """The class of an op that has no attributes, and so is nothing but its function."""
-    members = {"function": function, "dtypes": dtypes or base.dtypes, "__doc__": meaning, "__module__": __name__}
+    members = {"function": function, "dtypes": dtypes or base.dtypes, "__doc__": doc, "__module__": __name__}
     return type(name, (base,), members)
 
 
@@ -214,7 +208,8 @@ class Cast(Unary):
 
     to: str
 
-    dtypes, widens = ALL_TYPES, False
+    dtypes = ALL_TYPES
+    widens = False
 
     def infer(self, x: TensorType) -> TensorType:
         return TensorType(x.shape, as_dtype(self.to))

@@ -1,18 +1,11 @@
 """Gathering and scattering by tensors of indices. Negative indices count from the end."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from minirt.core.dtypes import Shape, TensorType
-from minirt.opdefs.base import (
-    Inputs,
-    Op,
-    choice,
-    require,
-    require_axis,
-    require_integers,
-    require_same_dtype,
-    require_shape,
-)
+from minirt.opdefs.base import Op, choice, require, require_axis, require_integers, require_same_dtype, require_shape
 from minirt.opdefs.movement import Movement, require_indices
 
 Cells = tuple[np.ndarray, ...]  # an index array for each leading axis, as NumPy takes them
@@ -106,7 +99,7 @@ class Scatter(Op, abstract=True):
         np.add.at(counts, cells, 1)
         return y // counts if whole_mean else y / counts
 
-    def flops(self, inputs: Inputs, output: TensorType) -> int:
+    def flops(self, inputs: Sequence[TensorType], output: TensorType) -> int:
         return 0 if self.combine == "none" else inputs[2].size
 
 

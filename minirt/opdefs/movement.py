@@ -10,8 +10,8 @@ from minirt.core.errors import InputError
 from minirt.core.immutable import replace
 from minirt.core.strides import Strides, reshaped_strides
 from minirt.opdefs.base import (
+    AxisOp,
     Inputs,
-    OnAxis,
     Op,
     Order,
     broadcast_shape,
@@ -125,7 +125,7 @@ class Expand(Viewing):
         return 0, tuple(0 if size == 1 else stride for size, stride in zip(shape, strides, strict=True))
 
 
-class Concat(OnAxis, Movement):
+class Concat(AxisOp, Movement):
     """Join any number of tensors along `axis`."""
 
     def infer(self, *parts: TensorType) -> TensorType:
@@ -177,7 +177,7 @@ class Pad(Movement):
         return replace(self, padding=reordered(self.padding, order))
 
 
-class Gather(OnAxis, Movement):
+class Gather(AxisOp, Movement):
     """Pick entries along `axis` by a vector of indices. Negative ones count from the end."""
 
     ordered_inputs = 1

@@ -1,13 +1,11 @@
 """Pooling over 1, 2 or 3 spatial axes of a channels-last tensor, and its gradients."""
 
 import functools
-import operator
 from collections.abc import Sequence
 
 import numpy as np
 
 from minirt.core.dtypes import FLOATS, NUMBERS, Shape, TensorType, lowest
-from minirt.core.free_sizes import larger, per_shape
 from minirt.opdefs.base import Inputs, Op, require, require_same_dtype, require_shape
 from minirt.opdefs.window import Padding, Window, spatial_shape
 
@@ -32,13 +30,7 @@ class Pool(Op, abstract=True):
         return output.size * self.geometry.taps
 
     def workspace(self, inputs: Inputs, output: TensorType) -> int:
-        """The padded input, or a table of each output's taps along an axis."""
-        x = self.pooled_input(inputs, output)
-        counts = self.geometry.output_extent(x.shape[1:-1])
-        return functools.reduce(larger, map(operator.mul, counts, self.window), self.geometry.workspace(x.shape))
-
-    def pooled_input(self, inputs: Inputs, output: TensorType) -> TensorType:
-        return inputs[0]
+        return self.geometry.pooling_workspace(inputs[0].shape)
 
     def winning_taps(self, x: np.ndarray) -> np.ndarray:
         """For each output, the number of the first tap that holds the maximum; -1 if it sees only padding.
@@ -76,17 +68,8 @@ class MaxPool(Pool):
 class Averaging(Pool, abstract=True):
     count_padding: bool = False
 
-    @per_shape
     def divisors(self, extent: Shape) -> np.ndarray:
-        """The cells that count in each window, at least 1. The overhang of ceil_mode never counts."""
-        total = np.ones((), np.int64)
-        for axis, count in enumerate(self.geometry.output_extent(extent)):
-            before, after = self.padding[axis]
-            starts = np.arange(count) * self.stride[axis] - before
-            cells = starts[:, None] + np.arange(self.window[axis]) * self.dilation[axis]
-            first, end = (-before, extent[axis] + after) if self.count_padding else (0, extent[axis])
-            total = np.multiply.outer(total, ((cells >= first) & (cells < end)).sum(axis=1))
-        return np.maximum(total, 1)
+        return self.geometry.divisors(extent, self.count_padding)
 
 
 class AvgPool(Averaging):
@@ -123,8 +106,8 @@ class AvgPoolGrad(Averaging):
         require_shape("grad_output", grad_output, self.pooled(x).shape)
         return x
 
-    def pooled_input(self, inputs: Inputs, output: TensorType) -> TensorType:
-        return output
+    def workspace(self, inputs: Inputs, output: TensorType) -> int:
+        return self.geometry.pooling_workspace(output.shape)
 
     def reference(self, grad_output: np.ndarray) -> np.ndarray:
         share = grad_output / self.divisors(self.input_shape[1:-1])[..., None]

@@ -54,12 +54,14 @@ class Recurrent(Op, abstract=True):
         hidden: TensorType | None = None,
     ) -> tuple[TensorType, ...]:
         choice("direction", self.direction, DIRECTIONS)
-        passes, count = len(DIRECTIONS[self.direction]), len(self.activations)
+        passes = len(DIRECTIONS[self.direction])
+        count = len(self.activations)
         wanted = len(self.usual_activations) * passes
         require(count in (0, wanted), f"activations needs {wanted} entries, got {count}")
         require(self.clip > 0, f"clip must be above 0, got {self.clip}")
         require(x.ndim == r.ndim == 3, f"x and r must have 3 axes, got shapes {x.shape} and {r.shape}")
-        (steps, batch, inputs), units = x.shape, r.shape[-1]
+        steps, batch, inputs = x.shape
+        units = r.shape[-1]
         state = TensorType((passes, batch, units), x.dtype)
         require_shape("r", r, (passes, self.gates * units, units))
         require_shape("w", w, (passes, self.gates * units, inputs))
@@ -115,7 +117,8 @@ class Recurrent(Op, abstract=True):
 class RNN(Recurrent):
     """`hidden = tanh(x @ w + hidden @ r + bias)`. The results and the layouts are as for LSTM, with no cell."""
 
-    gates, usual_activations = 1, (Tanh(),)
+    gates = 1
+    usual_activations = (Tanh(),)
 
     def advance(self, own: Pass, from_input: np.ndarray, states: States) -> States:
         return [self.activate(own.activations[0], from_input + states[0] @ own.r.T + own.bias)]
@@ -129,7 +132,8 @@ class GRU(Recurrent):
 
     resets_after: bool = False
 
-    gates, usual_activations = 3, (Sigmoid(), Tanh())
+    gates = 3
+    usual_activations = (Sigmoid(), Tanh())
 
     def advance(self, own: Pass, from_input: np.ndarray, states: States) -> States:
         of_gates, of_candidate = own.activations
@@ -159,7 +163,8 @@ class LSTM(Recurrent):
 
     couple_gates: bool = False
 
-    gates, usual_activations = 4, (Sigmoid(), Tanh(), Tanh())
+    gates = 4
+    usual_activations = (Sigmoid(), Tanh(), Tanh())
 
     @property
     def largest_cell(self) -> float:

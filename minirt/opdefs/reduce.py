@@ -6,7 +6,7 @@ import numpy as np
 
 from minirt.core.dtypes import ALL_TYPES, FLOATS, NUMBERS, Shape, TensorType, highest, is_float, lowest
 from minirt.core.immutable import replace
-from minirt.opdefs.base import Inputs, OnAxis, Op, Order, require, require_axis
+from minirt.opdefs.base import AxisOp, Inputs, Op, Order, require, require_axis
 
 
 class Reduction(Op, abstract=True):
@@ -71,7 +71,7 @@ class ReduceMin(Reduction):
         return x.min(self.axes, keepdims=True, initial=highest(x.dtype))
 
 
-class AlongAxis(OnAxis, abstract=True):
+class AlongAxis(AxisOp, abstract=True):
     """An op that normalises each line along `axis`, and keeps the shape."""
 
     dtypes = FLOATS

@@ -1,15 +1,14 @@
 """Ops that find where certain elements are. NaN counts as larger than any number, and wins ArgMin too."""
 
-from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
 
 from minirt.core.dtypes import INT64, NUMBERS, TensorType
-from minirt.opdefs.base import Inputs, OnAxis, Op, require, require_axis, with_size
+from minirt.opdefs.base import AxisOp, Formula, Inputs, Op, require, require_axis, with_size
 
 
-class Search(OnAxis, abstract=True):
+class Search(AxisOp, abstract=True):
     """An op that looks through each line along `axis`."""
 
     dtypes = NUMBERS
@@ -21,7 +20,7 @@ class Search(OnAxis, abstract=True):
 class ArgExtreme(Search, abstract=True):
     last: bool = False
 
-    first_of: ClassVar[Callable[..., np.ndarray]]
+    first_of: ClassVar[Formula]
 
     def infer(self, x: TensorType) -> TensorType:
         require_axis(self.axis, x)

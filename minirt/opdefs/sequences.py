@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from minirt.core.dtypes import FLOATS, NUMBERS, TensorType
-from minirt.opdefs.base import Inputs, OnAxis, Op, require, require_axis, require_same_dtype, require_shape
+from minirt.opdefs.base import AxisOp, Inputs, Op, require, require_axis, require_same_dtype, require_shape
 
 
-class CumSum(OnAxis):
+class CumSum(AxisOp):
     """Each element plus all before it along `axis`."""
 
     dtypes = NUMBERS

@@ -1,7 +1,9 @@
 """Sliding-window arithmetic, in one place for convolution and pooling alike."""
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterator
 
 import numpy as np
@@ -87,23 +89,30 @@ class Window(Record):
     @memoized
     def reach(self, extent: Shape) -> Padding:
         """The cells that windows touch beyond each end of the input, the overhang of ceil_mode included."""
-        counts = self.output_extent(extent)
+        axes = zip(self.padding, self.output_extent(extent), self.stride, self.span, extent, strict=True)
         return tuple(
             (before, max(0, (count - 1) * step + span - before - length))
-            for (before, _), count, step, span, length in zip(
-                self.padding, counts, self.stride, self.span, extent, strict=True
-            )
+            for (before, _), count, step, span, length in axes
         )
+
+    def taps_inside(self, extent: Shape, count_padding: bool) -> Iterator[np.ndarray]:
+        """For each axis: how many taps of each window lie on the input, or on its padding too. No overhang counts."""
+        for axis, count in enumerate(self.output_extent(extent)):
+            before, after = self.padding[axis]
+            starts = np.arange(count) * self.stride[axis] - before
+            cells = starts[:, None] + np.arange(self.size[axis]) * self.dilation[axis]
+            first, end = (-before, extent[axis] + after) if count_padding else (0, extent[axis])
+            yield ((cells >= first) & (cells < end)).sum(axis=1)
 
     @per_shape
     def always_meets(self, extent: Shape) -> bool:
         """Whether every window has a tap on the input, and not only on the padding."""
-        for axis, count in enumerate(self.output_extent(extent)):
-            starts = np.arange(count)[:, None] * self.stride[axis] - self.padding[axis][0]
-            cells = starts + np.arange(self.size[axis]) * self.dilation[axis]
-            if not ((cells >= 0) & (cells < extent[axis])).any(axis=1).all():
-                return False
-        return True
+        return all(counts.all() for counts in self.taps_inside(extent, False))
+
+    @per_shape
+    def divisors(self, extent: Shape, count_padding: bool) -> np.ndarray:
+        """The cells that count in the mean of each window, at least 1."""
+        return np.maximum(functools.reduce(np.multiply.outer, self.taps_inside(extent, count_padding)), 1)
 
     def workspace(self, shape: Shape) -> int:
         """The elements of an input with its padding and any overhang, or of the tables over its pixels."""
@@ -111,6 +120,11 @@ class Window(Record):
         if self.ceil_mode:
             extent = [length + span for length, span in zip(extent, self.span, strict=True)]
         return extent_of((shape[0], *extent, max(shape[-1], TABLE_CHANNELS)))
+
+    def pooling_workspace(self, shape: Shape) -> int:
+        """The same, or a table of each output's taps along an axis."""
+        tables = map(operator.mul, self.output_extent(shape[1:-1]), self.size)
+        return functools.reduce(larger, tables, self.workspace(shape))
 
     def pad(self, x: np.ndarray, fill: float) -> np.ndarray:
         return np.pad(x, ((0, 0), *self.reach(x.shape[1:-1]), (0, 0)), constant_values=np.array(fill, x.dtype))

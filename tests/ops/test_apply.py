@@ -1,5 +1,6 @@
 """What all eager functions share: the plan cache, Python operands, odd arrays and `kernel=`."""
 
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,6 +8,8 @@ import pytest
 
 import minirt
 from minirt import Tensor, eager, ops
+from minirt.opdefs.base import OPS
+from tests.ops.calls import good_arguments
 from tests.ops.support import check, convolve, laid_out, noise
 
 
@@ -137,3 +140,18 @@ def test_a_cached_call_does_not_follow_a_list_that_changes_later():
 )
 def test_the_mean_of_integers_is_exact(numbers, mean):
     assert ops.mean(np.array(numbers, np.int64)).numpy().item() == mean
+
+
+@pytest.mark.parametrize("name", ["sub", "conv1d", "max_pool"])
+@pytest.mark.parametrize("keyword", ["strides", "builder", "kind", "axes"])
+def test_an_unknown_keyword_is_refused_under_the_functions_own_name(name, keyword):
+    function, good = good_arguments(name)
+    with pytest.raises(TypeError, match=f"^{name}: got an unexpected keyword argument '{keyword}'"):
+        function(**good, **{keyword: 1})
+
+
+def test_every_function_and_op_has_its_own_name_and_pickles_by_it():
+    functions = {name: getattr(ops, name) for name in ops.__all__}
+    own_ops = {name: kind for name, kind in OPS.items() if kind.__module__.startswith("minirt.opdefs")}
+    for name, thing in (functions | own_ops).items():
+        assert thing.__name__ == name and pickle.loads(pickle.dumps(thing)) is thing

@@ -9,26 +9,12 @@ from minirt.core.dtypes import is_float
 from minirt.core.immutable import replace
 from minirt.graph.ir import Graph, Node, Value
 from minirt.graph.passes.rewrite import HasKernel, Neighbourhood, both_orders, rewrite, scalar
+from minirt.opdefs import elementwise as defs
 from minirt.opdefs.base import Op
-from minirt.opdefs.elementwise import (
-    Add,
-    Clip,
-    Div,
-    Erf,
-    Gelu,
-    HardSigmoid,
-    HardSwish,
-    Mul,
-    Pow,
-    Sigmoid,
-    Square,
-    Swish,
-    Tanh,
-)
 
-SMOOTH = (Add, Mul, Div, Pow, Square, Erf, Tanh)
+SMOOTH = (defs.Add, defs.Mul, defs.Div, defs.Pow, defs.Square, defs.Erf, defs.Tanh)
 MOST_GELU_NODES = 10
-PROBES = np.array([*np.linspace(-6, 6, 25) + 0.1, 30, 1e3, 1e6])
+PROBES = np.array([*np.linspace(-6, 6, 25) + 0.1, 30, 1e3, 1e6])  # the bend, off its exact zero, and the far end
 
 
 def recognise_activations(graph: Graph, has_kernel: HasKernel) -> Graph:
@@ -36,7 +22,7 @@ def recognise_activations(graph: Graph, has_kernel: HasKernel) -> Graph:
 
 
 def recognise(node: Node, around: Neighbourhood) -> Iterator[Node]:
-    if isinstance(node.op, Mul | Div) and not node.scales and is_float(node.y.dtype):
+    if isinstance(node.op, defs.Mul | defs.Div) and not node.scales and is_float(node.y.dtype):
         found = gated(node, around) or scaled_ramp(node, around) or gelu(node, around)
         if found and found[1].shape == node.y.shape:
             yield replace(node, op=found[0], inputs=(found[1],))
@@ -44,40 +30,38 @@ def recognise(node: Node, around: Neighbourhood) -> Iterator[Node]:
 
 def gated(node: Node, around: Neighbourhood) -> tuple[Op, Value] | None:
     """`x * sigmoid(x)` and `x * hard_sigmoid(x)`."""
-    for x, gate in both_orders(node) if isinstance(node.op, Mul) else ():
-        if (smooth := around.plain_producer(gate, Sigmoid)) and smooth.x is x:
-            return Swish(), x
-        if (hard := around.plain_producer(gate, HardSigmoid)) and hard.x is x:
-            return HardSwish(hard.op.alpha, hard.op.beta), x
+    for x, gate in both_orders(node) if isinstance(node.op, defs.Mul) else ():
+        if (smooth := around.plain_producer(gate, defs.Sigmoid)) and smooth.x is x:
+            return defs.Swish(), x
+        if (hard := around.plain_producer(gate, defs.HardSigmoid)) and hard.x is x:
+            return defs.HardSwish(hard.op.alpha, hard.op.beta), x
     return None
 
 
 def scaled_ramp(node: Node, around: Neighbourhood) -> tuple[Op, Value] | None:
     """`clip(x + 3, 0, 6) / 6` and `x * clip(x + 3, 0, 6) / 6`, with any numbers that fit in place of 3 and 6."""
-    for scaled, factor in both_orders(node)[: 2 if isinstance(node.op, Mul) else 1]:
-        if not around.plain_producer(scaled, Clip) and not around.plain_producer(scaled, Mul):
+    for scaled, factor in both_orders(node):
+        if not around.plain_producer(scaled, defs.Clip) and not around.plain_producer(scaled, defs.Mul):
             continue  # before the factor is read, since it may follow from free sizes
         if not (number := scalar(factor)):
             continue
-        height = 1 / number if isinstance(node.op, Mul) else number
+        height = 1 / number if isinstance(node.op, defs.Mul) else number
         if found := ramp(scaled, height, around):
-            return HardSigmoid(1 / height, found[1] / height), found[0]
-        product = around.plain_producer(scaled, Mul)
-        for x, gate in both_orders(product) if product else ():
+            return defs.HardSigmoid(1 / height, found[1] / height), found[0]
+        for x, gate in both_orders(around.plain_producer(scaled, defs.Mul)):
             if (found := ramp(gate, height, around)) and found[0] is x:
-                return HardSwish(1 / height, found[1] / height), x
+                return defs.HardSwish(1 / height, found[1] / height), x
     return None
 
 
 def ramp(value: Value, height: float, around: Neighbourhood) -> tuple[Value, float] | None:
     """The x and the shift, if `value` is `clip(x + shift, 0, height)`."""
-    clip = around.plain_producer(value, Clip)
+    clip = around.plain_producer(value, defs.Clip)
     if not clip or clip.op.low != 0 or not 0 < height < math.inf:
         return None
     if abs(clip.op.high - height) > rounding_of(value, clip.op.high, 1 / height) * height:  # a file's 1/6 is rounded
         return None
-    add = around.plain_producer(clip.x, Add)
-    for x, shift in both_orders(add) if add else ():
+    for x, shift in both_orders(around.plain_producer(clip.x, defs.Add)):
         if (number := scalar(shift)) is not None and abs(number) <= height:  # a large one would cancel once divided
             return x, number
     return None
@@ -97,10 +81,10 @@ def gelu(node: Node, around: Neighbourhood) -> tuple[Op, Value] | None:
                 tensors.add(value)
         if len(formula) > MOST_GELU_NODES or len(tensors) > 1:
             return None
-    curves = [member.op for member in formula if isinstance(member.op, Erf | Tanh)]
+    curves = [member.op for member in formula if isinstance(member.op, defs.Erf | defs.Tanh)]
     if len(curves) != 1 or not tensors:
         return None
-    op, x = Gelu(approximate=isinstance(curves[0], Tanh)), tensors.pop()
+    op, x = defs.Gelu(approximate=isinstance(curves[0], defs.Tanh)), tensors.pop()
     values = {x: PROBES} | {value: np.array(scalar(value)) for value in numbers}
     with np.errstate(all="ignore"):
         for member in reversed(formula):

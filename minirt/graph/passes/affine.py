@@ -8,6 +8,7 @@ from minirt.core.dtypes import FLOAT32, FLOAT64
 from minirt.core.immutable import replace
 from minirt.graph.ir import Graph, Node, Value
 from minirt.graph.passes.rewrite import HasKernel, Neighbourhood, both_orders, per_channel, rewrite
+from minirt.opdefs.base import Op
 from minirt.opdefs.conv import Conv, ConvTranspose, DepthwiseConv
 from minirt.opdefs.elementwise import Add, Div, Mul, Sub
 from minirt.opdefs.matmul import MatMul
@@ -24,14 +25,9 @@ def fold_affine(graph: Graph, has_kernel: HasKernel, spare_bytes: int) -> Graph:
         nonlocal spare_bytes
         if not isinstance(node.op, Add | Sub | Mul | Div) or node.y.dtype not in FOLDED_TYPES or spare_bytes <= 0:
             return
-        for result, other in both_orders(node)[: 2 if isinstance(node.op, Add | Mul) else 1]:
-            layer = around.producer(result)
-            if (
-                layer
-                and isinstance(layer.op, LAYERS)
-                and not (layer.epilogue or layer.scales)
-                and result.shape == node.y.shape
-            ):
+        for result, other in both_orders(node):
+            layer = around.plain_producer(result, Op)
+            if layer and isinstance(layer.op, LAYERS) and result.shape == node.y.shape:
                 numbers = per_channel(other, result.shape[-1])
                 if numbers is not None and (merged := absorb(layer, node, numbers)):
                     spare_bytes -= merged.input(1).nbytes if isinstance(node.op, Mul | Div) else 0

@@ -10,7 +10,7 @@ from minirt.core.dtypes import FLOAT16, FLOAT32
 from minirt.core.immutable import replace
 from minirt.graph.ir import Graph, Node, Value
 from minirt.graph.passes.rewrite import HasKernel
-from minirt.graph.passes.widening import GROWING
+from minirt.graph.passes.widening import GROWING, Retyping
 from minirt.opdefs.conv import Convolution
 from minirt.opdefs.elementwise import Cast
 from minirt.opdefs.matmul import MatMul
@@ -25,13 +25,7 @@ def overflows(value: Value) -> bool:
     return bool((np.abs(value.constant[np.isfinite(value.constant)]) > np.finfo(FLOAT16).max).any())
 
 
-class Halving:
-    def __init__(self, has_kernel: HasKernel) -> None:
-        self.has_kernel = has_kernel
-        self.nodes: list[Node] = []
-        self.twins: dict[Value, Value] = {}  # each float32 value's float16 twin, once a node makes it
-        self.missing: dict[Value, str] = {}  # the float32 values that no node makes yet, and the names of their nodes
-
+class Halving(Retyping):
     def suits(self, node: Node) -> bool:
         floats = [value for value in node.reads() if value.dtype == FLOAT32]
         ops = {node.op.name, *(stage.op.name for stage in node.epilogue)}
@@ -48,7 +42,7 @@ class Halving:
             fresh[value] = Value(value.shape, FLOAT16, constant)
         return self.twins.get(value) or fresh[value]
 
-    def halve(self, node: Node) -> bool:
+    def halve(self, node: Node, has_kernel: HasKernel) -> bool:
         fresh: dict[Value, Value] = {}
         halved = replace(
             node,
@@ -56,7 +50,7 @@ class Halving:
             outputs=tuple(self.twin(value, fresh) for value in node.outputs),
             epilogue=tuple(replace(s, operand=s.operand and self.twin(s.operand, fresh)) for s in node.epilogue),
         )
-        if not self.has_kernel(halved):
+        if not has_kernel(halved):
             return False
         for value, twin in fresh.items():
             if value in node.outputs:
@@ -67,18 +61,11 @@ class Halving:
         self.nodes.append(halved)
         return True
 
-    def restore(self, value: Value) -> None:
-        if value in self.missing:
-            self.nodes.append(Node(Cast(FLOAT32.name), (self.twins[value],), (value,), self.missing.pop(value)))
-
 
 def in_half_precision(graph: Graph, has_kernel: HasKernel) -> Graph:
-    halving = Halving(has_kernel)
+    halving = Halving()
     for node in graph.nodes:
-        if not (halving.suits(node) and halving.halve(node)):
-            for value in node.reads():
-                halving.restore(value)
-            halving.nodes.append(node)
-    for value in graph.outputs.values():
-        halving.restore(value)
+        if not (halving.suits(node) and halving.halve(node, has_kernel)):
+            halving.keep(node)
+    halving.restore(graph.outputs.values())
     return replace(graph, nodes=halving.nodes)

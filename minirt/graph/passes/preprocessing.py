@@ -36,7 +36,7 @@ class Preprocessing:
                 break
 
     def absorb(self, node: Node) -> bool:
-        for x, other in both_orders(node)[: 2 if isinstance(node.op, Add | Mul) else 1]:
+        for x, other in both_orders(node):
             numbers = per_channel(other, len(self.scale)) if x.shape == node.y.shape else None
             if numbers is None or not np.abs(numbers).max() < LARGEST_FACTOR:
                 continue

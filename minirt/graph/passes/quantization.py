@@ -106,10 +106,9 @@ class QuantizationPass:
             return None, None
         if zero and zero.constant is None:
             zero_point = self.before_cast(zero)
-            is_alike = zero_point and zero_point.dtype == x.dtype
-            return (
-                (Integers(x, UNIT), self.builder.reshape(zero_point, ())) if zero_point and is_alike else (None, None)
-            )
+            if zero_point and zero_point.dtype == x.dtype:
+                return Integers(x, UNIT), self.builder.reshape(zero_point, ())
+            return None, None
         number, limits = scalar(zero) if zero else 0, np.iinfo(x.dtype)
         fits = number is not None and limits.min <= number <= limits.max and number % 1 == 0
         return Integers(x, Quantization(1.0, int(number or 0))) if fits else None, None
@@ -185,9 +184,8 @@ class QuantizationPass:
             if not stages and (source.quantization, source.value.dtype) == (output, y.dtype):
                 return Node(Reshape(y.shape), (source.value,), (y,), self.builder.name)
             # Only the scale changes, and a Clip without bounds is the op that does nothing.
-            node: Node = Node(
-                Clip(), (source.value,), (y,), self.builder.name, stages, Scales((source.quantization,), output)
-            )
+            scales = Scales((source.quantization,), output)
+            node = Node(Clip(), (source.value,), (y,), self.builder.name, stages, scales)
             return node if self.has_kernel(node) else None
         producer = self.around.producer(x)
         return producer and self.on_integers(producer, y, stages, output)
@@ -198,18 +196,15 @@ class QuantizationPass:
         if producer.x not in self.integers:
             return None
         sources = [self.integers.get(value) if value else None for value in producer.inputs]
-        inputs = tuple(
-            source.value if source else value for source, value in zip(sources, producer.inputs, strict=True)
-        )
-        scales = Scales(tuple(source.quantization if source else None for source in sources), output)
+        inputs = tuple(each.value if each else x for each, x in zip(sources, producer.inputs, strict=True))
+        scales = Scales(tuple(each.quantization if each else None for each in sources), output)
         node = replace(producer, inputs=inputs, outputs=(y,), epilogue=stages, scales=scales)
         return node if self.has_kernel(node) else None
 
 
 def use_integers(graph: Graph, has_kernel: HasKernel) -> Graph:
-    if not any(
-        isinstance(node.op, Dequantize) or (type(node.op) is Cast and node.y.dtype == INT32) for node in graph.nodes
-    ):
+    starts = (isinstance(n.op, Dequantize) or (type(n.op) is Cast and n.y.dtype == INT32) for n in graph.nodes)
+    if not any(starts):
         return graph
     quantization = QuantizationPass(graph, has_kernel)
     for node in graph.nodes:

@@ -1,14 +1,14 @@
 """The rewriter, for the passes that replace a node by looking at those that feed it. It alone guards pinned nodes."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
 from minirt.graph.ir import Graph, Node, Value
-from minirt.opdefs.base import Op
+from minirt.opdefs.base import Kind, Op
+from minirt.opdefs.elementwise import Add, Mul
 
-Kind = TypeVar("Kind", bound=Op)
 HasKernel = Callable[[Node], bool]  # whether the back end has a fast kernel for a node, under its pin if it has one
 
 
@@ -76,5 +76,9 @@ def per_channel(value: Value, channels: int) -> np.ndarray | None:
     return np.broadcast_to(value.constant.reshape(-1), channels)
 
 
-def both_orders(node: Node) -> list[tuple[Value, Value]]:
-    return [(node.input(0), node.input(1)), (node.input(1), node.input(0))]
+def both_orders(node: Node | None) -> list[tuple[Value, Value]]:
+    """A binary node's inputs as they are, and also swapped if that gives the same."""
+    if node is None:
+        return []
+    pair = node.input(0), node.input(1)
+    return [pair, pair[::-1]] if isinstance(node.op, Add | Mul) else [pair]

@@ -5,7 +5,7 @@ everywhere, and spends no time converting. Any other does from an op whose resul
 next layer. The model's inputs and outputs keep their types, and a cast that it asks for still rounds.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from minirt.core.dtypes import FLOAT32, dtype_name, is_half
 from minirt.core.immutable import replace
@@ -24,12 +24,26 @@ def grows(node: Node) -> bool:
     return node.op.name in GROWING or (isinstance(node.op, Mul) and node.x is node.input(1))
 
 
-class Widening:
+class Retyping:
+    """Rebuilds a graph with some values in another float type, and casts them back where a node needs that."""
+
     def __init__(self) -> None:
         self.nodes: list[Node] = []
-        self.twins: dict[Value, Value] = {}  # the float32 values that stand for others
-        self.missing: dict[Value, str] = {}  # those of the others that no node makes yet, and the names of their nodes
+        self.twins: dict[Value, Value] = {}  # for a value, the one in the other type that stands for it
+        self.missing: dict[Value, str] = {}  # the values that no node makes yet, and the names of their nodes
 
+    def restore(self, values: Iterable[Value]) -> None:
+        for value in values:
+            if value in self.missing:
+                cast = Cast(dtype_name(value.dtype))
+                self.nodes.append(Node(cast, (self.twins[value],), (value,), self.missing.pop(value)))
+
+    def keep(self, node: Node) -> None:
+        self.restore(node.reads())
+        self.nodes.append(node)
+
+
+class Widening(Retyping):
     def wide(self, value: Value, name: str) -> Value:
         if is_half(value.dtype) and value not in self.twins:
             constant = None if value.constant is None else value.constant.astype(FLOAT32)
@@ -37,11 +51,6 @@ class Widening:
             if constant is None:
                 self.nodes.append(Node(Cast(FLOAT32.name), (value,), (self.twins[value],), name))
         return self.twins.get(value, value)
-
-    def restore(self, value: Value) -> None:
-        if value in self.missing:
-            cast = Cast(dtype_name(value.dtype))
-            self.nodes.append(Node(cast, (self.twins[value],), (value,), self.missing.pop(value)))
 
     def widened(self, node: Node) -> Node:
         op = node.op
@@ -51,11 +60,6 @@ class Widening:
         inputs = tuple(x and self.wide(x, node.name) for x in node.inputs)
         outputs = tuple(Value(y.shape, FLOAT32) if is_half(y.dtype) and not rounds else y for y in node.outputs)
         return replace(node, op=op, inputs=inputs, outputs=outputs)
-
-    def keep(self, node: Node) -> None:
-        for value in node.reads():
-            self.restore(value)
-        self.nodes.append(node)
 
     def add(self, node: Node) -> None:
         wide = self.widened(node)
@@ -82,6 +86,5 @@ def widen_halves(graph: Graph, everywhere: bool, wants_halves: Callable[[Node], 
         else:
             widening.keep(node)
     outputs = {name: widening.twins.get(y, y) if y.dtype == FLOAT32 else y for name, y in graph.outputs.items()}
-    for value in outputs.values():
-        widening.restore(value)
+    widening.restore(outputs.values())
     return replace(graph, outputs=outputs).with_nodes(widening.nodes)

@@ -34,7 +34,7 @@ def test_lstm_cell():
     gates = np.split(np.hstack([x, activation]) @ weights.T + bias, 4, axis=1)
     admit, _, forget, show = (1 / (1 + np.exp(-gate)) for gate in gates)
     next_state = admit * np.tanh(gates[1]) + forget * state
-    results = compose.lstm_cell(Builder(), *map(Value.of, arrays))
+    results = lstm_cell(Builder(), *map(Value.of, arrays))
     np.testing.assert_allclose([y.constant for y in results], [show * np.tanh(next_state), next_state], atol=1e-6)
 
 
@@ -43,3 +43,7 @@ def test_lstm_cell():
 def test_a_block_that_does_not_fit(function, block):
     with pytest.raises(InputError, match="block"):
         function(Builder(), Value.of(noise(1, 4, 4, 4)), block)
+
+
+def lstm_cell(builder, x, activation, state, weights, bias):
+    return compose.lstm_update(builder, compose.lstm_gates(builder, x, activation, weights, bias)[1], state)
