@@ -8,7 +8,7 @@ from minirt.graph import compose
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import choice
-from minirt.opdefs.resampler import Resampler
+from minirt.opdefs.grid_sample import Resampler
 
 RESIZERS = {"bilinear": compose.resize_bilinear, "nearest": compose.resize_nearest}
 

@@ -7,8 +7,7 @@ from minirt.functions.arguments import Operand, PaddingSpec, Shaped, Sizes, flag
 from minirt.functions.layouts import ImageLayout
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
-from minirt.opdefs.pool import AvgPool, AvgPoolGrad, MaxPool, MaxPoolGrad
-from minirt.opdefs.unpool import MaxPoolIndices, MaxUnpool
+from minirt.opdefs.pool import AvgPool, AvgPoolGrad, MaxPool, MaxPoolGrad, MaxPoolIndices, MaxUnpool
 from minirt.opdefs.window import Padding
 
 

@@ -1,14 +1,15 @@
-"""The Op base class, and the checks that op definitions share."""
+"""The base classes of ops, and the checks that op definitions share."""
 
+import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from minirt.core.dtypes import ALL_TYPES, FLOATS, Shape, TensorType, dtype_name, is_float
-from minirt.core.errors import DTypeError, InputError
+from minirt.core.errors import DTypeError, InputError, ModelError, UnsupportedError
 from minirt.core.free_sizes import per_shape
 from minirt.core.immutable import Record, replace
 
@@ -103,6 +104,29 @@ class AxisOp(Op, abstract=True):
 
     def in_order(self, order: Order) -> Op:
         return replace(self, axis=order.index(self.axis))
+
+
+class CustomOp(Op, abstract=True):
+    """One that a user has defined with `minirt.define_op`."""
+
+    widens = False
+
+    @classmethod
+    def with_attributes(cls, attributes: Mapping[str, object]) -> "CustomOp":
+        """An attribute that the op does not name is refused, since ignoring it could give a wrong answer."""
+        fields = {field.name: field for field in dataclasses.fields(cls)}
+        for name in attributes.keys() - fields.keys():
+            raise UnsupportedError(f"attribute {name!r}")
+        for name in fields.keys() - attributes.keys():
+            if fields[name].default is dataclasses.MISSING:
+                raise ModelError(f"attribute {name!r} is missing")
+        return cls(**attributes)
+
+
+def find_custom_op(*names: str) -> type[CustomOp] | None:
+    """The first of the names that a user has defined."""
+    kinds = (OPS[name] for name in names if name in OPS)
+    return next((kind for kind in kinds if issubclass(kind, CustomOp)), None)
 
 
 def require(condition: bool, message: str) -> None:

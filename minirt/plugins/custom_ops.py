@@ -15,8 +15,7 @@ from minirt.core.free_sizes import fixed
 from minirt.core.immutable import REQUIRED
 from minirt.dispatch.backend import KINDS
 from minirt.dispatch.registry import REFERENCE, Function, any_strides, built_in, kernels_of
-from minirt.opdefs.base import OPS
-from minirt.opdefs.custom import CustomOp, find_custom_op
+from minirt.opdefs.base import OPS, CustomOp, find_custom_op
 from minirt.plugins.bench import read_only
 from minirt.plugins.user_functions import UserFunction, has_variadic, parameters_of
 

@@ -11,8 +11,7 @@ import numpy as np
 from minirt.core.dtypes import TensorType
 from minirt.core.errors import KernelError
 from minirt.graph.ir import Node
-from minirt.opdefs.base import Op
-from minirt.opdefs.custom import CustomOp
+from minirt.opdefs.base import CustomOp, Op
 from minirt.plugins.fusion import EXTRAS, fusion_refusal
 
 # Attributes that have no default, with the test for the value that changes nothing.

@@ -9,8 +9,7 @@ from minirt.core.device import CPU, backend_of
 from minirt.core.errors import InputError, KernelError, MinirtError
 from minirt.dispatch.backend import device_name, open_backend
 from minirt.dispatch.registry import REFERENCE, Kernel, built_in, kernels_of
-from minirt.opdefs.base import OPS
-from minirt.opdefs.custom import find_custom_op
+from minirt.opdefs.base import OPS, find_custom_op
 from minirt.testing import snippet
 from minirt.testing.compare import WrongResults
 from minirt.testing.diagnosis import NeverWritten, ReadTooEarly, StrayRead

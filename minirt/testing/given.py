@@ -11,9 +11,8 @@ from minirt.core.errors import DTypeError, InputError, MinirtError
 from minirt.core.immutable import replace
 from minirt.dispatch.registry import Kernel
 from minirt.graph.ir import Value
-from minirt.opdefs.base import OPS, Op
+from minirt.opdefs.base import OPS, CustomOp, Op
 from minirt.opdefs.conv import Convolution
-from minirt.opdefs.custom import CustomOp
 from minirt.operands import as_array
 from minirt.testing.case import SUMMED, Accuracy, Draw, to_scale
 from minirt.testing.cases import generator_of

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from minirt.core.errors import InputError
-from minirt.opdefs.pool import AvgPool, AvgPoolGrad, MaxPool, MaxPoolGrad
-from minirt.opdefs.unpool import MaxPoolIndices, MaxUnpool
+from minirt.opdefs.pool import AvgPool, AvgPoolGrad, MaxPool, MaxPoolGrad, MaxPoolIndices, MaxUnpool
 from tests.onnx_models import Net, ints
 
 DIMENSIONS = pytest.mark.parametrize("dims", [1, 2, 3])

@@ -7,7 +7,7 @@ from minirt.formats.onnx.attributes import ATTRIBUTE_TYPES
 from minirt.formats.onnx.origin import Origin
 from minirt.formats.onnx.schema import Message
 from minirt.graph.program import Instruction
-from minirt.opdefs.custom import CustomOp
+from minirt.opdefs.base import CustomOp
 
 
 def bind_custom(kind: type[CustomOp], node: Message, name: str, origin: Origin) -> Instruction:

@@ -20,7 +20,7 @@ from minirt.formats.onnx.schema import Message, decode_model
 from minirt.formats.onnx.tensors import FOUR_BIT, element_type, read_sparse_tensor, read_tensor
 from minirt.graph.control import MOST_NESTING, renaming, spliced, untyped
 from minirt.graph.program import Instruction, Program, TensorSpec
-from minirt.opdefs.custom import find_custom_op
+from minirt.opdefs.base import find_custom_op
 
 Constants = list[tuple[str, np.ndarray]]
 NCHWC = "com.microsoft.nchwc."

@@ -6,7 +6,7 @@ from minirt.core.errors import ModelError, UnsupportedError
 from minirt.formats.tflite.converter import Converter
 from minirt.formats.tflite.options import DECODING_ERRORS
 from minirt.formats.tflite.schema import Operator
-from minirt.opdefs.custom import CustomOp
+from minirt.opdefs.base import CustomOp
 
 
 def custom_converter(kind: type[CustomOp], operator: Operator) -> Converter:

@@ -17,7 +17,7 @@ from minirt.graph.builder import Builder
 from minirt.graph.control import MOST_NESTING, Branch, Loop, controlled, renaming, spliced, untyped
 from minirt.graph.ir import Value
 from minirt.graph.program import Instruction, Program
-from minirt.opdefs.custom import find_custom_op
+from minirt.opdefs.base import find_custom_op
 
 RESOURCE_PREFIX = "resource variable "
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from minirt.opdefs.custom import CustomOp
+from minirt.opdefs.base import CustomOp
 from minirt.plugins.user_functions import parameters_of
 from minirt.testing.case import SUMMED, Case, Draw, to_scale
 

@@ -5,8 +5,7 @@ from typing import Any
 
 from minirt.core.dtypes import Shape, TensorType
 from minirt.core.immutable import replace
-from minirt.opdefs.pool import AvgPool, AvgPoolGrad, MaxPool, MaxPoolGrad
-from minirt.opdefs.unpool import MaxPoolIndices, MaxUnpool
+from minirt.opdefs.pool import AvgPool, AvgPoolGrad, MaxPool, MaxPoolGrad, MaxPoolIndices, MaxUnpool
 from minirt.testing.case import BLOCK_EDGES, EDGES, EXACT, SUMMED, Case, Draw
 from minirt.testing.cases.geometry import window_and_extent
 from minirt.testing.cases.real_sizes import REAL_SHARE, real_layer

@@ -7,12 +7,10 @@ import numpy as np
 
 from minirt.core.dtypes import Shape
 from minirt.graph.ir import Value
-from minirt.opdefs.boxes import SuppressBoxes
-from minirt.opdefs.detection import DetectionPostProcess
-from minirt.opdefs.grid_sample import OUTSIDES, TAPS, GridSample
+from minirt.opdefs.boxes import DetectionPostProcess, SuppressBoxes
+from minirt.opdefs.grid_sample import OUTSIDES, TAPS, GridSample, Resampler
 from minirt.opdefs.indexing import COMBINATIONS, GatherElements, GatherND, ScatterElements, ScatterND
 from minirt.opdefs.regions import RoiAlign
-from minirt.opdefs.resampler import Resampler
 from minirt.opdefs.search import with_size
 from minirt.testing.case import EDGES, EXACT, SUMMED, Case, Draw
 

@@ -18,9 +18,8 @@ from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import require, require_shape
 from minirt.opdefs.elementwise import Add
-from minirt.opdefs.pool import AvgPool, MaxPool
+from minirt.opdefs.pool import AvgPool, MaxPool, MaxPoolIndices, MaxUnpool
 from minirt.opdefs.reduce import ReduceMax, ReduceMean
-from minirt.opdefs.unpool import MaxPoolIndices, MaxUnpool
 from minirt.opdefs.window import Window
 
 COLUMN_MAJOR = 1

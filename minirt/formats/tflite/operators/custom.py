@@ -13,11 +13,10 @@ from minirt.formats.tflite.options import read_number_map
 from minirt.formats.tflite.schema import MAX_ELEMENTS, Operator, Options, possible_shape
 from minirt.graph.ir import Value
 from minirt.opdefs.base import require, require_shape
-from minirt.opdefs.detection import DetectionPostProcess
+from minirt.opdefs.boxes import DetectionPostProcess
 from minirt.opdefs.elementwise import Add, Div, Mul, Sub
-from minirt.opdefs.pool import MaxPool
-from minirt.opdefs.resampler import Resampler
-from minirt.opdefs.unpool import MaxPoolIndices, MaxUnpool
+from minirt.opdefs.grid_sample import Resampler
+from minirt.opdefs.pool import MaxPool, MaxPoolIndices, MaxUnpool
 
 # MediaPipe's options are the bytes of a C struct of int32s, whose padding enum is not the schema's.
 STRUCT_PADDINGS = {1: tflite.Padding.SAME, 2: tflite.Padding.VALID}
