@@ -1,20 +1,25 @@
-"""The Op base class, and the checks that op definitions share."""
+"""The base classes of ops, and the checks that op definitions share."""
 
+import dataclasses
 import functools
 import inspect
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from minirt.core.dtypes import ALL_TYPES, Shape, TensorType, dtype_name, is_float
-from minirt.core.errors import DTypeError, InputError
+from minirt.core.dtypes import ALL_TYPES, FLOATS, Shape, TensorType, dtype_name, is_float
+from minirt.core.errors import DTypeError, InputError, ModelError, UnsupportedError
 from minirt.core.free_sizes import per_shape
-from minirt.core.immutable import Record
+from minirt.core.immutable import Record, replace
 
 OPS: dict[str, type["Op"]] = {}
 
 Order = tuple[int, ...]
+Inputs = Sequence[TensorType]  # an op reads only those that cannot be absent
+Formula = Callable[..., np.ndarray]
+Entry = TypeVar("Entry")
+Kind = TypeVar("Kind", bound="Op")
 
 
 class Op(Record):
@@ -92,9 +97,47 @@ class Op(Record):
             return tuple(np.asarray(y).astype(kind.dtype, copy=False) for y, kind in zip(results, types, strict=True))
 
 
+class AxisOp(Op, abstract=True):
+    """An op that works along one axis, wherever that lies."""
+
+    axis: int
+
+    def in_order(self, order: Order) -> Op:
+        return replace(self, axis=order.index(self.axis))
+
+
+class CustomOp(Op, abstract=True):
+    """One that a user has defined with `minirt.define_op`."""
+
+    widens = False
+
+    @classmethod
+    def with_attributes(cls, attributes: Mapping[str, object]) -> "CustomOp":
+        """An attribute that the op does not name is refused, since ignoring it could give a wrong answer."""
+        fields = {field.name: field for field in dataclasses.fields(cls)}
+        for name in attributes.keys() - fields.keys():
+            raise UnsupportedError(f"attribute {name!r}")
+        for name in fields.keys() - attributes.keys():
+            if fields[name].default is dataclasses.MISSING:
+                raise ModelError(f"attribute {name!r} is missing")
+        return cls(**attributes)
+
+
+def find_custom_op(*names: str) -> type[CustomOp] | None:
+    """The first of the names that a user has defined."""
+    kinds = (OPS[name] for name in names if name in OPS)
+    return next((kind for kind in kinds if issubclass(kind, CustomOp)), None)
+
+
 def require(condition: bool, message: str) -> None:
     if not condition:
         raise InputError(message)
+
+
+def choice(name: str, value: object, known: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in known:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, known))}, got {value!r}")
+    return value
 
 
 def require_same_dtype(**tensors: TensorType | None) -> None:
@@ -113,6 +156,11 @@ def require_shape(name: str, tensor: TensorType | None, shape: Shape) -> None:
 def require_integers(name: str, tensor: TensorType | None) -> None:
     if tensor is not None and tensor.dtype.kind not in "iu":
         raise DTypeError(f"{name} must be integers, got {tensor.dtype.name}")
+
+
+def require_floats(name: str, tensor: TensorType | np.ndarray) -> None:
+    if not is_float(tensor.dtype):
+        raise DTypeError(f"{name} must be one of {', '.join(FLOATS)}, got {tensor.dtype.name}")
 
 
 def require_axis(axis: int, x: TensorType) -> None:
@@ -141,7 +189,11 @@ def broadcast_shape(**shapes: Shape) -> Shape:
     return tuple(result)
 
 
-def reordered(per_axis: Sequence[Any], order: Order) -> tuple[Any, ...]:
+def with_size(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def reordered(per_axis: Sequence[Entry], order: Order) -> tuple[Entry, ...]:
     return tuple([per_axis[axis] for axis in order])
 
 
