@@ -141,6 +141,19 @@ def test_models_of_format_2_keep_their_free_batch():
         assert "reference" in kernels(model)
 
 
+def test_models_of_format_3_keep_their_arithmetic_guards_and_inner_models():
+    """With scaled = negating_model(x) * [1, 10]: relu(scaled).reshape(2 * len(x)), and scaled[len(x) // 2 :]."""
+    x = np.float32([[1, -2], [3, 4], [-5, 6], [7, 8], [9, 0]])
+    for model in (released("free_sizes", 3), again(released("free_sizes", 3))):
+        for batch in (2, 4, 5):
+            flat, rest = model(x[:batch])
+            assert flat.tolist() == [0, 20, 0, 0, 5, 0, 0, 0, 0, 0][: 2 * batch]
+            assert rest.tolist() == [[-1, 20], [-3, -40], [5, -60], [-7, -80], [-9, 0]][batch // 2 : batch]
+        assert "reference" in kernels(model)
+        with pytest.raises(minirt.MinirtError, match="trace it again"):
+            model(x[:1])
+
+
 def test_traced_pickles_keep_the_attributes_that_they_were_stored_with():
     """An op that loses or renames one of these needs a new format, and a way to read the old."""
     stored = Path(__file__).with_name("format_1").joinpath("ops.txt").read_text().splitlines()
