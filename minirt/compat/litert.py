@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike
 
 from minirt.compat.litert_details import Details, details
-from minirt.compat.litert_subgraph import Subgraph, Workspace
+from minirt.compat.litert_subgraph import LiveSubgraph, Workspace
 from minirt.core.dtypes import Shape
 from minirt.core.errors import InputError, KernelError, UnsupportedError
 from minirt.core.limits import DEFAULT_LIMITS
@@ -42,7 +42,7 @@ def tensor_at(reader: SubgraphReader, index: int) -> Tensor:
         return reader.tensor(int(index))
 
 
-def port_details(subgraph: Subgraph, tensor: Tensor) -> Details:
+def port_details(subgraph: LiveSubgraph, tensor: Tensor) -> Details:
     return details(subgraph.reader, subgraph.reader.names.index(tensor.name), subgraph.shape_of(tensor.name))
 
 

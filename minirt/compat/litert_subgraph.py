@@ -6,17 +6,18 @@ import weakref
 import numpy as np
 from numpy.typing import ArrayLike
 
-from minirt.compat.models import Sizes, Types, known_types, model_of, with_inputs
-from minirt.core.device import CPU
+from minirt.compat.inference import inferred_types
 from minirt.core.dtypes import Shape, TensorType
 from minirt.core.errors import InputError, KernelError, MinirtError, ModelError
-from minirt.core.immutable import replace
 from minirt.formats.tflite.importer import import_subgraph
 from minirt.formats.tflite.operators import BUILTIN
 from minirt.formats.tflite.reader import Reader
 from minirt.formats.tflite.schema import COMPLEX, RESOURCE, VARIABLE, Tensor
 from minirt.formats.tflite.scope import RESOURCE_PREFIX, variable_key
-from minirt.graph.program import Program, TensorSpec, fits
+from minirt.graph.program import TensorSpec, fits
+from minirt.model import Model
+from minirt.model.shapes import Sizes, Types, with_inputs
+from minirt.model.state import State
 
 Arrays = dict[str, np.ndarray]
 
@@ -27,13 +28,13 @@ class Workspace:
     def __init__(self, file: Reader, threads: int | None) -> None:
         self.file = file
         self.threads = threads
-        self.subgraphs: dict[int, Subgraph] = {}  # those that are entry points
+        self.subgraphs: dict[int, LiveSubgraph] = {}
         self.variables: Arrays = {}
         self.views = weakref.WeakValueDictionary[int, np.ndarray]()
 
-    def subgraph(self, index: int) -> "Subgraph":
+    def subgraph(self, index: int) -> "LiveSubgraph":
         if index not in self.subgraphs:
-            self.subgraphs[index] = Subgraph(self, index)
+            self.subgraphs[index] = LiveSubgraph(self, index)
         return self.subgraphs[index]
 
     def require_no_views(self) -> None:
@@ -42,30 +43,23 @@ class Workspace:
             raise KernelError("an array from tensor()() still refers to internal data; keep only the function")
 
 
-def stateless(program: Program) -> Program:
-    """Each variable becomes an input and an output, since subgraphs share them."""
-    inputs = (TensorSpec(each.name, each.initial.shape, each.initial.dtype) for each in program.variables)
-    outputs = (TensorSpec(each.updated, None, None) for each in program.variables)
-    return replace(program, inputs=(*program.inputs, *inputs), outputs=(*program.outputs, *outputs), variables=())
-
-
-def widened(spec: TensorSpec, shape: Shape) -> Sizes:
+def widened(spec: TensorSpec, shape: Shape) -> Sizes | None:
     """A size that has changed once is free from then on, so that the next change needs no new model."""
     if spec.shape is None or len(spec.shape) != len(shape):
         return None
     return tuple(old if old == new else None for old, new in zip(spec.shape, shape, strict=True))
 
 
-class Subgraph:
-    """A run keeps its inputs, outputs and variables. Any other tensor is worked out from those on request."""
+class LiveSubgraph:
+    """A subgraph that a caller runs. A run keeps its inputs, outputs and variables, and the rest follows on request."""
 
     def __init__(self, workspace: Workspace, index: int) -> None:
         program = import_subgraph(workspace.file, index)
         self.workspace: Workspace = weakref.proxy(workspace)  # with no cycle, a dropped interpreter is freed at once
         self.index = index
         self.variables = program.variables
-        self.program = stateless(program)
-        self.model = model_of(self.program, CPU, workspace.threads)
+        self.program = State(program).program  # the variables are fed from the workspace, since subgraphs share them
+        self.model = Model(self.program, {}, threads=workspace.threads)
         self.reader = workspace.file.subgraph(index)
         self.graph = self.reader.decoded
         operators = self.graph.operators
@@ -100,7 +94,7 @@ class Subgraph:
             return
         types = self.input_types | {v.name: TensorType(v.initial.shape, v.initial.dtype) for v in self.variables}
         try:
-            self.inferred = known_types(self.program, types) if checks_shapes else None
+            self.inferred = inferred_types(self.program, types) if checks_shapes else None
         except (InputError, ModelError) as error:
             raise KernelError(f"the model cannot take inputs of these shapes: {error}") from None
         self.allocated_types = types
@@ -143,7 +137,7 @@ class Subgraph:
         try:
             if not all(fits(spec.shape, feeds[spec.name].shape) for spec in self.model.inputs):
                 shapes = {spec.name: widened(spec, feeds[spec.name].shape) for spec in self.model.inputs}
-                self.model = model_of(with_inputs(self.program, shapes), CPU, self.workspace.threads)
+                self.model = Model(with_inputs(self.program, shapes), {}, threads=self.workspace.threads)
             results = self.model.run(feeds)
         except InputError as error:
             raise KernelError(str(error)) from None
@@ -157,11 +151,11 @@ class Subgraph:
         if self.latest_feeds is not None and (missing := [name for name in names if name not in self.arrays]):
             self.arrays |= self.model.run(self.latest_feeds, outputs=missing)
 
-    def inferred_types(self) -> Types:
+    def expected_types(self) -> Types:
         if self.inferred is None:
             self.inferred = {}
             with contextlib.suppress(MinirtError):  # a run will say why
-                self.inferred = known_types(self.program, self.allocated_types)
+                self.inferred = inferred_types(self.program, self.allocated_types)
         return self.inferred
 
     def contents(self, tensor: Tensor) -> np.ndarray:
@@ -173,7 +167,7 @@ class Subgraph:
             array = self.arrays.get(name)
         elif name in self.computed:
             self.fetch([name])
-            if name not in self.arrays and (kind := self.inferred_types().get(name)):
+            if name not in self.arrays and (kind := self.expected_types().get(name)):
                 self.arrays[name] = np.zeros(kind.shape, kind.dtype)
             array = self.arrays.get(name)
         if array is None:
@@ -190,7 +184,7 @@ class Subgraph:
         if name not in self.computed:
             return None
         if name not in self.arrays:
-            inferred = self.inferred_types()
+            inferred = self.expected_types()
             if name in inferred:
                 return inferred[name].shape
             self.fetch(sorted(self.computed - inferred.keys()))  # one plan for all that a listing will ask for

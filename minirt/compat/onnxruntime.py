@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import minirt
-from minirt.compat.models import model_of, with_inputs
 from minirt.compat.onnxruntime_binding import IOBinding, OrtValue, checked_value
 from minirt.compat.onnxruntime_options import (
     ExecutionMode,
@@ -24,6 +23,7 @@ from minirt.core import errors
 from minirt.formats import TFLITE_MAGIC
 from minirt.formats.onnx.header import read_header, text
 from minirt.graph.program import TensorSpec
+from minirt.model.shapes import with_inputs
 
 __all__ = [
     "ExecutionMode",
@@ -162,8 +162,8 @@ class InferenceSession:
         fixed = {name: tuple(n if isinstance(n, int) else None for n in each) for name, each in axes.items() if each}
         program = with_inputs(program, fixed)
         unranked = with_inputs(program, {spec.name: None for spec in program.inputs if spec.shape == ()})
-        self._minirt_model = model if program.inputs == model.inputs else model_of(program, device, threads)
-        self._minirt_unranked = functools.cache(functools.partial(model_of, unranked, device, threads))
+        self._minirt_model = model if program.inputs == model.inputs else minirt.Model(program, {}, device, threads)
+        self._minirt_unranked = functools.cache(functools.partial(minirt.Model, unranked, {}, device, threads))
         self._minirt_scalars = [spec.name for spec in program.inputs if spec.shape == ()]
 
     def run(

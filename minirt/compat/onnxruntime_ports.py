@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from minirt.compat.models import Types, known_types
+from minirt.compat.inference import inferred_types
 from minirt.compat.onnxruntime_options import SessionOptions
 from minirt.core.dtypes import TensorType
 from minirt.core.errors import MinirtError
@@ -14,6 +14,7 @@ from minirt.core.limits import Limits
 from minirt.formats.onnx.header import text
 from minirt.formats.onnx.schema import Message
 from minirt.graph.program import Program, TensorSpec
+from minirt.model.shapes import Types
 
 Axes = list[int | str | None]  # each a size, the name of a free one, or None
 Trial = dict[str, int]  # a value for each free size
@@ -69,7 +70,7 @@ class ShapeInference:
             shapes = {spec: [sizes[n] if isinstance(n, str) else n for n in axes] for spec, axes in self.inputs.items()}
             inputs = {spec.name: TensorType(tuple(shape), np.dtype(spec.dtype)) for spec, shape in shapes.items()}
             with contextlib.suppress(MinirtError):
-                return sizes, known_types(self.program, inputs, TRIAL_LIMITS)
+                return sizes, inferred_types(self.program, inputs, TRIAL_LIMITS)
         return None
 
     @functools.cached_property

@@ -1,7 +1,6 @@
 """A loaded model, and `load`."""
 
 import functools
-import os
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -9,16 +8,15 @@ from typing import TYPE_CHECKING, Any
 from minirt.compiler.pins import Choice, Pins
 from minirt.compiler.settings import Settings
 from minirt.core.device import CPU, Array
-from minirt.core.dtypes import TensorType
 from minirt.core.errors import DTypeError, InputError, out_of_memory
-from minirt.core.limits import Limits
+from minirt.core.limits import DEFAULT_LIMITS, Limits
 from minirt.dispatch.backend import FULL, PRECISIONS, moved, open_backend
 from minirt.dispatch.weight_cache import WeightCache, release_pages
 from minirt.formats.files import read_carried_files, read_metadata, read_program
 from minirt.graph.program import Program, TensorSpec
 from minirt.model.feeds import checked_feeds, dense_feed, example_feed, fed_type, shape_text
-from minirt.model.pickling import Source, program_of, source_and_options, state_of
-from minirt.model.shapes import checked_shapes, with_shapes
+from minirt.model.pickling import FORMAT, Source, in_memory, program_of, require_known_format
+from minirt.model.shapes import Types, checked_shapes, fixed_types, with_shapes
 from minirt.model.state import State
 from minirt.runtime.cache import RecentlyUsed
 from minirt.runtime.collector import collector_paused
@@ -43,23 +41,24 @@ class Model:
         self,
         program: Program,
         source: Source,
-        device: str,
-        threads: Any,
-        kernels: Any,
-        autotune: Any,
-        precision: str,
-        limits: Limits,
+        device: str = CPU,
+        threads: int | None = None,
+        kernels: Choice = None,
+        autotune: bool = False,
+        precision: str = FULL,
+        limits: Limits = DEFAULT_LIMITS,
     ) -> None:
         program.check(limits)
-        self._program, self._source = program, source
+        self._program = program
+        self._source = source
         if not isinstance(autotune, bool):
             raise DTypeError(f"autotune must be True or False, got {autotune!r}")
-        backend, count = open_backend(device), thread_count(threads)
+        backend = open_backend(device)
         if not isinstance(precision, str) or precision not in PRECISIONS:
             raise InputError(f"precision must be {' or '.join(map(repr, PRECISIONS))}, got {precision!r}")
         backend.passes(precision)  # refuses one that the device lacks
         pins = Pins(kernels, backend.kind)
-        self._settings = Settings(backend, count, WeightCache(), pins, precision, autotune, limits)
+        self._settings = Settings(backend, thread_count(threads), WeightCache(), pins, precision, autotune, limits)
         self._options = {
             "device": backend.device,
             "threads": None if threads is None else int(threads),  # not the count: another machine has other cores
@@ -73,12 +72,11 @@ class Model:
         self._state = State(program)
         self._runner = self._new_runner(self._output_names)
         self._other_runners = RecentlyUsed[Runner](OUTPUT_CHOICES_KEPT)
-        self._latest_types: dict[str, TensorType] = {}
+        self._latest_types: Types = {}
         # The latest plan's own entry point, which checks its inputs in compiled code and returns None on a mismatch.
         self._shortcut: Callable[[dict[str, Any]], dict[str, Any] | None] = lambda feeds: None
         release_pages(source.get("file"))
-        fixed = {spec.name: kind for spec in program.inputs if (kind := spec._fixed_type())}
-        if len(fixed) == len(program.inputs):
+        if (fixed := fixed_types(program)) is not None:
             try:
                 self._remember(fixed)
             except MemoryError as error:
@@ -105,16 +103,16 @@ class Model:
         """The files that a TFLite model carries, such as its labels, by their names."""
         return MappingProxyType(read_carried_files(self._source.get("file", b""), self._settings.limits))
 
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, *inputs: object) -> Any:
         """Run on the inputs in order. Returns the output, or a tuple if there are several."""
         if len(inputs) != len(self._input_names):
             names = ", ".join(map(repr, self._input_names))
             raise InputError(f"the model takes {len(self._input_names)} input(s) ({names}), got {len(inputs)}")
         results = self.run(dict(zip(self._input_names, inputs, strict=True)))
-        ordered = tuple(results[spec.name] for spec in self._program.outputs)
+        ordered = tuple(results[name] for name in self._output_names)
         return ordered[0] if len(ordered) == 1 else ordered
 
-    def run(self, feeds: Mapping[str, Any], *, outputs: Sequence[str] | None = None) -> dict[str, Any]:
+    def run(self, feeds: Mapping[str, object], *, outputs: Sequence[str] | None = None) -> dict[str, Any]:
         """Run on inputs by name, and return the outputs by name. `outputs` may name any tensors of the file.
 
         Arrays in give arrays out, and Tensors give Tensors on the model's device.
@@ -126,7 +124,7 @@ class Model:
         except MemoryError as error:
             raise out_of_memory(error) from None
 
-    def _checked_run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None) -> dict[str, Any]:
+    def _checked_run(self, feeds: Mapping[str, object], outputs: Sequence[str] | None) -> dict[str, Any]:
         if outputs is None and (tensors := self._shortcut_for_tensors(feeds)) is not None:
             return tensors
         for feed in feeds.values() if isinstance(feeds, Mapping) else ():
@@ -154,7 +152,7 @@ class Model:
         """Clear the state that a streaming model keeps from run to run. Any other model has none."""
         self._state.reset()
 
-    def explain(self, feeds: Mapping[str, Any] | None = None) -> "Report":
+    def explain(self, feeds: Mapping[str, object] | None = None) -> "Report":
         """Each node's kernel, what was fused into it, its FLOPs and memory, and why each other kernel lost.
 
         Without `feeds`, free sizes are those of the latest run, or before any run 1 for the batch and otherwise 224.
@@ -163,7 +161,7 @@ class Model:
 
         return explain(self._runner, self._example(feeds))
 
-    def profile(self, feeds: Mapping[str, Any] | None = None) -> "Report":
+    def profile(self, feeds: Mapping[str, object] | None = None) -> "Report":
         """Each node's median time over half a second of runs, its rate, and its share of this machine's roofline.
 
         Without `feeds` it runs on noise, in the shapes that `explain` takes.
@@ -172,15 +170,15 @@ class Model:
 
         return profile(self._runner, self._example(feeds))
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = state_of(self._source, self._options)
+    def __getstate__(self) -> dict[str, object]:
+        source = in_memory(self._source)
         release_pages(self._source.get("file"))
-        return state
+        return {"format": FORMAT, "source": source, "options": self._options}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        source, options = source_and_options(state)
-        options = dict(options, limits=Limits.of(options.get("limits")))
-        Model.__init__(self, program_of(source, options["limits"]), source, **options)
+        require_known_format(state["format"])
+        options = state["options"] | {"limits": Limits.of(state["options"].get("limits"))}
+        Model.__init__(self, program_of(state["source"], options["limits"]), state["source"], **options)
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -189,7 +187,7 @@ class Model:
         )
         return f"<minirt.Model ({inputs}) -> ({outputs}) on {self._settings.backend.device}>"
 
-    def _shortcut_for_tensors(self, feeds: Any) -> dict[str, Tensor] | None:
+    def _shortcut_for_tensors(self, feeds: Mapping[str, object]) -> dict[str, Tensor] | None:
         if type(feeds) is not dict or not self._settings.backend.is_host:
             return None
         arrays = {name: feed._array for name, feed in feeds.items() if type(feed) is Tensor}
@@ -200,7 +198,7 @@ class Model:
         arrays = checked_feeds(self.inputs, feeds, self._settings.backend.device)
         return {spec.name: dense_feed(spec, arrays[spec.name], self._settings.limits) for spec in self.inputs}
 
-    def _remember(self, types: dict[str, TensorType]) -> None:
+    def _remember(self, types: Types) -> None:
         if shortcut := self._runner.shortcut(types | self._state.types()):
             self._shortcut = self._with_state(shortcut, self._output_names)
         self._latest_types = types
@@ -220,7 +218,7 @@ class Model:
         after_planning = functools.partial(release_pages, self._source.get("file"))
         return Runner(self._state.program, self._state.tensors(outputs), self._settings, after_planning)
 
-    def _example(self, feeds: Mapping[str, Any] | None) -> dict[str, Array]:
+    def _example(self, feeds: Mapping[str, object] | None) -> dict[str, Array]:
         if feeds is not None:
             return self._dense(feeds) | self._state.values
         limits = self._settings.limits
@@ -229,7 +227,7 @@ class Model:
 
 
 def load(
-    source: str | os.PathLike[str] | bytes | Any,
+    source: object,
     *,
     device: str = CPU,
     threads: int | None = None,
@@ -257,5 +255,6 @@ def load(
     with collector_paused():
         program, stored = read_program(source, bounds, signature)
         if chosen := checked_shapes(shapes, [spec.name for spec in program.inputs]):
-            program, stored = with_shapes(program, chosen, bounds), stored | {"shapes": chosen}
+            program = with_shapes(program, chosen, bounds)
+            stored["shapes"] = chosen
         return Model(program, stored, device, threads, kernels, autotune, precision, bounds)

@@ -44,22 +44,15 @@ SUBMODEL = "Model"
 RENAMING = "Identity"  # a node that only gives a tensor another name
 
 
-def state_of(source: Source, options: dict[str, Any]) -> dict[str, Any]:
-    return {"format": FORMAT, "source": in_memory(source), "options": options}
-
-
 def in_memory(source: Source) -> Source:
     if "models" in source:
         return source | {"models": [*map(in_memory, source["models"])]}
     return source | {"file": bytes(source["file"])} if "file" in source else source
 
 
-def source_and_options(state: dict[str, Any]) -> tuple[Source, dict[str, Any]]:
-    if state["format"] not in range(1, FORMAT + 1):
-        raise UnsupportedError(
-            f"the pickled model has format {state['format']}, and minirt {VERSION} reads up to {FORMAT}"
-        )
-    return state["source"], state["options"]
+def require_known_format(number: int) -> None:
+    if number not in range(1, FORMAT + 1):
+        raise UnsupportedError(f"the pickled model has format {number}, and minirt {VERSION} reads up to {FORMAT}")
 
 
 def program_of(source: Source, limits: Limits) -> Program:

@@ -3,7 +3,6 @@
 import contextlib
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from minirt.core.dtypes import TensorType
 from minirt.core.errors import DTypeError, InputError, NotKnownError
@@ -13,10 +12,11 @@ from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.graph.program import Program
 
-Shapes = dict[str, tuple[int | None, ...]]
+Sizes = tuple[int | None, ...]  # None where one is free
+Types = dict[str, TensorType]
 
 
-def checked_shapes(shapes: Any, names: Sequence[str]) -> Shapes:
+def checked_shapes(shapes: object, names: Sequence[str]) -> dict[str, Sizes]:
     """-1 becomes None, since that is how TFLite and LiteRT spell a free size."""
     if not isinstance(shapes, Mapping | None):
         raise DTypeError(f"shapes must be a dict from input names to shapes, got {shapes!r}")
@@ -33,32 +33,45 @@ def checked_shapes(shapes: Any, names: Sequence[str]) -> Shapes:
     return checked
 
 
-def with_shapes(program: Program, shapes: Shapes, limits: Limits) -> Program:
+def with_inputs(program: Program, shapes: Mapping[str, Sizes | None]) -> Program:
+    """None frees even the rank."""
+    return replace(program, inputs=tuple(replace(x, shape=shapes.get(x.name, x.shape)) for x in program.inputs))
+
+
+def with_shapes(program: Program, shapes: Mapping[str, Sizes], limits: Limits) -> Program:
     """The sizes that the file declares for its outputs no longer hold. They are worked out, or else become free."""
     changed = {spec.name: spec.shape for spec in program.inputs if shapes.get(spec.name, spec.shape) != spec.shape}
     if not changed:
         return program
     program = replace(
-        program,
-        inputs=tuple(replace(spec, shape=shapes.get(spec.name, spec.shape)) for spec in program.inputs),
+        with_inputs(program, shapes),
         outputs=tuple(replace(spec, shape=spec.shape and (None,) * len(spec.shape)) for spec in program.outputs),
         file_shapes=changed | {spec.name: spec.shape for spec in program.outputs if spec.name not in changed},
     )
-    fixed = {spec.name: kind for spec in program.inputs if (kind := spec._fixed_type())}
     with contextlib.suppress(InputError):  # planning says it better
-        if len(fixed) == len(program.inputs) and (types := output_types(program, fixed, limits)):
+        if (fixed := fixed_types(program)) and (types := output_types(program, fixed, limits)):
             return replace(program, outputs=tuple(replace(y, shape=types[y.name].shape) for y in program.outputs))
     return program
 
 
-def output_types(program: Program, inputs: Mapping[str, TensorType], limits: Limits) -> dict[str, TensorType] | None:
-    """None if they depend on data."""
+def fixed_types(program: Program) -> Types | None:
+    """Of the inputs, if none has a free size."""
+    fixed = {spec.name: kind for spec in program.inputs if (kind := spec._fixed_type())}
+    return fixed if len(fixed) == len(program.inputs) else None
+
+
+def known_types(program: Program, inputs: Mapping[str, TensorType], limits: Limits) -> Types:
+    """Of all the tensors that come before the first whose shape depends on data."""
     values = {name: Value(x.shape, x.dtype) for name, x in inputs.items()}
     values |= {each.name: Value(each.initial.shape, each.initial.dtype) for each in program.variables}
-    try:
-        if program.expand(Builder(limits=limits), program.instructions, values) < len(program.instructions):
-            return None
-    except NotKnownError:
-        return None
-    results = {y.name: program.look_up(program.tensor_names.get(y.name, y.name), values) for y in program.outputs}
-    return {name: TensorType(y.shape, y.dtype) for name, y in results.items()}
+    with contextlib.suppress(NotKnownError):
+        program.expand(Builder(limits=limits), program.instructions, values)
+    constants = {name: TensorType(x.shape, x.dtype) for name, x in program.constants.items()}
+    return constants | {name: TensorType(x.shape, x.dtype) for name, x in values.items()}
+
+
+def output_types(program: Program, inputs: Mapping[str, TensorType], limits: Limits) -> Types | None:
+    """None if they depend on data."""
+    types = known_types(program, inputs, limits)
+    tensors = {y.name: program.tensor_names.get(y.name, y.name) for y in program.outputs}
+    return {name: types[tensor] for name, tensor in tensors.items()} if types.keys() >= {*tensors.values()} else None

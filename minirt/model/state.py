@@ -3,28 +3,28 @@
 import os
 from _thread import RLock
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from minirt.core.device import on_cpu
+from minirt.core.device import Array, on_cpu
 from minirt.core.dtypes import TensorType
 from minirt.core.immutable import replace
 from minirt.graph.control import untyped
 from minirt.graph.program import Program, TensorSpec
 
-Arrays = dict[str, Any]
+Arrays = dict[str, Array]
 
 
 class State:
-    """To a runner, a variable is one more input and one more output."""
+    """To a runner, and in `program`, a variable is one more input and one more output."""
 
     def __init__(self, program: Program) -> None:
-        self._variables, self._tensor_names = program.variables, program.tensor_names
+        self._variables = program.variables
+        self._tensor_names = program.tensor_names
         self._locks: dict[int, RLock] = {}  # by process: a forked child lacks the thread that holds its parent's
         self.is_needed = bool(program.variables or program.tensor_names)
         self.reset()
         inputs = (TensorSpec(each.name, each.initial.shape, each.initial.dtype) for each in program.variables)
         outputs = self.tensors([spec.name for spec in program.outputs])
-        self.program = replace(program, inputs=(*program.inputs, *inputs), outputs=untyped(outputs))
+        self.program = replace(program, inputs=(*program.inputs, *inputs), outputs=untyped(outputs), variables=())
 
     @property
     def _lock(self) -> RLock:
@@ -41,7 +41,7 @@ class State:
         """What a runner has to give for these outputs."""
         return [*(self._tensor_names.get(name, name) for name in outputs), *(each.updated for each in self._variables)]
 
-    def run(self, run: Callable[[Arrays], Arrays | None], outputs: Sequence[str], feeds: Arrays) -> Any:
+    def run(self, run: Callable[[Arrays], Arrays | None], outputs: Sequence[str], feeds: Arrays) -> Arrays | None:
         """The state changes in one assignment, and only once the run has succeeded."""
         if not self._variables:
             results = run(feeds)

@@ -166,7 +166,7 @@ def test_traced_pickles_keep_the_attributes_that_they_were_stored_with():
 def test_a_later_format_is_refused_by_number(monkeypatch):
     model = minirt.trace(ops.neg, X)
     with monkeypatch.context() as patch:
-        patch.setattr("minirt.model.pickling.FORMAT", 99)
+        patch.setattr("minirt.model.FORMAT", 99)
         data = pickle.dumps(model)
     with pytest.raises(minirt.MinirtError, match="has format 99"):
         pickle.loads(data)
