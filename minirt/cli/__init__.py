@@ -1,4 +1,4 @@
-"""The `minirt` command. Each subcommand is a module here, with a `main` that takes the parsed arguments."""
+"""The `minirt` command. A subcommand such as `run` is a function `run_command` of the parsed arguments."""
 
 import errno
 import importlib
@@ -7,12 +7,21 @@ import os
 import sys
 from collections.abc import Sequence
 
-from minirt.cli.arguments import make_parser
+from minirt.cli.arguments import parse_arguments
+from minirt.cli.plugins import load_plugin
 from minirt.core.errors import MinirtError, out_of_memory, printable
 
 # What a shell reports for a command that SIGINT or SIGPIPE ended.
-INTERRUPTED, PIPE_CLOSED = 130, 141
-MODULES = {"try": "tryout"}  # a keyword cannot be imported
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+# The commands that share a module. Each other one has a module of its own name.
+SHARED_MODULES = {
+    "models": ("info", "run"),
+    "bench": ("bench", "demo"),
+    "check": ("check", "try"),
+    "plugins": ("kernels",),
+    "course": ("lessons", "grade", "emulate"),
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,8 +29,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may have letters that the terminal lacks
     try:
         try:
-            arguments = make_parser().parse_args(argv)
-            importlib.import_module(f"minirt.cli.{MODULES.get(arguments.command, arguments.command)}").main(arguments)
+            arguments = parse_arguments(argv)
+            for path in dict.fromkeys(map(os.path.abspath, getattr(arguments, "plugin", ()))):
+                load_plugin(path)
+            command = arguments.command
+            module = next((name for name, commands in SHARED_MODULES.items() if command in commands), command)
+            getattr(importlib.import_module(f"minirt.cli.{module}"), f"{command}_command")(arguments)
         finally:
             print(end="", flush=True)  # so that a closed pipe shows here, and not while Python exits
     except MinirtError as error:

@@ -1,51 +1,37 @@
 """Every command and flag. Each is promised for good, so there are few, and no abbreviations."""
 
 import argparse
+from collections.abc import Sequence
 from typing import Any
 
 import minirt
 from minirt.cli.presets import PRESETS
+from minirt.core.errors import InputError
+
+
+def repeatable(metavar: str, meaning: str) -> dict[str, object]:
+    return {"metavar": metavar, "help": meaning, "action": "append", "default": []}
+
 
 # An argument means the same in every command that takes it.
 ARGUMENTS: dict[str, dict[str, Any]] = {
     "model": {"metavar": "MODEL", "help": "an ONNX or TFLite file"},
     "op": {"metavar": "OP", "nargs": "?", "help": "list only this op's kernels, such as Conv"},
-    "-i --input": {
-        "metavar": "[NAME=]FILE.npy",
-        "action": "append",
-        "default": [],
-        "help": "an array for an input; those with no name go to the model's other inputs in order",
-    },
-    "--shape": {
-        "metavar": "[NAME=]1x3x224x224",
-        "action": "append",
-        "default": [],
-        "help": "the shape of an input that has free sizes and no array",
-    },
+    "-i --input": repeatable(
+        "[NAME=]FILE.npy", "an array for an input; those with no name go to the model's other inputs in order"
+    ),
+    "--shape": repeatable("[NAME=]1x3x224x224", "the shape of an input that has free sizes and no array"),
     "-o --output": {"metavar": "FILE.npz", "help": "write the outputs here, by name"},
     "--device": {"default": "cpu", "help": "where to run the model (default: cpu)"},
     "--threads": {"metavar": "N", "type": int, "help": "CPU threads (default: the cores that this process may use)"},
     "--precision": {"default": "float32", "help": "float32 (the default), fast, or on a GPU float16"},
     "--signature": {"metavar": "NAME", "help": "the entry point of a TFLite file that has several"},
     "--autotune": {"action": "store_true", "help": "choose kernels by timing them, and remember the winners"},
-    "--limit": {
-        "metavar": "NAME=N",
-        "action": "append",
-        "default": [],
-        "help": "change the limit on model_bytes, rank, nodes or memory_bytes",
-    },
-    "--plugin": {
-        "metavar": "FILE.py",
-        "action": "append",
-        "default": [],
-        "help": "run this file first, to register its kernels and ops",
-    },
-    "--kernel": {
-        "metavar": "OP=LABEL",
-        "action": "append",
-        "default": [],
-        "help": "pin a kernel, for an op, a node or a glob; OP=mine,auto is an order of preference",
-    },
+    "--limit": repeatable("NAME=N", "change the limit on model_bytes, rank, nodes or memory_bytes"),
+    "--plugin": repeatable("FILE.py", "run this file first, to register its kernels and ops"),
+    "--kernel": repeatable(
+        "OP=LABEL", "pin a kernel, for an op, a node or a glob; OP=mine,auto is an order of preference"
+    ),
     "--cases": {"metavar": "N", "type": int, "help": "random cases for each kernel and dtype"},
     "--seed": {"metavar": "N", "type": int, "default": 0, "help": "the first random case (default: 0)"},
     "program": {"metavar": "-- COMMAND", "nargs": argparse.REMAINDER, "help": "a command and its arguments"},
@@ -62,6 +48,7 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "--top": {"metavar": "K", "type": int, "default": 5, "help": "how many classes to give for a picture (default: 5)"},
     "--csv": {"metavar": "FILE.csv", "help": "write the results here instead of printing them"},
 }
+LEAST_VALUES = {"cases": 1, "seed": 0, "top": 1}
 
 LOADING = ["--signature", "--device", "--threads", "--precision", "--autotune", "--limit", "--plugin", "--kernel"]
 REPORTING = ["model", "-i --input", "--shape", "--json", *LOADING]
@@ -83,7 +70,7 @@ COMMANDS = {
 }
 
 
-def make_parser() -> argparse.ArgumentParser:
+def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="minirt", description=minirt.__doc__, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"minirt {minirt.__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
@@ -91,4 +78,8 @@ def make_parser() -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         for spellings in arguments:
             command.add_argument(*spellings.split(), **ARGUMENTS[spellings])
-    return parser
+    parsed = parser.parse_args(argv)
+    for name, least in LEAST_VALUES.items():
+        if (value := getattr(parsed, name, None)) is not None and value < least:
+            raise InputError(f"--{name} must be at least {least}, got {value}")
+    return parsed

@@ -5,7 +5,7 @@ from argparse import Namespace
 
 import numpy as np
 
-from minirt.cli.inputs import example_feeds
+from minirt.cli.loading import example_feeds
 from minirt.cli.pictures import fitted, read_picture
 from minirt.cli.presets import PRESETS, Preset, custom_preset, declared_preset, numbers_in
 from minirt.core.dtypes import Quantization, highest, is_float, lowest
@@ -141,8 +141,8 @@ class Classifier:
         return rows[0]
 
     def scores(self, results: dict[str, np.ndarray]) -> np.ndarray:
-        y, quantization = results[self.output.name], self.output.quantization
-        reals = quantization.dequantize(y) if quantization else y.astype(np.float64)
+        y = results[self.output.name]
+        reals = self.output.quantization.dequantize(y) if self.output.quantization else y.astype(np.float64)
         return reals.reshape(self.input.sizes["N"], -1)[0]
 
     def pixels(self, path: str) -> np.ndarray:

@@ -4,7 +4,7 @@ import csv
 import io
 import sys
 from argparse import Namespace
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from rich.console import Console
@@ -12,26 +12,17 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from minirt.cli.classifier import Classifier
 from minirt.cli.files import check_destination, output_file
-from minirt.cli.labels import own_labels, read_labels
+from minirt.cli.labels import LABEL_KEYS, STRUCTURED, labels_in, read_labels
 from minirt.cli.loading import load_model
 from minirt.cli.pictures import find_pictures, read_ahead
-from minirt.core.errors import FileError, InputError, printable
-from minirt.core.immutable import Record
+from minirt.core.errors import FileError, InputError, MinirtError, printable
+from minirt.model import Model
 
 FORMULA_STARTS = ("=", "+", "-", "@")
+CSV_COLUMNS = ("path", "rank", "class_index", "label", "score")
 
 
-class Row(Record):
-    path: str
-    rank: int
-    class_index: int
-    label: str
-    score: float
-
-
-def main(arguments: Namespace) -> None:
-    if arguments.top < 1:
-        raise InputError(f"--top must be at least 1, got {arguments.top}")
+def classify_command(arguments: Namespace) -> None:
     classifier = Classifier(load_model(arguments), arguments)
     count = classifier.class_count
     labels = own_labels(classifier.model, count) if arguments.labels is None else read_labels(arguments.labels, count)
@@ -48,22 +39,44 @@ def main(arguments: Namespace) -> None:
         check_destination(arguments.csv, ".csv", [arguments.model, arguments.labels or "", *paths])
     print(classifier)
 
-    results = []
+    table = io.StringIO()
+    writer = csv.writer(table)
+    writer.writerow(CSV_COLUMNS)
+    classified = 0
     for pixels, path in zip(read_ahead(classifier.pixels, paths), with_progress(paths), strict=True):
         try:
             scores = classifier.probabilities(pixels.result())
         except (FileError, InputError) as error:
             complain(path, str(error))
             continue
-        best = np.argsort(-scores, kind="stable")[: arguments.top].tolist()
-        results.append([Row(path, rank, i, labels[i], float(scores[i])) for rank, i in enumerate(best, 1)])
+        classified += 1
+        best = np.argsort(-scores, kind="stable")[: arguments.top]
         if arguments.csv is None:
-            print_rows(results[-1])
-    if arguments.csv is not None and results:
-        write_csv(arguments.csv, (row for rows in results for row in rows))
-        print(f"Wrote {printable(arguments.csv)}: {len(results)} picture(s)")
+            print("", printable(path), *(f"{scores[i]:8.1%}  {printable(labels[i])}" for i in best), sep="\n")
+        else:
+            for rank, index in enumerate(best, 1):
+                writer.writerow([as_text(path), rank, index, as_text(labels[index]), f"{scores[index]:.6g}"])
+    if arguments.csv is not None and classified:
+        with output_file(arguments.csv) as file:
+            file.write(table.getvalue().encode(errors="backslashreplace"))  # a file's name need not be Unicode
+        print(f"Wrote {printable(arguments.csv)}: {classified} picture(s)")
     if failures:
-        raise FileError(f"classified {len(results)} picture(s), and skipped {len(failures)}")
+        raise FileError(f"classified {classified} picture(s), and skipped {len(failures)}")
+
+
+def own_labels(model: Model, count: int) -> list[str]:
+    """Those that the model's file has, if they fit it, and otherwise numbers."""
+    try:
+        name = model.metadata.get("labels_file") or next((name for name in model.files if "label" in name.lower()), "")
+        if name in model.files:
+            return labels_in(model.files[name], f"the model's {name}", count)
+        for key in filter(model.metadata.get, LABEL_KEYS):
+            text = model.metadata[key]
+            lines = text if "\n" in text or STRUCTURED.match(text) else text.replace(",", "\n")
+            return labels_in(lines.encode(), f"the model's metadata {key!r}", count)
+    except MinirtError as error:
+        print(printable(f"minirt: the classes get numbers for names: {error}"), file=sys.stderr)
+    return [f"class {index}" for index in range(count)]
 
 
 def with_progress(paths: Sequence[str]) -> Iterator[str]:
@@ -75,22 +88,6 @@ def with_progress(paths: Sequence[str]) -> Iterator[str]:
         return
     with Progress(*columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
         yield from bar.track(paths, description="Classifying")
-
-
-def print_rows(rows: Sequence[Row]) -> None:
-    print(f"\n{printable(rows[0].path)}")
-    for row in rows:
-        print(f"{row.score:8.1%}  {printable(row.label)}")
-
-
-def write_csv(path: str, rows: Iterable[Row]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(Row._defaults)
-    for row in rows:
-        writer.writerow([as_text(row.path), row.rank, row.class_index, as_text(row.label), f"{row.score:.6g}"])
-    with output_file(path) as file:
-        file.write(text.getvalue().encode(errors="backslashreplace"))  # a file's name need not be Unicode
 
 
 def as_text(cell: str) -> str:

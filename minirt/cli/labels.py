@@ -4,13 +4,11 @@ import ast
 import csv
 import json
 import re
-import sys
 from collections.abc import Sequence
 from itertools import product, zip_longest
 
 from minirt.cli.files import read_bytes
-from minirt.core.errors import InputError, MinirtError, printable
-from minirt.model import Model
+from minirt.core.errors import InputError
 
 STRUCTURED = re.compile(r"""\s*[\[{]\s*(["'\[]|\d+\s*[:,])""")
 LABEL_KEYS = ("labels", "names", "classes", "class_names", "id2label")  # that exporters use
@@ -18,6 +16,7 @@ NUMBER = r"[-+]?\d+(\.\d+)?([eE][-+]?\d+)?"
 NUMBERED_ROW = re.compile(rf'(^|[,;\t])[ "]*{NUMBER}[ "]*[,;\t]|[,;\t][ "]*{NUMBER}[ "]*$')
 INDEX_HEADER = re.compile(r"(?i)(class|label|category)?[ _]?(index|idx|id|number)")
 NAME_HEADER = re.compile(r"(?i)(display|class|label|category)?[ _]?names?|labels?|class(es)?|categor(y|ies)")
+MOST_ROWS_ABOVE = 5  # of a table: a title, a few remarks and a header
 BACKGROUND = re.compile(r"(?i)[\W_]*(background|dummy|unlabell?ed)[\W_]*|\?+")
 
 
@@ -25,25 +24,9 @@ def read_labels(path: str, count: int) -> list[str]:
     return labels_in(read_bytes(path, "labels file"), f"the labels file {path}", count)
 
 
-def own_labels(model: Model, count: int) -> list[str]:
-    """Those that the model's file has, if they fit it, and otherwise numbers."""
-    try:
-        name = model.metadata.get("labels_file") or next((name for name in model.files if "label" in name.lower()), "")
-        if name in model.files:
-            return labels_in(model.files[name], f"the model's {name}", count)
-        for key in filter(model.metadata.get, LABEL_KEYS):
-            text = model.metadata[key]
-            lines = text if "\n" in text or STRUCTURED.match(text) else text.replace(",", "\n")
-            return labels_in(lines.encode(), f"the model's metadata {key!r}", count)
-    except MinirtError as error:
-        print(printable(f"minirt: the classes get numbers for names: {error}"), file=sys.stderr)
-    return [f"class {index}" for index in range(count)]
-
-
 def labels_in(data: bytes, origin: str, count: int) -> list[str]:
     try:
-        if "\0" in (text := data.decode("utf-8-sig")):
-            raise UnicodeError("it has NUL characters")
+        text = data.decode("utf-8-sig")
         names = from_json(text) if STRUCTURED.match(text) or origin.endswith(".json") else from_lines(text, count)
     except UnicodeError as error:
         raise InputError(f"{origin}: it is not UTF-8 text ({error}); save it as UTF-8") from None
@@ -95,7 +78,7 @@ def from_lines(text: str, count: int) -> list[str]:
     lines = [line for line in text.splitlines(keepends=True) if line.strip(' \t\r\n,;"')]
     tables = [list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in "\t;,"]
     tables.append([re.split(r"(?<=\d)(?:\s*[:,;]|[.)]?\s)", bare(line), maxsplit=1) for line in lines])  # "0: cat"
-    for rows, start in product(tables, range(6)):  # a title, a few remarks and a header may come first
+    for rows, start in product(tables, range(MOST_ROWS_ABOVE + 1)):
         if len(rows) - start > count // 2 and (names := from_table([[], *rows][start], rows[start:])):
             is_repeated = names.count(names[-1]) > max(1, count / 2) and re.match(r"\d+ ", lines[-1])
             if is_repeated or re.search(r"(?m)^1 .*\n10 ", text):  # as in "2 stars", or sorted as text

@@ -11,17 +11,11 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
-from PIL import (
-    Image,
-    ImageOps,
-    ImagePalette,
-    JpegImagePlugin,
-    PngImagePlugin,
-    TiffImagePlugin,
-    TiffTags,
-    UnidentifiedImageError,
-)
+from PIL import Image, ImageOps, ImagePalette, TiffTags, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
+from PIL.TiffImagePlugin import TiffImageFile
 
 from minirt.core.errors import FileError, InputError
 from minirt.runtime.threads import usable_cores
@@ -37,15 +31,6 @@ MOST_READERS = 4
 DECODER_COPIES = {"TIFF": 2, "WEBP": 4, "AVIF": 4}  # of the whole picture, at their peak; the others hold one
 KEPT_PIXELS = 2_000_000  # a large picture is reduced to no fewer, which is far more than a model sees
 STRIP_ROWS = 16  # of the reduced picture, converted at a time
-TURNS = {  # by EXIF orientation
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 WHITE_IS_ZERO = 0  # this and the next are photometric interpretations of TIFF
 YCBCR = 6
 NO_AGREED_WHITE = "signed, float and 32-bit pixels have no agreed white; save it with 8 or 16 unsigned bits"
@@ -53,7 +38,7 @@ ONE_LARGE_PICTURE = threading.Lock()
 
 Image.MAX_IMAGE_PIXELS = MOST_PIXELS // 2  # Pillow warns above this, and refuses above twice as much
 # Pillow would refuse a JPEG for a mistyped resolution, which is of no use here.
-JpegImagePlugin.JpegImageFile._read_dpi_from_exif = lambda self: None  # type: ignore[method-assign]
+JpegImageFile._read_dpi_from_exif = lambda self: None  # type: ignore[method-assign]
 
 
 def find_pictures(paths: Iterable[str], complain: Callable[[str, str], None]) -> Iterator[str]:
@@ -101,8 +86,9 @@ def read_picture(path: str, least_side: int = LONGEST_SIDE) -> Image.Image:
             picture = Image.open(file, formats=formats)
             with room_for(picture, least_side), contextlib.closing(picture):
                 flat = flattened(picture, least_side)
-                turn = TURNS.get(orientation(picture))
-        return flat if turn is None else flat.transpose(turn)
+                flat.getexif()[Tag.Orientation] = orientation(picture)
+        ImageOps.exif_transpose(flat, in_place=True)
+        return flat
     except UnidentifiedImageError:
         kinds = f"{', '.join(formats)}, with an intact header and a usual kind of pixel"
         raise InputError(f"it is not a picture that can be read: {kinds}") from None
@@ -151,8 +137,8 @@ def flattened(picture: Image.Image, least_side: int) -> Image.Image:
     """As 8-bit RGB over white. Converting takes several copies, so it goes strip by strip."""
     if picture.mode == "F":
         raise InputError(NO_AGREED_WHITE)
-    black, white = tiff_levels(picture) if isinstance(picture, TiffImagePlugin.TiffImageFile) else (0, 65535)
-    if isinstance(picture, PngImagePlugin.PngImageFile) and "transparency" in picture.info:
+    black, white = tiff_levels(picture) if isinstance(picture, TiffImageFile) else (0, 65535)
+    if isinstance(picture, PngImageFile) and "transparency" in picture.info:
         scale_transparent_colour(picture)
     factor = max(1, min(math.isqrt(math.prod(picture.size) // KEPT_PIXELS), min(picture.size) // least_side))
     picture.load()
@@ -163,7 +149,7 @@ def flattened(picture: Image.Image, least_side: int) -> Image.Image:
     return flat
 
 
-def tiff_levels(picture: TiffImagePlugin.TiffImageFile) -> tuple[int, int]:
+def tiff_levels(picture: TiffImageFile) -> tuple[int, int]:
     """Black and white in deep grey. The kinds of TIFF that Pillow would misread are refused."""
     tags = picture.tag_v2
     bits = tags.get(Tag.BitsPerSample, (1,))[0]
@@ -184,7 +170,7 @@ def tiff_levels(picture: TiffImagePlugin.TiffImageFile) -> tuple[int, int]:
     return (2**bits - 1, 0) if photometric == WHITE_IS_ZERO else (0, 2**bits - 1)
 
 
-def scale_transparent_colour(picture: PngImagePlugin.PngImageFile) -> None:
+def scale_transparent_colour(picture: PngImageFile) -> None:
     """Pillow brings these pixels to 8 bits, but not the colour that stands for transparent."""
     stored_as = picture.tile[0][3]
     if stored_as == "RGB;16B":

@@ -1,20 +1,18 @@
-"""`--plugin FILE.py` and `--kernel OP=LABEL`."""
+"""The registry, from the command line: `--plugin` adds kernels, `--kernel` chooses, and `minirt kernels` lists."""
 
 import importlib.machinery
 import importlib.util
 import os
 import sys
 import traceback
+from argparse import Namespace
 from collections.abc import Sequence
 
 from minirt.core.errors import InputError, KernelError, MinirtError, MissingFileError
 from minirt.dispatch.backend import KINDS
-from minirt.dispatch.registry import all_kernels
-
-
-def load_plugins(paths: Sequence[str]) -> None:
-    for path in dict.fromkeys(map(os.path.abspath, paths)):
-        load_plugin(path)
+from minirt.dispatch.registry import Kernel, all_kernels
+from minirt.opdefs.base import OPS
+from minirt.reports import table_text
 
 
 def load_plugin(path: str) -> None:
@@ -59,5 +57,20 @@ def kernel_choice(choices: Sequence[str]) -> dict[str, str | list[str]] | None:
     for key, label in kernel_pairs(choices):
         if labels.setdefault(key, label) != label:
             raise InputError(f"--kernel gives {key!r} two labels: {labels[key]!r} and {label!r}")
-    known = {kernel.label for device in KINDS for kernel in all_kernels(device)} if "," in "".join(choices) else ()
+    known = {kernel.label for kernel in every_kernel()} if "," in "".join(choices) else ()
     return {key: x.split(",") if "," in x and x not in known else x for key, x in labels.items()} or None
+
+
+def every_kernel() -> list[Kernel]:
+    return [kernel for device in KINDS for kernel in all_kernels(device)]
+
+
+def kernels_command(arguments: Namespace) -> None:
+    if arguments.op is not None and arguments.op not in OPS:
+        raise KernelError(f"there is no op {arguments.op!r}; the ops are {', '.join(sorted(OPS))}")
+    rows = [
+        {"op": k.op, "device": k.device, "label": k.label, "priority": str(k.priority), "takes": k.signature}
+        for k in sorted(every_kernel(), key=lambda kernel: kernel.op)
+        if arguments.op in (None, k.op)
+    ]
+    print(table_text(rows))

@@ -6,81 +6,77 @@ Names come from files, so whatever is shown is escaped: it can steer neither a t
 import copy
 import html
 import io
-from collections.abc import Sequence
-from typing import Any
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 from minirt.core.errors import printable
 
-NUMERIC_COLUMNS: tuple[str, ...] = (
-    "ms",
-    "share",
-    "GFLOP/s",
-    "nominal",
-    "moved",
-    "roofline",
-    "MFLOP",
-    "weights",
-    "memory",
-    "error",
-)
-NUMERIC_COLUMNS += ("built-in ms", "speed", "built-in")
+QUANTITY = re.compile(r"([-+e\d.,]*\d( [kM]?B|[%x])?)?")  # a number, perhaps with a unit, or an empty cell
 
-Rows = Sequence[dict[str, str]]
+Facts = dict[str, object]  # plain data, ready for JSON
+Row = dict[str, str]  # each cell under the heading of its column
 
 
 class Report:
     """A summary, a table with a row for each node, and notes. Print it, or take its `to_dict()`."""
 
-    def __init__(self, summary: Sequence[str], facts: dict[str, Any], rows: Rows, notes: Sequence[str] = ()) -> None:
-        self._summary, self._facts, self._rows, self._notes = summary, facts, rows, notes
+    def __init__(self, summary: Sequence[str], facts: Facts, rows: Sequence[Row], notes: Sequence[str]) -> None:
+        self._summary = "\n".join(map(printable, summary))
+        self._facts = facts
+        self._rows = rows
+        self._notes = "\n".join(map(printable, notes))
 
     def to_dict(self) -> dict[str, Any]:
         """The same facts as plain data, ready for JSON."""
         return copy.deepcopy(self._facts)
 
     def __str__(self) -> str:
-        summary, notes = ("\n".join(map(printable, lines)) for lines in (self._summary, self._notes))
-        return "\n\n".join(filter(None, (summary, table_text(self._rows), notes)))
+        return "\n\n".join(filter(None, (self._summary, table_text(self._rows), self._notes)))
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        summary, notes = ("\n".join(map(escaped, lines)) for lines in (self._summary, self._notes))
         # The classes keep a notebook from typesetting what lies between two dollar signs.
-        contents = f"<pre>{summary}</pre>{table_html(self._rows)}<pre>{notes}</pre>"
-        return f'<div class="tex2jax_ignore mathjax_ignore">{contents}</div>'
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><pre>{html.escape(self._summary)}</pre>'
+            f"{table_html(self._rows)}<pre>{html.escape(self._notes)}</pre></div>"
+        )
 
 
-def escaped(text: str) -> str:
-    return html.escape(printable(text))
+def json_text(facts: Mapping[str, object]) -> str:
+    return json.dumps(facts, indent=2, allow_nan=False)
 
 
-def alignment(heading: str) -> Any:
-    return "right" if heading in NUMERIC_COLUMNS else "left"
+def alignments(rows: Sequence[Row]) -> dict[str, Literal["left", "right"]]:
+    """For each heading. A column of numbers goes to the right."""
+    headings = rows[0] if rows else ()
+    return {key: "right" if all(QUANTITY.fullmatch(row[key]) for row in rows) else "left" for key in headings}
 
 
-def table_text(rows: Rows) -> str:
+def table_text(rows: Sequence[Row]) -> str:
     """Unwrapped, so that each row stays one line for grep."""
     from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    from rich.table import Column, Table
 
-    table = Table(box=None, pad_edge=False)
-    for heading in rows[0] if rows else ():
-        table.add_column(heading, justify=alignment(heading), no_wrap=True)
+    columns = (Column(heading, justify=side, no_wrap=True) for heading, side in alignments(rows).items())
+    table = Table(*columns, box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row.values()))
+        table.add_row(*map(printable, row.values()))
     output = io.StringIO()
-    Console(file=output, width=10_000, color_system=None, force_jupyter=False).print(table)
+    Console(file=output, width=10_000, color_system=None, force_jupyter=False, markup=False, emoji=False).print(table)
     return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
 
 
-def table_html(rows: Rows) -> str:
-    def line(tag: str, row: dict[str, str]) -> str:
-        cells = (f'<{tag} style="text-align:{alignment(key)}">{escaped(cell)}</{tag}>' for key, cell in row.items())
+def table_html(rows: Sequence[Row]) -> str:
+    sides = alignments(rows)
+
+    def line(tag: str, row: Row) -> str:
+        cells = (f'<{tag} style="text-align:{sides[key]}">{html.escape(printable(row[key]))}</{tag}>' for key in row)
         return f"<tr>{''.join(cells)}</tr>"
 
-    head = line("th", {heading: heading for heading in rows[0]}) if rows else ""
+    head = line("th", {heading: heading for heading in sides})
     return f"<table><thead>{head}</thead><tbody>{''.join(line('td', row) for row in rows)}</tbody></table>"
 
 

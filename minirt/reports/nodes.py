@@ -1,16 +1,22 @@
-"""What every report says about a node, and about the run."""
+"""Walks a model's sections for the reports, and says what all of them say about a node and about the run."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import functools
+import timeit
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
 
 from minirt.compiler.sections import Section
 from minirt.compiler.settings import Settings
-from minirt.core.device import CPU, Array
+from minirt.compiler.timing import run_timed
+from minirt.core.device import CPU
 from minirt.core.dtypes import TensorType
 from minirt.core.immutable import Record
 from minirt.dispatch.plan import Plan, distinct_bytes
 from minirt.dispatch.registry import REFERENCE
 from minirt.graph.ir import Value
+from minirt.reports import Facts, Row
+from minirt.runtime.runner import Arrays, Runner
 
 LONGEST_NAME = 60  # TFLite joins the names of all that it fused, which can fill several lines
 
@@ -29,6 +35,50 @@ class ReportedNode(Record):
     flops: int = 0
     executed_flops: int = 0  # fewer than `flops` for Winograd
     bytes_moved: int = 0
+
+    def facts(self) -> Facts:
+        labels = {"name": self.name, "op": self.op, "kernel": self.kernel, "device": self.device}
+        types = {"inputs": type_facts(self.inputs), "outputs": type_facts(self.outputs)}
+        return {**labels, "fused": list(self.fused), **types, "flops": int(self.flops)}
+
+    def cells(self, device: str) -> Row:
+        shown = self.inputs if len(self.inputs) <= 3 else self.inputs[:2]
+        hidden = [f"and {len(self.inputs) - len(shown)} more"] if len(shown) < len(self.inputs) else []
+        remark = " (no work)" if not self.steps else " (on the CPU, between copies)" if self.device != device else ""
+        return {
+            "node": shortened(self.name),
+            "op": self.op,
+            "kernel": self.kernel + remark,
+            "fused": ", ".join(self.fused),
+            "inputs": " ".join([*map(str, shown), *hidden]),
+            "output": " ".join(map(str, self.outputs)),
+        }
+
+
+class ReportedSection(Record):
+    plan: Plan | None  # None for an instruction that runs in Python
+    inputs: Arrays
+    nodes: list[ReportedNode]
+    timer: Callable[[], list[np.ndarray]]  # runs it, and gives for each node the seconds of its steps
+
+
+def reported_sections(runner: Runner, feeds: Arrays, with_weights: bool = False) -> list[ReportedSection]:
+    """Those that these feeds go through. A plan that is kept has dropped its nodes' weights, once they were packed."""
+    return [reported_section(*visit, with_weights) for visit in runner.walk(feeds)]
+
+
+def reported_section(runner: Runner, section: Section, inputs: Arrays, with_weights: bool) -> ReportedSection:
+    if not section.immediate:
+        plan = runner.plan(section, inputs, with_weights)
+        executable = runner.executable(section, inputs)
+        nodes = list(reported_nodes(plan, runner.settings.backend.device))
+        return ReportedSection(plan, inputs, nodes, lambda: run_timed(plan, executable, inputs)[1])
+    (instruction,) = section.instructions
+    run = functools.partial(runner.run_section, section, inputs)
+    reads = tuple(TensorType(x.shape, x.dtype) for x in inputs.values())
+    writes = tuple(TensorType(y.shape, y.dtype) for y in run().values())
+    node = ReportedNode(instruction.name, instruction.kind, REFERENCE, CPU, reads, writes)
+    return ReportedSection(None, inputs, [node], lambda: [np.array([timeit.timeit(run, number=1)])])
 
 
 def reported_nodes(plan: Plan, device: str) -> Iterator[ReportedNode]:
@@ -55,49 +105,16 @@ def reported_nodes(plan: Plan, device: str) -> Iterator[ReportedNode]:
         )
 
 
-def immediate_node(section: Section, inputs: Mapping[str, Array], results: Mapping[str, Array]) -> ReportedNode:
-    (instruction,) = section.instructions
-    reads, writes = (tuple(TensorType(x.shape, x.dtype) for x in arrays.values()) for arrays in (inputs, results))
-    return ReportedNode(instruction.name, instruction.kind, REFERENCE, CPU, reads, writes)
-
-
-def setting(settings: Settings, feeds: Mapping[str, Array]) -> str:
+def setting(settings: Settings, feeds: Arrays) -> str:
     shapes = ", ".join(f"{name!r} {array.shape}" for name, array in feeds.items())
     threads = f" with {settings.threads} thread(s)" if settings.backend.is_host else ""
     return f"on {settings.backend.device}{threads}, for {shapes or 'no inputs'}"
 
 
-def type_facts(types: Sequence[TensorType]) -> list[dict[str, Any]]:
+def type_facts(types: Sequence[TensorType]) -> list[Facts]:
     return [{"shape": list(map(int, kind.shape)), "dtype": kind.dtype.name} for kind in types]
-
-
-def node_facts(node: ReportedNode) -> dict[str, Any]:
-    return {
-        "name": node.name,
-        "op": node.op,
-        "kernel": node.kernel,
-        "device": node.device,
-        "fused": list(node.fused),
-        "inputs": type_facts(node.inputs),
-        "outputs": type_facts(node.outputs),
-        "flops": int(node.flops),
-    }
 
 
 def shortened(name: str) -> str:
     kept = (LONGEST_NAME - len("...")) // 2
     return name if len(name) <= LONGEST_NAME else f"{name[:kept]}...{name[-kept:]}"
-
-
-def node_cells(node: ReportedNode, device: str) -> dict[str, str]:
-    shown = node.inputs if len(node.inputs) <= 3 else node.inputs[:2]
-    hidden = [f"and {len(node.inputs) - len(shown)} more"] if len(shown) < len(node.inputs) else []
-    remark = " (no work)" if not node.steps else " (on the CPU, between copies)" if node.device != device else ""
-    return {
-        "node": shortened(node.name),
-        "op": node.op,
-        "kernel": node.kernel + remark,
-        "fused": ", ".join(node.fused),
-        "inputs": " ".join([*map(str, shown), *hidden]),
-        "output": " ".join(map(str, node.outputs)),
-    }

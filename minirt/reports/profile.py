@@ -1,32 +1,17 @@
 """`model.profile()`: where the time goes, and how far each node is from what the machine can do."""
 
-import functools
-import timeit
-from collections.abc import Callable, Iterable
-from typing import Any
-
 import numpy as np
 
-from minirt.compiler.sections import Section
 from minirt.compiler.settings import Settings
-from minirt.compiler.timing import repeated, run_timed
+from minirt.compiler.timing import repeated
 from minirt.dispatch.registry import REFERENCE
-from minirt.reports import Report, byte_size
-from minirt.reports.nodes import (
-    ReportedNode,
-    immediate_node,
-    node_cells,
-    node_facts,
-    reported_nodes,
-    setting,
-    shortened,
-)
+from minirt.reports import Facts, Report, Row, byte_size
+from minirt.reports.nodes import ReportedNode, reported_sections, setting, shortened
 from minirt.reports.roofline import bandwidth, peak_rate
 from minirt.runtime.runner import Arrays, Runner
 
 SECONDS = 0.5
-
-Timer = Callable[[], list[np.ndarray]]
+NOTABLE_SHARE = 0.1  # of the time, from which a node that runs as NumPy is named in the summary
 
 NOTES = (
     "GFLOP/s counts the arithmetic that is executed, and nominal that of the op's definition where it differs.",
@@ -38,69 +23,62 @@ ROOFLINE_NOTE = (
 )
 
 
-def roofline_facts(node: ReportedNode, seconds: float, settings: Settings) -> dict[str, Any]:
-    if not settings.backend.caches or not seconds:
-        return {"roofline_share": None, "bound": None}
-    on_bytes = bool(node.inputs) and node.inputs[0].dtype.itemsize == 1
-    computing = node.executed_flops / peak_rate(settings.backend.device, settings.threads, on_bytes)
-    moving = node.bytes_moved / bandwidth(settings.backend.device, settings.threads, node.bytes_moved)
-    return {"roofline_share": max(computing, moving) / seconds, "bound": "compute" if computing > moving else "memory"}
+class TimedNode:
+    def __init__(self, node: ReportedNode, steps: np.ndarray, settings: Settings) -> None:
+        self.node = node
+        self.steps = steps
+        self.seconds = float(steps.sum())
+        self.least_seconds: dict[str, float] = {}  # that each roof allows, on a device that has roofs
+        if settings.backend.caches and self.seconds:
+            machine = (settings.backend.device, settings.threads)
+            on_bytes = bool(node.inputs) and node.inputs[0].dtype.itemsize == 1
+            self.least_seconds["memory"] = node.bytes_moved / bandwidth(*machine, node.bytes_moved)
+            self.least_seconds["compute"] = node.executed_flops / peak_rate(*machine, on_bytes)
+        self.bound = max(self.least_seconds, key=self.least_seconds.__getitem__, default=None)
+        self.roofline_share = self.least_seconds[self.bound] / self.seconds if self.bound else None
 
+    def facts(self) -> Facts:
+        measured = {"seconds": self.seconds, "step_seconds": self.steps.tolist()}
+        work = {"executed_flops": int(self.node.executed_flops), "bytes_moved": int(self.node.bytes_moved)}
+        return self.node.facts() | measured | work | {"roofline_share": self.roofline_share, "bound": self.bound}
 
-def timed_facts(node: ReportedNode, steps: np.ndarray, settings: Settings) -> dict[str, Any]:
-    seconds = float(steps.sum())
-    measured = {"seconds": seconds, "step_seconds": steps.tolist()}
-    work = {"executed_flops": int(node.executed_flops), "bytes_moved": int(node.bytes_moved)}
-    return node_facts(node) | measured | work | roofline_facts(node, seconds, settings)
+    def rate(self, flops: int) -> str:
+        return f"{flops / self.seconds / 1e9:.1f}" if flops and self.seconds else ""
 
-
-def timed_cells(facts: dict[str, Any], total: float) -> dict[str, str]:
-    def rate(flops: int) -> str:
-        return f"{flops / facts['seconds'] / 1e9:.1f}" if flops and facts["seconds"] else ""
-
-    return {
-        "ms": f"{1e3 * facts['seconds']:.3f}",
-        "share": f"{facts['seconds'] / total:.1%}" if total else "",
-        "GFLOP/s": rate(facts["executed_flops"]),
-        "nominal": rate(facts["flops"]) if facts["flops"] != facts["executed_flops"] else "",
-        "moved": byte_size(facts["bytes_moved"]),
-        "roofline": f"{facts['roofline_share']:.0%}" if facts["bound"] else "",
-        "bound": facts["bound"] or "",
-    }
-
-
-def timed_section(runner: Runner, section: Section, inputs: Arrays) -> tuple[Iterable[ReportedNode], Timer]:
-    """Its nodes, and a function that runs it and gives for each node the seconds of its steps."""
-    if section.immediate:
-        run = functools.partial(runner.run_section, section, inputs)
-        return [immediate_node(section, inputs, run())], lambda: [np.array([timeit.timeit(run, number=1)])]
-    plan, executable = runner.plan(section, inputs), runner.executable(section, inputs)
-    return reported_nodes(plan, runner.settings.backend.device), lambda: run_timed(plan, executable, inputs)[1]
+    def cells(self, total: float, device: str) -> Row:
+        node = self.node
+        return {
+            "ms": f"{1e3 * self.seconds:.3f}",
+            "share": f"{self.seconds / total:.1%}" if total else "",
+            "GFLOP/s": self.rate(node.executed_flops),
+            "nominal": self.rate(node.flops) if node.flops != node.executed_flops else "",
+            "moved": byte_size(node.bytes_moved),
+            "roofline": f"{self.roofline_share:.0%}" if self.bound else "",
+            "bound": self.bound or "",
+            **node.cells(device),
+            "steps (ms)": " + ".join(f"{1e3 * lap:.3f}" for lap in self.steps) if node.steps > 1 else "",
+        }
 
 
 def profile(runner: Runner, feeds: Arrays) -> Report:
-    sections, settings = [timed_section(*each) for each in runner.walk(feeds)], runner.settings
-    runs = repeated(lambda: [laps for _, timer in sections for laps in timer()], SECONDS)
-    nodes = [node for own, _ in sections for node in own]
-    medians = [np.median(laps, axis=0) for laps in zip(*runs, strict=True)]
-    facts = [timed_facts(node, steps, settings) for node, steps in zip(nodes, medians, strict=True)]
-    total = sum(fact["seconds"] for fact in facts)
-    rows = []
-    for node, fact in zip(nodes, facts, strict=True):
-        if node.steps:
-            steps = " + ".join(f"{1e3 * lap:.3f}" for lap in fact["step_seconds"]) if node.steps > 1 else ""
-            rows.append(timed_cells(fact, total) | node_cells(node, settings.backend.device) | {"steps (ms)": steps})
+    settings = runner.settings
+    sections = reported_sections(runner, feeds)
+    nodes = [node for section in sections for node in section.nodes]
+    runs = repeated(lambda: [laps for section in sections for laps in section.timer()], SECONDS)
+    timed = [TimedNode(node, np.median(laps, axis=0), settings) for node, *laps in zip(nodes, *runs, strict=True)]
+    total = sum(each.seconds for each in timed)
 
-    summary, notes = [f"{1e3 * total:.3f} ms in kernels, {setting(settings, feeds)}"], list(NOTES)
+    summary = [f"{1e3 * total:.3f} ms in kernels, {setting(settings, feeds)}"]
+    notes = list(NOTES)
     peak = peak_rate(settings.backend.device, settings.threads, False) if settings.backend.caches else None
     if peak and total:
-        share = sum((fact["roofline_share"] or 0) * fact["seconds"] for fact in facts) / total
+        share = sum(each.least_seconds[each.bound] for each in timed if each.bound) / total
         summary.append(f"{share:.0%} of this machine's roofline, whose float32 peak measures {peak / 1e9:.0f} GFLOP/s")
         notes.append(ROOFLINE_NOTE)
-    slow = [fact for fact in facts if fact["kernel"] == REFERENCE and fact["seconds"] > total / 10]
-    summary += [
-        f"{fact['op']} {shortened(fact['name'])!r} runs as NumPy, and takes {fact['seconds'] / total:.0%} of the time"
-        for fact in slow
-        if fact["op"] not in LOOPS
-    ]
-    return Report(summary, {"seconds": total, "peak_flops_per_second": peak, "nodes": facts}, rows, notes)
+    for node, each in zip(nodes, timed, strict=True):
+        if node.kernel == REFERENCE and node.op not in LOOPS and each.seconds > NOTABLE_SHARE * total:
+            share = each.seconds / total
+            summary.append(f"{node.op} {shortened(node.name)!r} runs as NumPy, and takes {share:.0%} of the time")
+    facts: Facts = {"seconds": total, "peak_flops_per_second": peak, "nodes": [each.facts() for each in timed]}
+    rows = [each.cells(total, settings.backend.device) for each in timed if each.node.steps]
+    return Report(summary, facts, rows, notes)

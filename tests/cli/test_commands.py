@@ -80,6 +80,11 @@ def test_json(cli):
     assert len(bench["profile"]["nodes"]) == len(info["nodes"])
 
 
+def test_a_plugin_runs_once_though_the_model_is_loaded_twice(cli, x):
+    Path("plugin.py").write_text("print('the plugin ran')")
+    assert cli("compare", "model.onnx", "--plugin", "plugin.py", "--precision", "fast").out.count("the plugin ran") == 1
+
+
 def test_kernels(cli):
     assert re.search(r"^DepthwiseConv +cpu +grouped_convolution", cli("kernels").out, re.MULTILINE)
     assert {line.split()[0] for line in cli("kernels", "Conv").out.splitlines()} == {"op", "Conv"}

@@ -86,7 +86,7 @@ def test_imagenet_with_and_without_its_background(read):
         ("a\n\nb", "2 labels, but the model has 3 classes"),
         ("a\nb\nc\nd", "4 labels, but the model has 3 classes"),
         *(("\n".join(NAMES).encode(encoding), "save it as UTF-8") for encoding in ("cp1252", "utf-16")),
-        ("a\nb\nc".encode("utf-16-le"), "save it as UTF-8"),
+        ("a\nb\nc\n".encode("utf-16-le"), r"The first is 'a\\x00'"),
         ("0,cat,pet\n1,cow,farm\n2,elk,wild", "the name could be 'cat' or 'pet'"),
         ("index,mid,name\n0,/m/a,\n1,/m/b,\n2,/m/c,", "the column 'name' has no names"),
         ("index,name\n0,cat\n1,dog", "2 labels"),

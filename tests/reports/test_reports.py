@@ -8,7 +8,7 @@ import pytest
 import minirt
 from minirt import ops
 from minirt.dispatch.registry import kernels_of
-from minirt.reports import profile, roofline
+from minirt.reports import profile, roofline, table_text
 from tests.onnx_models import Net
 from tests.ops.support import noise
 
@@ -109,6 +109,11 @@ def test_a_long_name_is_cut_only_in_the_table():
     report = minirt.load(net.serialize(net.op("Relu", net.input(3), name=name))).explain()
     assert re.search(r"^start-{1,30}\.\.\.-{1,30}end ", str(report), re.MULTILINE)
     assert nodes(report)[0]["name"] == name
+
+
+def test_a_column_of_numbers_goes_to_the_right():
+    rows = [{"name": "1st", "size": "1,024.5 MB", "gain": ""}, {"name": "2", "size": "7 B", "gain": "2x"}]
+    assert table_text(rows).splitlines() == ["name        size  gain", "1st   1,024.5 MB", "2            7 B    2x"]
 
 
 def parsed(page):
