@@ -12,7 +12,7 @@ from minirt.compiler.timing import run_timed
 from minirt.core.device import CPU
 from minirt.core.dtypes import TensorType
 from minirt.core.immutable import Record
-from minirt.dispatch.plan import Plan, distinct_bytes
+from minirt.dispatch.plan import Plan, PlannedNode, distinct_bytes
 from minirt.dispatch.registry import REFERENCE
 from minirt.graph.ir import Value
 from minirt.reports import Facts, Row
@@ -35,6 +35,10 @@ class ReportedNode(Record):
     flops: int = 0
     executed_flops: int = 0  # fewer than `flops` for Winograd
     bytes_moved: int = 0
+    weight_bytes: int = 0
+    turns: int = 1
+    pipeline: range | None = None  # the steps of the one that it is part of
+    planned: PlannedNode | None = None
 
     def facts(self) -> Facts:
         labels = {"name": self.name, "op": self.op, "kernel": self.kernel, "device": self.device}
@@ -86,10 +90,12 @@ def reported_nodes(plan: Plan, device: str) -> Iterator[ReportedNode]:
         is_split = plan.turns > 1 and value.constant is None
         return TensorType((plan.turns * value.shape[0], *value.shape[1:]) if is_split else value.shape, value.dtype)
 
-    for planned in plan.nodes:
+    pipelines = {step: steps for steps in plan.pipelines for step in steps}
+    for planned, steps in zip(plan.nodes, plan.step_ranges(), strict=True):
         node = planned.node
         flops = node.op.flops(node.inputs, node.y)
         activations = sum(whole(value).nbytes for value in {*node.reads(), *node.outputs} if value.constant is None)
+        weights = distinct_bytes(planned.constants.values())
         yield ReportedNode(
             node.name,
             node.op.name,
@@ -101,7 +107,11 @@ def reported_nodes(plan: Plan, device: str) -> Iterator[ReportedNode]:
             (*node.absorbed, *(stage.op.name for stage in node.epilogue)),
             plan.turns * flops,
             plan.turns * (sum(getattr(step, "flops", 0) for step in planned.steps) or flops),
-            activations + distinct_bytes(planned.constants.values()) if planned.steps else 0,
+            activations + weights if planned.steps else 0,
+            weights,
+            plan.turns,
+            next((pipelines[step] for step in steps if step in pipelines), None),
+            planned,
         )
 
 
