@@ -1,31 +1,59 @@
-"""What the function of a user's native kernel is given: a bench, and an operand for each input."""
+"""How a user's kernel prepares a node. The function of a native one gets a bench, and an operand for each input.
+
+A user's code gets plain numbers, so this is also where free sizes are fixed for it.
+"""
 
 import functools
+import hashlib
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from pathlib import Path
 
 import numpy as np
+import numpy.typing as npt
 
+from minirt.backends.cpu import native
+from minirt.core import version
 from minirt.core.device import CPU
-from minirt.core.dtypes import Shape, TensorType, as_dtype
+from minirt.core.dtypes import TensorType, as_dtype
 from minirt.core.errors import InputError, KernelError, MinirtError, with_context
 from minirt.core.free_sizes import fixed
-from minirt.dispatch.steps import NativeStep, View
+from minirt.dispatch.registry import Prepare
+from minirt.dispatch.steps import NativeStep, PythonStep, View
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
-from minirt.plugins.fusion import fused_arguments, residual_of, with_real_bias
-from minirt.plugins.user_functions import UserFunction
+from minirt.opdefs.base import Op
+from minirt.plugins.user_functions import Arrays, Declined, UserFunction, unfused
 
 # A guess, which only decides whether a step is worth waking more threads for.
 FLOPS_PER_CYCLE = 4
+PACKAGE = Path(__file__).parent.parent
+PUBLIC_HEADERS = ("native/step.pxd", "native/simd.pxd", "native/minirt.h")
+HEADERS = (*PUBLIC_HEADERS, "_kernels/executor/step.pxd", "_kernels/simd/__init__.pxd", "_kernels/simd/simd.h")
+
+
+@functools.cache
+def headers_digest() -> str:
+    """Tells apart two checkouts that have the same version number."""
+    return hashlib.sha256(b"".join((PACKAGE / header).read_bytes() for header in HEADERS)).hexdigest()[:8]
+
+
+def current_stamp() -> str:
+    """What a native module is built for. One that was built for anything else may misread the executor's structs."""
+    return f"minirt {version.VERSION} (headers {headers_digest()}) on {native.instruction_set}"
+
+
+def plain_type(kind: TensorType) -> TensorType:
+    return TensorType(fixed(kind.shape), kind.dtype)
 
 
 class Operand:
     """A dense tensor that has no address yet. `constant` is its contents if they are known already, else None."""
 
     def __init__(self, kind: TensorType, constant: np.ndarray | None, find_view: Callable[[], View]) -> None:
-        self.shape, self.dtype, self.ndim = fixed(kind.shape), kind.dtype, kind.ndim
+        self.shape = fixed(kind.shape)
+        self.dtype = kind.dtype
+        self.ndim = kind.ndim
         self.size = math.prod(self.shape)
         self.constant = None if constant is None else read_only(fixed(constant))
         self._view = functools.cache(find_view)  # on demand, so that a plan does not keep weights that were repacked
@@ -44,17 +72,20 @@ class Bench:
     """Has the node's `outputs`, lends memory, and takes the steps."""
 
     def __init__(self, node: Node, workbench: Workbench, device: str, title: str) -> None:
-        self._node, self._workbench, self._device, self._title = node, workbench, device, title
+        self._node = node
+        self._workbench = workbench
+        self._device = device
+        self._title = title
         self.outputs = tuple(map(self._operand, node.outputs))
 
-    def constant(self, array: Any) -> Operand:
+    def constant(self, array: npt.ArrayLike) -> Operand:
         """A copy of an array that lasts as long as the plan, such as packed weights."""
         given = np.asarray(array)
         return self._operand(Value.of(given.astype(as_dtype(given.dtype))))
 
-    def temporary(self, shape: Sequence[int], dtype: Any) -> Operand:
+    def temporary(self, shape: Sequence[int], dtype: npt.DTypeLike) -> Operand:
         """Memory in which the node's steps can pass on results. It is not cleared."""
-        sizes: Shape = tuple(map(int, shape))
+        sizes = tuple(map(int, shape))
         if min(sizes, default=0) < 0:
             raise InputError(f"a temporary's shape must not be negative, got {sizes}")
         view = self._workbench.temporary(sizes, as_dtype(dtype))
@@ -65,8 +96,6 @@ class Bench:
 
     def _add_step(self, stamp: str, function: int, params: bytes, items: int, scratch: int) -> None:
         """Modules that were built for other versions call this too, so `stamp` stays first."""
-        from minirt.plugins.stamp import current_stamp
-
         if stamp != current_stamp():
             raise KernelError(f"it was built for {stamp}, but this is {current_stamp()}; run minirt.build again")
         if self._device != CPU:
@@ -79,14 +108,45 @@ class Bench:
         self._workbench.add(NativeStep(function, params, items, cycles, scratch, failure, title=str(node)))
 
 
-def prepare_native(user: UserFunction, node: Node, workbench: Workbench, device: str) -> None:
-    node = with_real_bias(node)
-    residual = residual_of(node)
-    bench, known_steps = Bench(node, workbench, device, user.title), len(workbench.steps)
+def prepare_native(user: UserFunction, device: str, node: Node, workbench: Workbench) -> None:
+    seen, fused = unfused(node)
+    bench = Bench(node, workbench, device, user.title)
+    known_steps = len(workbench.steps)
     try:
-        fused = fused_arguments(node, user.fused, bench._operand(residual) if residual else None)
-        user(fixed(node.op), [value and bench._operand(value) for value in node.inputs], bench, **fused)
+        *inputs, residual = (value and bench._operand(value) for value in seen.inputs)
+        user(fixed(node.op), inputs, bench, residual=residual, **fused)
         if len(workbench.steps) == known_steps:
             raise KernelError(f"{user.title} added no step, so nothing would write the output")
     except MinirtError as error:
         raise with_context(error, str(node)) from error.__cause__
+
+
+def run_python(
+    user: UserFunction, op: Op, types: list[TensorType], fused: dict[str, object], inputs: Arrays
+) -> list[np.ndarray]:
+    return user.arrays(op, inputs[:-1], types, residual=inputs[-1], **fused)
+
+
+def prepare_python(user: UserFunction, node: Node, workbench: Workbench) -> None:
+    """Sizes can stay free, since the function runs after planning."""
+    seen, fused = unfused(node)
+    types = [TensorType(y.shape, y.dtype) for y in node.outputs]
+    workbench.add_python(functools.partial(run_python, user, node.op, types, fused), seen)
+
+
+def late_refusal(prepare: Prepare, node: Node) -> str | None:
+    """A function refuses a node by raising, so it is tried, on zeros. Its other errors come again later."""
+    if not any(y.size for y in node.outputs):
+        return None
+    node = fixed(node)
+    bench = Workbench()
+    bench.views = {value: bench.temporary(value.shape, value.dtype) for value in (*node.reads(), *node.outputs)}
+    try:
+        prepare(node, bench)
+        if isinstance(step := bench.steps[0], PythonStep):
+            memory = {slot: np.zeros(nbytes, np.uint8) for slot, nbytes in bench.buffers.items()} | bench.constants
+            with np.errstate(all="ignore"):
+                step.function([read_only(x.array(memory[x.slot])) if x else None for x in step.inputs])
+    except MinirtError as error:
+        return f"refuses it: {str(error.__cause__) or 'not implemented'}" if isinstance(error, Declined) else None
+    return None

@@ -3,33 +3,38 @@
 cache: <recipe>.inputs lists the files that a build read, and <recipe>-<digest of those files>.so is its result
 """
 
+import functools
 import hashlib
 import importlib.util
 import os
 import re
 import shlex
+import subprocess
 import sys
 import sysconfig
+import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from types import ModuleType, SimpleNamespace
+
+import numpy as np
 
 from minirt._kernels import compiler_flags
+from minirt.backends.cpu import native
 from minirt.core.errors import DTypeError, FileError, KernelError, MissingFileError
 from minirt.core.files import cache_folder, replacing
-from minirt.plugins import c_source
+from minirt.plugins import c_parser, c_source
+from minirt.plugins.bench import PACKAGE, current_stamp
 
 C_CHECKS = ("-Werror=return-type", "-Werror=implicit-function-declaration", "-Werror=incompatible-pointer-types")
-FIRST_ERROR = re.compile(r"(?s).*?:\d+:\d+: [^\n]*|.*")
+AFTER_FIRST_ERROR = re.compile(r"(?s)(:\d+:\d+: [^\n]*).*")
 RANGE_HINT = (
     "Cython makes a C loop of range() only if its step is a literal number, which LANES is not. Count vectors instead: "
     "`for i in range(ceil_div(count, LANES))`, and start at `i * LANES`."
 )
 
-_modules: dict[Path, Any] = {}  # by library: an extension can be initialised only once
 
-
-def build(path: str | os.PathLike[str]) -> Any:
+def build(path: str | os.PathLike[str]) -> ModuleType | SimpleNamespace:
     """Compile a `.pyx`, `.c` or `.cu` file of kernels, and return it as a module.
 
     Cython and C are compiled with minirt's own flags, for the instruction set in use. The result is kept in
@@ -47,11 +52,24 @@ def build(path: str | os.PathLike[str]) -> Any:
 
         return cuda_source.build(source)
     try:
-        return Recipe(source).module()
+        recipe = Recipe(source)
+        library = recipe.cached_library() or recipe.make_library()
+        return c_source.module(source, library) if source.suffix == ".c" else imported(source, recipe.name, library)
     except OSError as error:
-        raise FileError(
-            f"cannot build {source} into {cache_folder('native')} (set by XDG_CACHE_HOME): {error}"
-        ) from error
+        cache = cache_folder("native")
+        raise FileError(f"cannot build {source} into {cache} (set by XDG_CACHE_HOME): {error}") from error
+
+
+@functools.cache  # an extension can be initialised only once
+def imported(source: Path, name: str, library: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(name, library)
+    assert spec and spec.loader
+    try:
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise KernelError(f"{source} compiled, but importing it raised {error!r}") from error
+    return module
 
 
 def digest(pieces: Iterable[bytes]) -> str:
@@ -63,23 +81,14 @@ class Recipe:
 
     def __init__(self, source: Path) -> None:
         import Cython
-        import numpy
-
-        from minirt.backends.cpu import native
-        from minirt.plugins.stamp import PACKAGE, current_stamp
 
         self.source = source
         # Bound functions have signatures, which say what attributes a kernel takes.
         directives = compiler_flags.CYTHON_DIRECTIVES | {"binding": True}
         self.translate = ["-P", "-m", "cython", f"-I{source.parent}", f"-I{PACKAGE.parent}", "--line-directives"]
         self.translate += ["-X", ",".join(f"{name}={value}" for name, value in directives.items())]
-        folders = (
-            PACKAGE / "_kernels/simd",
-            PACKAGE / "native",
-            source.parent,
-            sysconfig.get_path("include"),
-            numpy.get_include(),
-        )
+        headers = (PACKAGE / "_kernels/simd", PACKAGE / "native")
+        folders = (*headers, source.parent, sysconfig.get_path("include"), np.get_include())
         self.compile = [
             *shlex.split(compiler_flags.compiler()),
             *compiler_flags.kernel_flags(native.instruction_set),
@@ -91,21 +100,6 @@ class Recipe:
         settings = (*self.translate, *self.compile, str(source), Cython.__version__, sys.version)
         self.name = f"minirt_plugin_{digest([*map(os.fsencode, settings), source.read_bytes()])}"
         self.listing = cache_folder("native") / f"{self.name}.inputs"
-
-    def module(self) -> Any:
-        library = self.cached_library() or self.make_library()
-        if self.source.suffix == ".c":
-            return c_source.module(self.source, library)
-        if library not in _modules:
-            spec = importlib.util.spec_from_file_location(self.name, library)
-            assert spec and spec.loader
-            try:
-                module = importlib.util.module_from_spec(spec)
-                spec.loader.exec_module(module)
-            except Exception as error:
-                raise KernelError(f"{self.source} compiled, but importing it raised {error!r}") from error
-            _modules[library] = module
-        return _modules[library]
 
     def library_for(self, inputs: Sequence[bytes]) -> Path:
         contents = (Path(os.fsdecode(name)).read_bytes() for name in inputs)
@@ -120,8 +114,6 @@ class Recipe:
 
     def make_library(self) -> Path:
         """Processes can build side by side."""
-        import tempfile
-
         cache_folder("native").mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache_folder("native")) as name:
             work = Path(name).resolve()  # Cython's paths are relative to it
@@ -129,7 +121,7 @@ class Recipe:
             outputs = ["--depfile", "--module-name", self.name, "-o", "out.c"]
             if self.source.suffix == ".c":
                 (work / "out.c").write_text(c_source.translation_unit(self.source), encoding="utf-8")
-                read = {self.source, Path(c_source.__file__)}
+                read = {self.source, Path(c_source.__file__), Path(c_parser.__file__)}
             else:
                 self.run([sys.executable, *self.translate, *outputs, str(self.source)], work)
                 read = {*prerequisites(work / "out.c.dep")}
@@ -146,8 +138,6 @@ class Recipe:
         return library
 
     def run(self, command: list[str], folder: Path) -> None:
-        import subprocess
-
         try:
             process = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
         except OSError as error:
@@ -155,7 +145,7 @@ class Recipe:
         if process.returncode:
             report = (process.stdout + process.stderr).strip()
             if "without gil" in report and re.search(r"(?m)range\(.*,.*,.*\).*\n *\^", report):
-                report = f"{FIRST_ERROR.match(report)[0]}\n{RANGE_HINT}"  # type: ignore[index]
+                report = AFTER_FIRST_ERROR.sub(r"\1\n", report) + RANGE_HINT
             raise KernelError(f"cannot compile {self.source}:\n{report}")
 
 

@@ -10,18 +10,17 @@ import numpy as np
 
 from minirt.core.device import CPU
 from minirt.core.dtypes import TensorType, as_dtype
-from minirt.core.errors import KernelError, MinirtError, ModelError
-from minirt.core.free_sizes import fixed
+from minirt.core.errors import KernelError, ModelError
 from minirt.core.immutable import REQUIRED
 from minirt.dispatch.backend import KINDS
 from minirt.dispatch.registry import REFERENCE, Function, any_strides, built_in, kernels_of
-from minirt.opdefs.base import OPS
+from minirt.opdefs.base import OPS, Op
 from minirt.opdefs.custom import CustomOp, find_custom_op
-from minirt.plugins.bench import read_only
+from minirt.plugins.bench import plain_type, read_only
 from minirt.plugins.user_functions import UserFunction, has_variadic, parameters_of
 
 
-def define_op(name: str, *, shape: Callable[..., Any]) -> Callable[[Function], Function]:
+def define_op(name: str, *, shape: Callable[..., object]) -> Callable[[Function], Function]:
     """A decorator that defines an op, so that an ONNX or TFLite file with a custom op of this name loads.
 
     The function's positional parameters are the op's inputs, and its keyword-only ones are the attributes. It becomes
@@ -39,13 +38,7 @@ def define_op(name: str, *, shape: Callable[..., Any]) -> Callable[[Function], F
 
     def define(function: Function) -> Function:
         kernels_of(name, CPU)  # loads the back end, which must not take this op for one of its own
-        before = dict(OPS)
-        try:
-            Definition(name, shape, function)
-        except MinirtError:  # making the class has entered it
-            OPS.pop(name, None)
-            OPS.update(before)
-            raise
+        OPS[name] = op_class(name, shape, function)
         reference = built_in(name).label(REFERENCE).priority(-100)
         for declared in (reference.strides(any_strides), *map(reference.device, set(KINDS) - {CPU})):
             declared.register(lambda node, bench: bench.add_python(node.evaluate, node))
@@ -54,56 +47,52 @@ def define_op(name: str, *, shape: Callable[..., Any]) -> Callable[[Function], F
     return define
 
 
-class Definition:
-    """Makes the op's class, whose methods lead back here."""
+def op_class(name: str, shape: Callable[..., object], function: Callable[..., object]) -> type[Op]:
+    parameters = parameters_of(function) if callable(function) else []
+    declared = [parameter for parameter in parameters if parameter.kind <= parameter.VAR_POSITIONAL]
+    if not declared:
+        raise KernelError(f"{name} must be defined by a function with at least one input")
+    if parameters[-1].kind is inspect.Parameter.VAR_KEYWORD:
+        raise KernelError(f"the function of {name} must name each attribute, as in `def f(x, *, alpha=1.0)`")
 
-    def __init__(self, name: str, shape: Callable[..., Any], function: Callable[..., Any]) -> None:
-        parameters = parameters_of(function) if callable(function) else []
-        self.name = name
-        self.inputs = [parameter for parameter in parameters if parameter.kind <= parameter.VAR_POSITIONAL]
-        if not self.inputs:
-            raise KernelError(f"{name} must be defined by a function with at least one input")
-        if parameters[-1].kind is inspect.Parameter.VAR_KEYWORD:
-            raise KernelError(f"the function of {name} must name each attribute, as in `def f(x, *, alpha=1.0)`")
-
-        def infer(op: CustomOp, *inputs: TensorType | None) -> tuple[TensorType, ...]:
-            return self.infer(op, inputs)
-
-        def reference(op: CustomOp, *inputs: np.ndarray | None) -> tuple[np.ndarray, ...]:
-            types = self.infer(op, [None if x is None else TensorType(x.shape, x.dtype) for x in inputs])
-            return tuple(self.function.arrays(op, [None if x is None else read_only(x) for x in inputs], types))
-
-        # Ops tell the names of their inputs by this signature.
-        first = inspect.Parameter("_op", inspect.Parameter.POSITIONAL_ONLY)
-        reference.__signature__ = inspect.Signature([first, *self.inputs])  # type: ignore[attr-defined]
-        members: dict[str, Any] = {"infer": infer, "reference": reference, "__doc__": inspect.getdoc(function) or name}
-        defaults = {p.name: attribute_default(name, p) for p in parameters if p.kind is p.KEYWORD_ONLY}
-        members |= defaults | {"__annotations__": dict.fromkeys(defaults, Any)}
-        # An attribute can be an array, which neither compares nor hashes.
-        kind = type(name, (CustomOp,), members, eq=False)
-        self.function = UserFunction(function, kind, f"the function of {name}")
-        self.rule = UserFunction(shape, kind, f"the shape rule of {name}")
-
-    def infer(self, op: CustomOp, inputs: Sequence[TensorType | None]) -> tuple[TensorType, ...]:
-        if len(inputs) > len(self.inputs) and not has_variadic(self.inputs):
-            raise ModelError(f"{self.name} takes at most {len(self.inputs)} input(s), got {len(inputs)}")
-        for position, parameter in enumerate(self.inputs):
-            required = parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL
-            if (required or position == 0) and (position >= len(inputs) or inputs[position] is None):
-                raise ModelError(f"input {position} ({parameter.name}) of {self.name} is missing")
+    def infer(op: Op, *inputs: TensorType | None) -> tuple[TensorType, ...]:
+        require_inputs(name, declared, inputs)
+        assert inputs[0]
         # Bare types, so that no shape can come to depend on a constant's contents.
-        types = [x and TensorType(fixed(x.shape), x.dtype) for x in inputs[: self.rule.most_inputs]]
-        returned = self.rule(op, types)
-        several = isinstance(returned, list) and returned and isinstance(returned[0], tuple | list)
-        assert inputs[0] is not None
+        returned = rule(op, [x and plain_type(x) for x in inputs[: rule.most_inputs]])
         try:
-            return tuple(as_type(entry, inputs[0].dtype) for entry in (returned if several else [returned]))
+            return as_types(returned, inputs[0].dtype)
         except (TypeError, ValueError):
             wanted = "a shape of integers from 0 up, a (shape, dtype) pair or a list of those"
-            raise KernelError(f"{self.rule.title} must return {wanted}, got {returned!r}") from None
+            raise KernelError(f"{rule.title} must return {wanted}, got {returned!r}") from None
+
+    def reference(op: Op, *inputs: np.ndarray | None) -> tuple[np.ndarray, ...]:
+        types = infer(op, *(None if x is None else TensorType(x.shape, x.dtype) for x in inputs))
+        return tuple(meaning.arrays(op, [None if x is None else read_only(x) for x in inputs], list(types)))
+
+    # Ops tell the names of their inputs by this signature.
+    first = inspect.Parameter("_op", inspect.Parameter.POSITIONAL_ONLY)
+    reference.__signature__ = inspect.Signature([first, *declared])  # type: ignore[attr-defined]
+    defaults = {p.name: attribute_default(name, p) for p in parameters if p.kind is p.KEYWORD_ONLY}
+    members = defaults | {"infer": infer, "reference": reference, "__doc__": inspect.getdoc(function) or name}
+    members["__annotations__"] = dict.fromkeys(defaults, object)
+    # `abstract` keeps it out of OPS until all is checked. An attribute can be an array, which does not compare or hash.
+    kind = type(name, (CustomOp,), members, abstract=True, eq=False)
+    meaning = UserFunction(function, kind, f"the function of {name}")
+    rule = UserFunction(shape, kind, f"the shape rule of {name}")
+    return kind
 
 
-def attribute_default(op: str, parameter: inspect.Parameter) -> Any:
+def require_inputs(op: str, declared: Sequence[inspect.Parameter], inputs: Sequence[TensorType | None]) -> None:
+    if len(inputs) > len(declared) and not has_variadic(declared):
+        raise ModelError(f"{op} takes at most {len(declared)} input(s), got {len(inputs)}")
+    for position, parameter in enumerate(declared):
+        required = parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL
+        if (required or position == 0) and (position >= len(inputs) or inputs[position] is None):
+            raise ModelError(f"input {position} ({parameter.name}) of {op} is missing")
+
+
+def attribute_default(op: str, parameter: inspect.Parameter) -> object:
     if hasattr(CustomOp, parameter.name):
         raise KernelError(f"{op} cannot have an attribute called {parameter.name!r}, which every op uses for itself")
     default = REQUIRED if parameter.default is parameter.empty else parameter.default
@@ -112,10 +101,15 @@ def attribute_default(op: str, parameter: inspect.Parameter) -> Any:
     return default
 
 
-def as_type(entry: Any, usual_dtype: np.dtype) -> TensorType:
-    is_pair = isinstance(entry, tuple) and len(entry) == 2 and isinstance(entry[0], tuple | list)
-    sizes, dtype = entry if is_pair else (entry, usual_dtype)
-    shape = tuple(map(operator.index, sizes))
-    if min(shape, default=0) < 0:
-        raise ValueError(shape)
-    return TensorType(shape, as_dtype(dtype))
+def as_types(returned: Any, usual_dtype: np.dtype) -> tuple[TensorType, ...]:
+    """From whatever a shape rule returned. Raises TypeError or ValueError if that makes no sense."""
+    several = isinstance(returned, list) and returned and isinstance(returned[0], tuple | list)
+    types = []
+    for entry in returned if several else [returned]:
+        is_pair = isinstance(entry, tuple) and len(entry) == 2 and isinstance(entry[0], tuple | list)
+        sizes, dtype = entry if is_pair else (entry, usual_dtype)
+        shape = tuple(map(operator.index, sizes))
+        if min(shape, default=0) < 0:
+            raise ValueError(shape)
+        types.append(TensorType(shape, as_dtype(dtype)))
+    return tuple(types)

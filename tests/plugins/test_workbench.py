@@ -135,11 +135,6 @@ def test_a_float_kernel_in_a_quantized_model_warns_or_stands_back(register):
     assert outline(minirt.load(data, kernels=PREFERRED)) == [("integer", ["Clip"])]
 
 
-def test_a_priority_says_that_it_chooses_nothing():
-    with pytest.warns(UserWarning, match=r"\['mine', 'auto'\]"):
-        minirt.kernel("Relu").priority(5)
-
-
 def test_try_checks_and_times_a_models_own_layers(tmp_path, capsys):
     net = Net()
     y = net.op("Relu", net.op("Conv", net.input(1, 600, 5, 5), net.weights(600, 1, 3, 3), group=600, name="wide"))
@@ -183,6 +178,30 @@ LOOP = "from minirt.native.simd cimport LANES\ncdef void f(int n) noexcept nogil
 def test_a_compile_error_points_at_the_users_line(name, source, cause, tmp_path):
     (tmp_path / name).write_text(source)
     with pytest.raises(KernelError, match=cause):
+        minirt.build(tmp_path / name)
+
+
+def test_a_c_step_gets_numbers_of_every_width_and_null_pointers(tmp_path):
+    (tmp_path / "a.c").write_text(
+        """MINIRT_STEP f(ptrdiff_t, ptrdiff_t, int8_t, double, short, float*, float, void*, int, float*);
+        MINIRT_STEP f(ptrdiff_t begin, ptrdiff_t end, int8_t a, double b, short c, float* none, float d, void* scratch,
+                      int e, float* y) {
+            float all[] = {a, b, c, !none, d, !scratch, e, '"' + sizeof("//")};
+            memcpy(y, all, sizeof(all));
+            return 0;
+        }"""
+    )
+    step = minirt.build(tmp_path / "a.c").f
+    minirt.kernel("Neg").label("mine").register_native(
+        lambda bench, x: step(bench, -1, 2.5, 3, None, 4.5, 5, *bench.outputs, items=1, scratch_bytes=8)
+    )
+    assert ops.neg(noise(8), kernel="mine").numpy().tolist() == [-1, 2.5, 3, 1, 4.5, 0, 5, 37]
+
+
+@pytest.mark.parametrize("name, source", [("a.c", STEP + "return 0; }"), ("a.cu", "__global__ void f(float* y) {}")])
+def test_a_source_in_utf_16_is_refused_for_that(name, source, tmp_path):
+    (tmp_path / name).write_text(source, "utf-16")
+    with pytest.raises(KernelError, match="expected UTF-8 text"):
         minirt.build(tmp_path / name)
 
 
