@@ -1,6 +1,7 @@
 """Runs the property suite's trials in this process, where `check_kernel` would fork."""
 
-from minirt.testing.suite import THREAD_COUNTS, run_trial, trial
+from minirt.testing.suite import trial
+from minirt.testing.verdict import THREAD_COUNTS, run_trial
 
 ATTEMPTS_PER_CASE = 60  # a kernel that takes fewer than one drawn case in this many needs a generator that suits it
 LEAST_ATTEMPTS = 1000  # so that chance alone does not fail a run that asks for a few cases

@@ -3,9 +3,8 @@
 import functools
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import minirt
 from minirt import emulator
@@ -17,7 +16,7 @@ from minirt.graph.ir import Node
 from minirt.reports.roofline import bandwidth, peak_rate
 from minirt.runtime.threads import usable_cores
 from minirt.testing.check import Checker, Failure, named_kernel
-from minirt.testing.layers import case_of, median_seconds, timer
+from minirt.testing.given import case_of, median_seconds, timer
 from minirt.testing.suite import densely_placed
 
 LABEL = "student"
@@ -28,7 +27,7 @@ def least_bytes(node: Node) -> int:
     return sum(value.nbytes for value in (*node.reads(), *node.outputs))
 
 
-def against_the_peak(node: Node, timers: list[Callable[[], float]], threads: int) -> dict[str, Any]:
+def against_the_peak(node: Node, timers: list[Callable[[], float]], threads: int) -> dict[str, object]:
     """The share is of the roofline: the least time that arithmetic or memory allows, over the time taken."""
     seconds, flops = median_seconds(timers), node.op.flops(node.inputs, node.y)
     computing = flops / peak_rate(CPU, threads, node.x.dtype.itemsize == 1)
@@ -37,7 +36,7 @@ def against_the_peak(node: Node, timers: list[Callable[[], float]], threads: int
     return facts(measure, max(computing, moving), seconds) | {"seconds": seconds[0], "flops": flops}
 
 
-def by_traffic(node: Node, timers: list[Callable[[], float]]) -> dict[str, Any]:
+def by_traffic(node: Node, timers: list[Callable[[], float]]) -> dict[str, object]:
     def moved(run: Callable[[], float]) -> int:
         before, _, after = emulator.traffic(), run(), emulator.traffic()
         return sum(after[name] - before[name] for name in ("loaded_bytes", "stored_bytes"))
@@ -46,11 +45,11 @@ def by_traffic(node: Node, timers: list[Callable[[], float]]) -> dict[str, Any]:
     return facts("least traffic", least_bytes(node), counts) | {"bytes": counts[0], "least_bytes": least_bytes(node)}
 
 
-def facts(measure: str, best: float, costs: list[Any]) -> dict[str, Any]:
+def facts(measure: str, best: float, costs: Sequence[float]) -> dict[str, object]:
     return {"measure": measure, "share": best / costs[0], "built_in_share": best / costs[1]}
 
 
-def mark(exercise: Exercise, folder: Path) -> dict[str, Any]:
+def mark(exercise: Exercise, folder: Path) -> dict[str, object]:
     node, device = exercise.layer(), CUDA if exercise.launch else CPU
     case, threads = case_of(node), usable_cores() if exercise.all_cores else 1
     module = minirt.build(folder / exercise.file)

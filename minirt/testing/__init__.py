@@ -1,6 +1,6 @@
 """The kernel test kit: it draws awkward nodes, runs a kernel on them in guarded memory, and judges the results.
 
-`suite.py` ties that together, and `check.py` adds what a failure needs: isolation, shrinking and a snippet.
+`suite.py` makes a trial, `verdict.py` judges it, and `check.py` adds isolation, shrinking and a snippet.
 Nothing here knows a test framework, and it works alike on every device.
 """
 

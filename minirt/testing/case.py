@@ -2,8 +2,8 @@
 
 import contextlib
 import math
-from collections.abc import Mapping, Sequence
-from typing import Literal, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class Accuracy(Record):
 
 
 EXACT = Accuracy("nothing")
+ONE_STEP = Accuracy("nothing", steps=1)
 SUMMED = Accuracy("largest", floor=1)  # for sums of terms that are drawn so as to give results of about 1
 
 
@@ -41,11 +42,14 @@ class Case(Record):
     accuracy: Accuracy
 
     def data(self, value: Value) -> np.ndarray:
-        return self.feeds[value] if value.constant is None else value.constant
+        """A feed comes before a constant, which is how shrinking changes one."""
+        return self.feeds[value] if value in self.feeds or value.constant is None else value.constant
+
+    def inputs(self) -> list[np.ndarray | None]:
+        return [self.data(value) if value else None for value in self.node.inputs]
 
     def expected(self) -> list[np.ndarray]:
-        inputs = [self.data(value) if value else None for value in self.node.inputs]
-        return self.node.evaluate(inputs, [self.data(s.operand) for s in self.node.epilogue if s.operand])
+        return self.node.evaluate(self.inputs(), [self.data(s.operand) for s in self.node.epilogue if s.operand])
 
     def unrounded(self) -> np.ndarray | None:
         """The integer results before they are rounded and saturated."""
@@ -80,8 +84,7 @@ class Case(Record):
 
 def to_scale(case: Case) -> Case:
     """A floor suits numbers that are drawn to give results of about 1. A user's may give far smaller ones."""
-    arrays = [case.data(value) if value else None for value in case.node.inputs]
-    sizes = [np.abs(x) if x is not None and is_float(x.dtype) else x for x in arrays]
+    sizes = [np.abs(x) if x is not None and is_float(x.dtype) else x for x in case.inputs()]
     with contextlib.suppress(MinirtError, ValueError, IndexError), np.errstate(all="ignore"):
         terms = max(float(np.abs(y).max(initial=0)) for y in case.node.evaluate(sizes))
         if terms < case.accuracy.floor:
@@ -175,3 +178,14 @@ class Draw:
         outputs = tuple(Value(kind.shape, kind.dtype) for kind in op.output_types(inputs))
         node = Node(op, tuple(inputs), outputs, "", tuple(stages))
         return Case(node, {value: self.feeds[value] for value in node.reads() if value.constant is None}, accuracy)
+
+
+Generator = Callable[[Draw, Any], Case]  # its second argument is the op's class
+GENERATORS: dict[type[Op], Generator] = {}
+
+
+def generator(function: Generator) -> Generator:
+    """Registers `function(draw, kind: type[A | B])` as what makes the cases of A, B and their subclasses."""
+    (named,) = get_args(function.__annotations__["kind"])
+    GENERATORS.update(dict.fromkeys(get_args(named) or [named], function))
+    return function

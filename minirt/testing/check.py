@@ -1,9 +1,14 @@
 """`check_kernel`: finds a trial that a kernel fails, shrinks it, and says how to reproduce it."""
 
 import contextlib
+import functools
+import math
+import re
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import numpy.typing as npt
 
 from minirt.core.device import CPU, backend_of
 from minirt.core.errors import InputError, KernelError, MinirtError
@@ -11,23 +16,27 @@ from minirt.dispatch.backend import device_name, open_backend
 from minirt.dispatch.registry import REFERENCE, Kernel, built_in, kernels_of
 from minirt.opdefs.base import OPS
 from minirt.opdefs.custom import find_custom_op
-from minirt.testing import snippet
-from minirt.testing.compare import WrongResults
-from minirt.testing.diagnosis import NeverWritten, ReadTooEarly, StrayRead
+from minirt.testing.case import Case
 from minirt.testing.given import given_trials
-from minirt.testing.guarded import StrayWrite
-from minirt.testing.isolation import Item, Verdicts, in_a_child, in_this_process
-from minirt.testing.shrink import is_dense, smaller_trials
-from minirt.testing.suite import Subject, Trial, UnsteadyResults, subjects_of, trial
-from minirt.testing.verdict import HUNG, PASSED, SKIPPED, Verdict, judge
+from minirt.testing.isolation import HUNG, Item, Judge, Verdicts, in_a_child
+from minirt.testing.probes import Forewarn
+from minirt.testing.shrink import smaller_trials
+from minirt.testing.suite import Subject, Trial, subjects_of, trial
+from minirt.testing.verdict import PASSED, SKIPPED, Verdict, judge
 
 CASES = 100
 FEWEST_CASES = 10  # a kernel that takes fewer has not been tested, and must not pass
 ATTEMPTS = 2_000  # at drawing CASES that a kernel takes
 MOST_FLOPS_IN_PYTHON = 1_000_000  # in a case, so that even plain loops finish
 SHRINKING_SECONDS = 20
-# The failures after which the kernel has run to its end.
-JUDGED_KINDS = {k.__name__ for k in (WrongResults, NeverWritten, ReadTooEarly, StrayRead, StrayWrite, UnsteadyResults)}
+MOST_WRITTEN_OUT = 400  # elements in a snippet: more would fill the screen
+# What a snippet needs, by the pattern that shows it.
+IMPORTS = {
+    r"\bnp\.": "import numpy as np",
+    r", bfloat16\)": "from ml_dtypes import bfloat16",
+    r"\b(inf|nan)\b": "from numpy import inf, nan",
+    r"check_kernel": "from minirt.testing import check_kernel",
+}
 
 
 def check_kernel(
@@ -37,8 +46,8 @@ def check_kernel(
     device: str = CPU,
     cases: int = CASES,
     seed: int = 0,
-    inputs: Sequence[Any] | None = None,
-    attributes: Mapping[str, Any] | None = None,
+    inputs: Sequence[npt.ArrayLike | None] | None = None,
+    attributes: Mapping[str, object] | None = None,
     isolate: bool = True,
 ) -> None:
     """Test a kernel against its op's reference. Raises AssertionError with the smallest failing case and a snippet.
@@ -61,7 +70,7 @@ def check_kernel(
             for subject in checker.subjects():
                 checker.check_drawn(subject, cases, seed)
         else:
-            checker.check_given(inputs, attributes or {})
+            checker.check_trials(given_trials(checker.kernel, inputs, attributes or {}))
     except Failure as failure:
         raise AssertionError(str(failure)) from None
 
@@ -78,23 +87,23 @@ def named_kernel(op: str, label: str, device: str) -> Kernel:
 
 
 class Failure(Exception):
-    def __init__(self, finding: str, script: str = "") -> None:
-        super().__init__(
-            finding + (f"\n\nWith the kernel registered, this reproduces it:\n\n{script}" if script else "")
-        )
+    """A kernel did not pass. The text is the whole report."""
 
 
 class Checker:
     def __init__(self, kernel: Kernel, isolate: bool) -> None:
-        self.kernel, self.title = kernel, f"kernel {kernel.label!r} of {kernel.op}"
+        self.kernel = kernel
+        self.title = f"kernel {kernel.label!r} of {kernel.op}"
         self.is_host = open_backend(kernel.device).is_host
         self.forks = isolate and self.is_host  # a CUDA context does not survive a fork
 
-    def verdicts(self, judge: Callable[[Item], Verdict], items: Iterable[Item]) -> contextlib.closing[Verdicts[Item]]:
-        return contextlib.closing((in_a_child if self.forks else in_this_process)(judge, items))
+    def verdicts(self, judge: Judge[Item], items: Iterable[Item]) -> contextlib.closing[Verdicts[Item]]:
+        here = ((item, judge(item, None)) for item in items)
+        return contextlib.closing(in_a_child(judge, items) if self.forks else here)
 
     def subjects(self) -> list[Subject]:
-        subjects, taken = subjects_of(self.kernel), OPS[self.kernel.op].dtypes
+        subjects = subjects_of(self.kernel)
+        taken = OPS[self.kernel.op].dtypes
         for subject in subjects:
             if not subject.quantized and subject.dtype not in taken:
                 raise KernelError(f"{self.title} declares {subject.dtype}, but the op takes only {', '.join(taken)}")
@@ -103,13 +112,14 @@ class Checker:
     def check_drawn(self, subject: Subject, cases: int, first_seed: int) -> int:
         """How many cases passed. Raises Failure."""
         seeds = range(first_seed, first_seed + ATTEMPTS * max(1, round(cases / CASES)))
-        passed, reason = 0, "it refuses them"
-        with self.verdicts(lambda seed: judge_seed(subject, seed), seeds) as verdicts:
+        passed = 0
+        reason = "it refuses them"
+        with self.verdicts(functools.partial(judge_seed, subject), seeds) as verdicts:
             for seed, verdict in verdicts:
                 if verdict.failed:
                     found = trial(subject, seed)
                     assert found
-                    raise self.failure(*self.shrunk(found, verdict), snippet.by_seed(self.kernel, seed))
+                    raise self.failure(found, verdict, f"seed={seed}, cases=1")
                 passed += verdict.kind == PASSED
                 reason = verdict.message or reason
                 if passed == cases:
@@ -121,15 +131,12 @@ class Checker:
             )
         return passed
 
-    def check_given(self, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> None:
-        self.check_trials(given_trials(self.kernel, inputs, attributes))
-
     def check_trials(self, trials: Sequence[Trial]) -> None:
         skips = []
         with self.verdicts(judge, trials) as verdicts:
             for each, verdict in verdicts:
                 if verdict.failed:
-                    raise self.failure(*self.shrunk(each, verdict), "")
+                    raise self.failure(each, verdict)
                 skips += [verdict.message] * (verdict.kind == SKIPPED)
         if len(skips) == len(trials):
             raise Failure(f"{self.title} could not be tried on these inputs, because {skips[-1]}")
@@ -143,32 +150,31 @@ class Checker:
                     break
         return None
 
-    def shrunk(self, failing: Trial, verdict: Verdict) -> tuple[Trial, Verdict]:
-        """Keep taking the first smaller trial that fails in the same way."""
+    def can_repeat(self, verdict: Verdict) -> bool:
+        """A hang takes too long, and after a fault on a GPU every later launch fails too."""
+        return verdict.kind != HUNG and (self.is_host or verdict.ran_to_its_end)
+
+    def failure(self, failing: Trial, verdict: Verdict, *arguments: str) -> Failure:
+        """Keeps taking the first smaller trial that fails alike. `arguments` reproduce it if the smallest cannot."""
         end = time.monotonic() + SHRINKING_SECONDS
         while self.can_repeat(verdict) and time.monotonic() < end:
             smaller = self.first_like(verdict, smaller_trials(failing), end)
             if smaller is None:
                 break
             failing, verdict = smaller
-        return failing, verdict
-
-    def can_repeat(self, verdict: Verdict) -> bool:
-        """A hang takes too long, and after a fault on a GPU every later launch fails too."""
-        return verdict.kind != HUNG and (self.is_host or verdict.kind in JUDGED_KINDS)
-
-    def failure(self, failing: Trial, verdict: Verdict, fallback: str) -> Failure:
-        case, script = failing.case, fallback
-        if snippet.can_be_written_out(case) and self.can_repeat(verdict):
-            arrays = [value and case.data(value) for value in case.node.inputs]
-            if self.first_like(verdict, given_trials(self.kernel, arrays, case.node.op.attributes), float("inf")):
-                script = snippet.written_out(self.kernel, case)
-        places = [] if is_dense(failing) else [f"{value} lies at {place}" for value, place in failing.places.items()]
-        lines = [f"{self.title} fails: {verdict.message}", f"The smallest such case is {case}", *places]
-        return Failure("\n".join(lines), script)
+        case = failing.case
+        if can_be_written_out(case) and self.can_repeat(verdict):
+            again = given_trials(self.kernel, case.inputs(), case.node.op.attributes)
+            arguments = written_out(case) if self.first_like(verdict, again, math.inf) else arguments
+        lines = [f"{self.title} fails: {verdict.message}", f"The smallest such case is {case}"]
+        if not failing.is_dense:
+            lines += [f"{value} lies at {place}" for value, place in failing.places.items()]
+        if arguments:
+            lines += ["", "With the kernel registered, this reproduces it:", "", snippet(self.kernel, arguments)]
+        return Failure("\n".join(lines))
 
 
-def judge_seed(subject: Subject, seed: int) -> Verdict:
+def judge_seed(subject: Subject, seed: int, forewarn: Forewarn | None) -> Verdict:
     try:
         found = trial(subject, seed)
     except MinirtError as error:
@@ -180,4 +186,36 @@ def judge_seed(subject: Subject, seed: int) -> Verdict:
     node = found.case.node
     if subject.kernel.in_python and node.op.flops(node.inputs, node.y) > MOST_FLOPS_IN_PYTHON:
         return Verdict(SKIPPED)
-    return judge(found)
+    return judge(found, forewarn)
+
+
+def is_literal(attribute: object) -> bool:
+    if isinstance(attribute, tuple):
+        return all(map(is_literal, attribute))
+    return type(attribute) in (int, float, bool, str, bytes, type(None))
+
+
+def can_be_written_out(case: Case) -> bool:
+    node = case.node
+    small = sum(value.size for value in node.reads()) <= MOST_WRITTEN_OUT
+    return small and not node.epilogue and not node.scales and all(map(is_literal, node.op.attributes.values()))
+
+
+def array_source(array: np.ndarray) -> str:
+    """`str` gives the fewest digits that tell a number from its neighbours in its own type."""
+    bfloat = array.dtype.name == "bfloat16"
+    numbers = ", ".join(map(str, (array.astype(np.float32) if bfloat else array).flat))
+    return f"np.array([{numbers}], {'bfloat16' if bfloat else f'np.{array.dtype.name}'}).reshape({array.shape})"
+
+
+def written_out(case: Case) -> tuple[str, ...]:
+    arrays = "".join(f"        {None if x is None else array_source(x)},\n" for x in case.inputs())
+    inputs = f"inputs=[\n{arrays}    ]"
+    return (inputs, f"attributes={case.node.op.attributes}") if case.node.op.attributes else (inputs,)
+
+
+def snippet(kernel: Kernel, arguments: Sequence[str]) -> str:
+    device = "" if kernel.device == CPU else f", device={kernel.device!r}"
+    lines = (f"{kernel.op!r}, label={kernel.label!r}{device}", *arguments)
+    call = "check_kernel(\n" + "".join(f"    {line},\n" for line in lines) + ")"
+    return "\n".join([*(line for need, line in IMPORTS.items() if re.search(need, call)), "", call])

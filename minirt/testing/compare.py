@@ -13,8 +13,12 @@ NEAR_TIE = 0.05  # of a step: so near, a kernel may round the other way, as one 
 NEGLIGIBLE = {"float16": 2.0**-24, "bfloat16": 1e-35, "float32": 1e-35, "float64": 1e-300}
 
 
-class WrongResults(AssertionError):
-    """The results are further from the reference's than the kernel's tolerance."""
+class Finding(AssertionError):
+    """A kernel ran to its end, and did something wrong. Findings of one `kind` are taken for the same bug."""
+
+    def __init__(self, message: str, kind: str = "wrong results") -> None:
+        super().__init__(message)
+        self.kind = kind
 
 
 def tolerance_for(dtype: np.dtype, declared: float, roundings: int) -> float:
@@ -50,12 +54,8 @@ def wrong_results(case: Case, got: np.ndarray, expected: np.ndarray, tolerance: 
         lengths = case.window_lengths()
         return wrong_elements(got, expected, case.accuracy, tolerance, lengths) & ~(np.isinf(lengths) & rounds)
     wrong = wrong_elements(got, expected, case.accuracy, tolerance)
-    if (
-        expected.dtype.kind in "iu"
-        and case.accuracy.steps
-        and (got != expected).any()
-        and (exact := case.unrounded()) is not None
-    ):
+    is_rounded = expected.dtype.kind in "iu" and case.accuracy.steps
+    if is_rounded and (got != expected).any() and (exact := case.unrounded()) is not None:
         largest = np.abs(exact[np.isfinite(exact)]).max(initial=0)
         wrong |= (got != expected) & (np.abs(got - exact) > 0.5 + NEAR_TIE + tolerance * largest)
     return wrong
@@ -65,4 +65,4 @@ def require_right(got: np.ndarray, expected: np.ndarray, wrong: np.ndarray) -> N
     if wrong.any():
         places = [tuple(index) for index in np.argwhere(wrong)[:4].tolist()]
         examples = "; ".join(f"at {index} got {got[index]!s}, expected {expected[index]!s}" for index in places)
-        raise WrongResults(f"{np.count_nonzero(wrong)} of {wrong.size} results are wrong: {examples}")
+        raise Finding(f"{np.count_nonzero(wrong)} of {wrong.size} results are wrong: {examples}")

@@ -8,7 +8,7 @@ block: [guard][buffer][guard][buffer] ... [guard]
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -24,14 +24,18 @@ from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.movement import Reshape
 from minirt.testing.case import Case
-from minirt.testing.placement import Place
+from minirt.testing.compare import Finding
+from minirt.testing.suite import Place
 
 GUARD_BYTES = 256  # a few of the widest vectors, and a multiple of any device's alignment
 NAN_BYTE = 0xFF  # repeated, it is NaN in every float type
-
-
-class StrayWrite(AssertionError):
-    """The kernel changed memory that is not its own."""
+# What it means if the results depend on what a kind of memory held beforehand.
+CAUSES = {
+    "outputs": "it reads the output before it has written it, as `+=` does",
+    "temporaries": "it reads a temporary before it has written it",
+    "scratch": "it reads its scratch before it has written it",
+    "surroundings": "it reads outside an input",
+}
 
 
 def poison(nbytes: int, seed: int) -> np.ndarray:
@@ -41,41 +45,52 @@ def poison(nbytes: int, seed: int) -> np.ndarray:
     return np.resize(np.frombuffer(np.random.default_rng(seed).bytes(4099), np.uint8), nbytes)
 
 
+def differ(results: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> bool:
+    return [y.tobytes() for y in results] != [y.tobytes() for y in others]
+
+
+def holds_only(byte: int, array: np.ndarray) -> np.ndarray:
+    """For each element, whether all its bytes are that one."""
+    return (np.frombuffer(array.tobytes(), np.uint8).reshape(array.size, array.itemsize) == byte).all(1)
+
+
 class GuardedPlan:
     def __init__(self, kernel: Kernel, case: Case, places: Mapping[Value, Place]) -> None:
-        self.device, self.case, self.bench = kernel.device, case, Workbench()
-        bench = self.bench
+        self.kernel = kernel
+        self.case = case
+        self.bench = bench = Workbench()
         for value, place in places.items():
             slot = bench.temporary((place.size,), value.dtype).slot
             bench.views[value] = View(slot, value.dtype, value.shape, place.strides, place.offset)
         if any(value.size for value in case.node.outputs):
             kernel.prepare(case.node, bench)
         # Any step is then worth the pool's while, however small.
-        self.own_steps = own_steps = [
-            replace(s, cycles=math.inf) if isinstance(s, NativeStep) else s for s in bench.steps
-        ]
+        self.own_steps = [replace(s, cycles=math.inf) if isinstance(s, NativeStep) else s for s in bench.steps]
 
-        self.offsets, self.nbytes = {}, GUARD_BYTES
+        self.offsets = {}
+        self.nbytes = GUARD_BYTES
         for slot, nbytes in bench.buffers.items():
             self.offsets[slot] = self.nbytes
             self.nbytes += round_up(nbytes, GUARD_BYTES) + GUARD_BYTES
-        self.constants, bench.constants = bench.constants, {}
+        self.constants = bench.constants
+        bench.constants = {}  # they travel in the block too
         self.output_slots = [bench.views[value].slot for value in case.node.outputs]
-        known = {*self.constants, *(bench.views[value].slot for value in places)}
-        self.temporary_slots = [slot for slot in self.offsets if slot not in known]
+        self.roles = dict.fromkeys(self.constants, "a constant")
+        for value in places:
+            self.roles[bench.views[value].slot] = f"the {'input' if value in case.feeds else 'output'} {value}"
+        self.temporary_slots = [slot for slot in self.offsets if slot not in self.roles]
+        self.roles |= dict.fromkeys(self.temporary_slots, "a temporary")
 
         before, block, after = (bench.temporary((self.nbytes // INT64.itemsize,), INT64) for _ in range(3))
-        bench.steps = [*self.copy(before, block), *own_steps, *self.copy(block, after)]
+        bench.steps = [*self.copy(before, block), *self.own_steps, *self.copy(block, after)]
         plan = bare_plan(replace(case.node, pin=kernel.label), bench, {"before": before}, {"after": after})
         self.plan = replace(plan, offsets=self.offsets | {block.slot: 0}, arena_bytes=self.nbytes)
 
     def copy(self, source: View, target: View) -> list[Step]:
         """The steps of the device's own copy kernel."""
-        x, y = Value(source.shape, source.dtype), Value(target.shape, target.dtype)
-        node = Node(Reshape(y.shape), (x,), (y,), "")
-        self.bench.views |= {x: source, y: target}
+        node = Node(Reshape(target.shape), (self.bench.value_in(source),), (self.bench.value_in(target),), "")
         self.bench.steps = []
-        select_kernel(node, self.device).prepare(node, self.bench)
+        select_kernel(node, self.kernel.device).prepare(node, self.bench)
         return self.bench.steps
 
     def bytes_of(self, slot: int, block: np.ndarray) -> np.ndarray:
@@ -100,22 +115,17 @@ class GuardedPlan:
             self.array_of(value, block)[...] = array
         return block
 
-    def roles(self) -> dict[int, str]:
-        roles = dict.fromkeys(self.temporary_slots, "a temporary") | dict.fromkeys(self.constants, "a constant")
-        roles |= {self.bench.views[value].slot: f"the input {value}" for value in self.case.feeds}
-        return roles | {self.bench.views[value].slot: f"the output {value}" for value in self.case.node.outputs}
-
     def run(self, threads: int, seed: int, cleared: str = "") -> list[np.ndarray]:
-        """The node's results. Raises StrayWrite if anything changed that the kernel has no right to change.
+        """The node's results. Raises a Finding if anything changed that the kernel has no right to change.
 
-        `cleared` is the memory that holds zeros and not poison: "outputs", "temporaries", "scratch" or "surroundings".
+        `cleared` is the kind of memory, from CAUSES, that holds zeros and not poison.
         """
         before = poison(self.nbytes, seed) * np.uint8(cleared != "surroundings")
         for name, slots in (("outputs", self.output_slots), ("temporaries", self.temporary_slots)):
             for slot in slots if cleared else ():
                 self.bytes_of(slot, before)[:] = 0 if cleared == name else NAN_BYTE
         self.filled(before)
-        backend = open_backend(self.device)
+        backend = open_backend(self.kernel.device)
         if backend.is_host:
             backend.idle_arenas.append(self.poisoned_arena(threads, None if cleared == "scratch" else seed))
         outputs = backend.link(replace(self.plan, threads=threads)).run({"before": before.view(INT64)})
@@ -126,7 +136,6 @@ class GuardedPlan:
         return results
 
     def check_untouched(self, before: np.ndarray, after: np.ndarray) -> None:
-        roles = self.roles()
         for value in self.case.node.outputs:
             self.array_of(value, after)[...] = self.array_of(value, before)
         for slot in self.temporary_slots:
@@ -136,8 +145,27 @@ class GuardedPlan:
         first = int(np.argmax(before != after))
         near = [slot for slot, offset in self.offsets.items() if offset - GUARD_BYTES // 2 <= first]
         if not near:
-            raise StrayWrite("the kernel wrote past the end of its scratch, or far before its first buffer")
-        where = (
-            f"byte {first - self.offsets[near[-1]]} of the {self.bench.buffers[near[-1]]} that hold {roles[near[-1]]}"
-        )
-        raise StrayWrite(f"the kernel wrote where it must not: at {where}")
+            raise Finding("the kernel wrote past the end of its scratch, or far before its first buffer", "stray write")
+        slot = near[-1]
+        where = f"byte {first - self.offsets[slot]} of the {self.bench.buffers[slot]} that hold {self.roles[slot]}"
+        raise Finding(f"the kernel wrote where it must not: at {where}", "stray write")
+
+    def diagnosed(self, poisoned: Sequence[np.ndarray], finding: Finding) -> Finding:
+        """Names the cause of wrong results, by clearing one kind of poisoned memory at a time and seeing what changes.
+
+        `poisoned` is what the kernel gave with NaN in all unused memory.
+        """
+        if self.kernel.in_python:  # it sees only its arrays
+            return finding
+        if any(differ(self.run(1, seed=0), poisoned) for _ in range(2)):
+            return Finding(f"its results differ from run to run, as with a race or a missing barrier. So {finding}")
+        for before, after in zip(poisoned, self.run(1, seed=0, cleared="outputs"), strict=True):
+            untouched = holds_only(NAN_BYTE, before) & holds_only(0, after)
+            if untouched.any():
+                place = tuple(map(int, np.unravel_index(untouched.argmax(), before.shape)))
+                message = f"it never writes {untouched.sum()} of {before.size} outputs, the first at {place}"
+                return Finding(message, "never written")
+        for memory, cause in CAUSES.items():
+            if differ(self.run(1, seed=0, cleared=memory), poisoned):
+                return Finding(f"{cause}. So {finding}", cause)
+        return finding

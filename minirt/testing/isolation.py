@@ -13,24 +13,24 @@ import traceback
 import warnings
 from collections.abc import Callable, Generator, Iterable
 from multiprocessing import Pipe
-from typing import Any, TypeVar
+from multiprocessing.connection import Connection
+from typing import NoReturn, TypeVar
 
-from minirt.testing import crash_note
-from minirt.testing.verdict import CRASHED, FENCED, HUNG, Verdict
+from minirt.testing.probes import Forewarn
+from minirt.testing.verdict import Verdict
 
 Item = TypeVar("Item")
+Judge = Callable[[Item, Forewarn | None], Verdict]
 Verdicts = Generator[tuple[Item, Verdict], None, None]
 
 SECONDS_FOR_A_CASE = 60.0  # the largest takes a native kernel well under one
+HUNG = "hung"
 
 
-def in_this_process(judge: Callable[[Item], Verdict], items: Iterable[Item]) -> Verdicts[Item]:
-    return ((item, judge(item)) for item in items)
-
-
-def in_a_child(judge: Callable[[Item], Verdict], items: Iterable[Item]) -> Verdicts[Item]:
+def in_a_child(judge: Judge[Item], items: Iterable[Item]) -> Verdicts[Item]:
     """The child steps through its own copy of `items`, so only verdicts travel. Closing the generator ends it."""
-    pending, child = iter(items), None
+    pending = iter(items)
+    child = None
     try:
         for item in pending:
             child = child if child and child.is_alive else Child(judge, itertools.chain([item], pending))
@@ -41,38 +41,30 @@ def in_a_child(judge: Callable[[Item], Verdict], items: Iterable[Item]) -> Verdi
 
 
 class Child:
-    def __init__(self, judge: Callable[[Any], Verdict], items: Iterable[Any]) -> None:
+    def __init__(self, judge: Judge[Item], items: Iterable[Item]) -> None:
         self.connection, far_end = Pipe()
-        self.note = crash_note.new_note()
         flush_output()  # or both would print what is buffered
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # about threads, and our pool survives a fork
             self.pid = os.fork()
         if self.pid == 0:
-            try:
-                self.connection.close()
-                crash_note.adopt(self.note)
-                serve(judge, items, far_end)
-            except (EOFError, KeyboardInterrupt):
-                pass
-            except BaseException:
-                traceback.print_exc()
-            finally:
-                os._exit(1)
+            self.connection.close()
+            serve(judge, items, far_end)
         far_end.close()
         self.is_alive = True
 
     def next_verdict(self) -> Verdict:
+        forewarning = ""
         try:
             self.connection.send(None)
-            if self.connection.poll(SECONDS_FOR_A_CASE):
-                return self.connection.recv()
+            while self.connection.poll(SECONDS_FOR_A_CASE):
+                if isinstance(answer := self.connection.recv(), Verdict):
+                    return answer
+                forewarning = answer
         except (EOFError, ConnectionError):
             code = self.end()
-            if note := crash_note.read(self.note):
-                return Verdict(FENCED, note)
             cause = f"{signal.Signals(-code).name} ({signal.strsignal(-code)})" if code < 0 else f"exit status {code}"
-            return Verdict(CRASHED, f"it crashed with {cause}")
+            return Verdict("fenced" if forewarning else "crashed", forewarning or f"it crashed with {cause}")
         self.end()
         hint = "If it calls a library whose threads do not survive a fork, such as OpenMP, pass isolate=False."
         return Verdict(HUNG, f"it did not finish within {SECONDS_FOR_A_CASE:g} seconds.\n{hint}")
@@ -85,15 +77,22 @@ class Child:
         return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
 
 
-def serve(judge: Callable[[Any], Verdict], items: Iterable[Any], connection: Any) -> None:
-    faulthandler.disable()  # pytest turns it on, and shrinking a crash would print dozens of dumps
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    connection.recv()
-    for item in items:
-        verdict = judge(item)
-        flush_output()
-        connection.send(verdict)
-        connection.recv()
+def serve(judge: Judge[Item], items: Iterable[Item], connection: Connection) -> NoReturn:
+    """The child's whole life. It judges an item only when it is asked to."""
+    try:
+        faulthandler.disable()  # pytest turns it on, and shrinking a crash would print dozens of dumps
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        for item in items:
+            connection.recv()
+            verdict = judge(item, connection.send)
+            flush_output()
+            connection.send(verdict)
+    except (EOFError, KeyboardInterrupt):
+        pass
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
 
 
 def flush_output() -> None:

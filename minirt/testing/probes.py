@@ -5,18 +5,19 @@ Each buffer has pages of its own here, so one of them can be put against a page 
 
 import ctypes
 import mmap
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from minirt.core.rounding import round_up
 from minirt.dispatch.steps import NativeStep
-from minirt.testing import crash_note
+from minirt.testing.compare import Finding
 from minirt.testing.guarded import GUARD_BYTES, GuardedPlan, poison
 
 MOST_ITEMS = 2048  # of a step, that are told apart
+NEARLY_ALL = 0.9  # of the bytes that an item writes: one that held the same value already does not show
 Memory = dict[int, np.ndarray]  # by slot
-Masks = dict[int, np.ndarray]
+Forewarn = Callable[[str], None]  # in a process that may die, tells its parent what a crash would mean now
 
 
 class Frame(ctypes.Structure):
@@ -26,14 +27,6 @@ class Frame(ctypes.Structure):
 
 
 STEP = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.POINTER(Frame), ctypes.c_ssize_t, ctypes.c_ssize_t)
-
-
-class IgnoredBegin(AssertionError):
-    """A step does not start at the item that it is told to."""
-
-
-class Race(AssertionError):
-    """Two work items write the same byte."""
 
 
 def fenced(contents: np.ndarray, at_end: bool, margin: int = 0) -> np.ndarray:
@@ -49,10 +42,11 @@ def fenced(contents: np.ndarray, at_end: bool, margin: int = 0) -> np.ndarray:
 
 class Probe:
     def __init__(self, plan: GuardedPlan) -> None:
-        self.plan, self.steps = plan, [step for step in plan.own_steps if isinstance(step, NativeStep)]
-        block, self.roles = plan.filled(poison(plan.nbytes, seed=1)), plan.roles()
-        self.start = {slot: plan.bytes_of(slot, block) for slot in self.roles}
-        self.read_only = [slot for slot in self.roles if slot not in (*plan.output_slots, *plan.temporary_slots)]
+        self.plan = plan
+        self.steps = [step for step in plan.own_steps if isinstance(step, NativeStep)]
+        block = plan.filled(poison(plan.nbytes, seed=1))
+        self.start = {slot: plan.bytes_of(slot, block) for slot in plan.roles}
+        self.read_only = [slot for slot in plan.roles if slot not in (*plan.output_slots, *plan.temporary_slots)]
 
     def roomy_memory(self) -> Memory:
         """Stray reads near a buffer are harmless in it, since they are found in another way."""
@@ -62,11 +56,11 @@ class Probe:
         addresses = np.zeros(max(memory) + 1, np.uintp)
         addresses[list(memory)] = [data.ctypes.data for data in memory.values()]
         scratch = fenced(np.zeros(step.scratch, np.uint8), False, GUARD_BYTES)
-        function, frame = STEP(step.function), Frame(addresses.ctypes.data, scratch.ctypes.data, 0)
+        frame = Frame(addresses.ctypes.data, scratch.ctypes.data, 0)
         for begin, end in ranges:
-            function(step.params, frame, begin, end)
+            STEP(step.function)(step.params, frame, begin, end)
 
-    def written(self, step: NativeStep, memory: Memory, ranges: Iterable[tuple[int, int]]) -> Masks:
+    def written(self, step: NativeStep, memory: Memory, ranges: Iterable[tuple[int, int]]) -> Memory:
         """The bytes that these items change. The memory is then put back."""
         before = {slot: data.copy() for slot, data in memory.items() if slot not in self.read_only}
         self.call(step, memory, ranges)
@@ -87,31 +81,33 @@ class Probe:
                         raise self.overlap(step, memory, count, slot, int(both.argmax()))
             self.call(step, memory, [(0, step.items)])
 
-    def overlap(self, step: NativeStep, memory: Memory, count: int, slot: int, byte: int) -> AssertionError:
+    def overlap(self, step: NativeStep, memory: Memory, count: int, slot: int, byte: int) -> Finding:
         def writes(item: int) -> np.ndarray:
             return self.written(step, memory, [(item, item + 1)])[slot]
 
-        first, last, role = writes(0), writes(count - 1), self.roles[slot]
-        if count > 2 and slot in self.plan.output_slots and first.any() and (first & last).sum() > 0.9 * first.sum():
-            return IgnoredBegin(
-                f"it ignores `begin`: asked for item {count - 1} alone, it writes what item 0 does, in {role}"
-            )
+        role = self.plan.roles[slot]
+        first = writes(0)
+        is_repeated = (first & writes(count - 1)).sum() > NEARLY_ALL * first.sum()
+        if count > 2 and slot in self.plan.output_slots and is_repeated:
+            message = f"it ignores `begin`: asked for item {count - 1} alone, it writes what item 0 does, in {role}"
+            return Finding(message, "ignored begin")
         writers = (str(item) for item in range(count) if writes(item)[byte])
         hint = ". Memory of a thread's own is `scratch`" * (slot in self.plan.temporary_slots)
         hint += ". Does it start at `begin`?" * (count == 2 and not hint)
         pair = " and ".join(next(writers, "another") for _ in range(2))
-        return Race(f"work items {pair} both write byte {byte} of {role}, which is a race between threads{hint}")
+        message = f"work items {pair} both write byte {byte} of {role}, which is a race between threads{hint}"
+        return Finding(message, "race")
 
-    def check_reads(self) -> None:
-        """A stray read is a crash here, so this is only for a process that may die."""
+    def check_reads(self, forewarn: Forewarn) -> None:
+        """A stray read is a crash here."""
         memory = self.roomy_memory()
         for slot in self.read_only:
             for at_end, where in ((True, "past the end"), (False, "before the start")):
                 hint = ". At a tail, use vload_up_to" * at_end
-                with crash_note.meaning(f"it reads outside an input: {where} of {self.roles[slot]}{hint}"):
-                    own = memory | {slot: fenced(self.start[slot], at_end)}
-                    for step in self.steps:
-                        self.call(step, own, [(0, step.items)])
+                forewarn(f"it reads outside an input: {where} of {self.plan.roles[slot]}{hint}")
+                own = memory | {slot: fenced(self.start[slot], at_end)}
+                for step in self.steps:
+                    self.call(step, own, [(0, step.items)])
 
 
 def runs(count: int, length: int, half: int) -> Iterator[tuple[int, int]]:

@@ -1,30 +1,63 @@
-"""What came of one trial, as plain data that can leave a process."""
+"""What must hold on a trial, and what came of it, as plain data that can leave a process."""
 
 import traceback
+from collections.abc import Sequence
 
 import numpy as np
 
+from minirt.core.device import CPU
 from minirt.core.errors import MinirtError
 from minirt.core.immutable import Record
 from minirt.dispatch.backend import open_backend
 from minirt.plugins.user_functions import Declined
-from minirt.testing.suite import THREAD_COUNTS, Trial, run_trial
+from minirt.testing.compare import Finding, require_right, tolerance_for, wrong_results
+from minirt.testing.guarded import GuardedPlan, differ
+from minirt.testing.probes import Forewarn, Probe
+from minirt.testing.suite import Trial
+
+THREAD_COUNTS = (1, 2, 3, 5)
+PASSED = "passed"
+SKIPPED = "skipped"
 
 
 class Verdict(Record):
     kind: str  # failures of one kind are taken for the same bug
     message: str = ""
+    ran_to_its_end: bool = False
 
     @property
     def failed(self) -> bool:
         return self.kind not in (PASSED, SKIPPED)
 
 
-PASSED, SKIPPED, CRASHED, HUNG = "passed", "skipped", "crashed", "hung"
-FENCED = "ran into an unreadable page"
+def run_trial(
+    trial: Trial, expected: Sequence[np.ndarray], thread_counts: Sequence[int], forewarn: Forewarn | None = None
+) -> None:
+    """Each run has other poison, so a device without threads should be given (1, 1)."""
+    kernel = trial.subject.kernel
+    case = trial.case
+    assert kernel.cost(case.node) >= 0, "the estimate of the cost is negative or NaN"
+    plan = GuardedPlan(kernel, case, trial.places)
+    first = plan.run(thread_counts[0], seed=0)
+    probe = Probe(plan) if kernel.device == CPU and not (kernel.built_in or kernel.in_python) else None
+    if probe:
+        probe.check_items()
+    try:
+        for got, wanted in zip(first, expected, strict=True):
+            # The reference rounds after the op and after each stage, where a kernel need not.
+            tolerance = tolerance_for(wanted.dtype, kernel.tolerance, roundings=1 + len(case.node.epilogue))
+            require_right(got, wanted, wrong_results(case, got, wanted, tolerance, kernel.rounds))
+    except Finding as finding:
+        raise plan.diagnosed(first, finding) from None
+    for seed, threads in enumerate(thread_counts[1:], 1):
+        if differ(plan.run(threads, seed), first):
+            message = f"the results change with {threads} thread(s) and other bytes in unused memory"
+            raise plan.diagnosed(first, Finding(message, "unsteady results"))
+    if probe and forewarn:
+        probe.check_reads(forewarn)
 
 
-def judge(trial: Trial) -> Verdict:
+def judge(trial: Trial, forewarn: Forewarn | None) -> Verdict:
     kernel = trial.subject.kernel
     if reason := kernel.refusal(trial.case.node):
         return Verdict(SKIPPED, f"it {reason}")
@@ -35,9 +68,11 @@ def judge(trial: Trial) -> Verdict:
     try:
         with np.errstate(all="ignore"):  # overflow and NaN are in the data on purpose
             has_threads = open_backend(kernel.device).is_host and not kernel.in_python
-            run_trial(trial, expected, THREAD_COUNTS if has_threads else (1, 1))
+            run_trial(trial, expected, THREAD_COUNTS if has_threads else (1, 1), forewarn)
     except Declined as error:
         return Verdict(SKIPPED, str(error))
+    except Finding as finding:
+        return Verdict(finding.kind, str(finding), ran_to_its_end=True)
     except Exception as error:
         return Verdict(type(error.__cause__ or error).__name__, describe(error))
     return Verdict(PASSED)

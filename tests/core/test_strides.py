@@ -6,7 +6,7 @@ import pytest
 from minirt.core.strides import dense_strides, is_dense, merge_axes, pixel_stride, reshaped_strides
 from minirt.testing.case import Draw
 from minirt.testing.cases.movement import regrouped
-from minirt.testing.placement import READABLE
+from minirt.testing.suite import READABLE
 from tests.effort import scaled
 
 

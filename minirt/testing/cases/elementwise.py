@@ -1,21 +1,21 @@
 """Cases for elementwise ops, over the whole range of their type, and for the conversions."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from minirt.core.dtypes import ALL_TYPES, BOOL, FLOATS, Quantization, Shape, as_dtype, highest, is_float, lowest
 from minirt.opdefs import elementwise as ops
+from minirt.opdefs.base import Op
 from minirt.opdefs.quantize import Dequantize, DynamicQuantize, Quantize
-from minirt.testing.case import EXACT, Accuracy, Case, Draw
+from minirt.testing.case import EXACT, Accuracy, Case, Draw, generator
 
 SPECIALS = (math.nan, math.inf, -math.inf, 0.0, -0.0, 1, -1, 0.5, -0.5, 1.5, 2.5, 2, -2, 3, -3, 6)
 # These cancel near their zeros, so no relative accuracy can be asked there.
 CANCELLING = (ops.Sin, ops.Cos, ops.HardSigmoid, ops.HardSwish, ops.Gelu)
 
 
-def with_attributes(draw: Draw, kind: Any) -> Any:
+def with_attributes(draw: Draw, kind: type[Op]) -> Op:
     if kind is ops.Clip:  # the last pair is crossed, and then the upper bound wins
         return kind(*draw.pick(((0, 6), (-1, 1), (-math.inf, 0.5), (-0.25, math.inf), (0.75, 2), (1, -1))))
     if kind in (ops.LeakyRelu, ops.Elu, ops.Swish):
@@ -47,7 +47,8 @@ def map_or_any_shape(draw: Draw) -> Shape:
     return draw.pick((1, 1, 2)), draw.between(1, 9), draw.between(1, 13), draw.between(8, 70)
 
 
-def unary(draw: Draw, kind: Any) -> Case:
+@generator
+def unary(draw: Draw, kind: type[ops.Unary]) -> Case:
     x = draw.value(wide_range(draw, map_or_any_shape(draw)))
     return draw.case(with_attributes(draw, kind), [x], accuracy_of(kind))
 
@@ -59,7 +60,8 @@ def operand_shapes(draw: Draw, count: int) -> list[Shape]:
     return [shapes[index] for index in draw.order(count)]
 
 
-def binary(draw: Draw, kind: Any) -> Case:
+@generator
+def binary(draw: Draw, kind: type[ops.Binary]) -> Case:
     a, b = (wide_range(draw, shape) for shape in operand_shapes(draw, 2))
     if kind in (ops.Div, ops.Mod) and not is_float(draw.dtype):
         b = np.where(b == 0, np.ones_like(b), b)
@@ -68,14 +70,16 @@ def binary(draw: Draw, kind: Any) -> Case:
     return draw.case(with_attributes(draw, kind), [left, right], accuracy_of(kind))
 
 
-def where(draw: Draw, kind: Any) -> Case:
+@generator
+def where(draw: Draw, kind: type[ops.Where]) -> Case:
     condition, *shapes = operand_shapes(draw, 3)
     dtype = as_dtype(draw.pick(("float32", draw.pick(ALL_TYPES))))
     choices = [draw.value(draw.sprinkle(draw.numbers(shape, dtype), SPECIALS), constant=0.3) for shape in shapes]
     return draw.case(kind(), [draw.value(draw.numbers(condition, BOOL)), *choices], EXACT)
 
 
-def cast(draw: Draw, kind: Any) -> Case:
+@generator
+def cast(draw: Draw, kind: type[ops.Cast]) -> Case:
     to = as_dtype(draw.pick(("float32", draw.pick(FLOATS), draw.pick(ALL_TYPES), draw.pick(ALL_TYPES))))
     x = wide_range(draw, draw.shape())
     if is_float(draw.dtype) and to.kind in "iu":  # the result is undefined for a float that does not fit
@@ -93,30 +97,22 @@ def quantization(draw: Draw, shape: Shape, integers: np.dtype) -> Quantization:
     return Quantization.of(scales.astype(np.float32), zero_points, axis or 0)
 
 
-def quantize(draw: Draw, kind: Any) -> Case:
+@generator
+def quantize(draw: Draw, kind: type[Quantize]) -> Case:
     to, shape = as_dtype(draw.pick(("int8", "uint8") * 3 + ("int16", "uint16", "int32"))), draw.shape()
     x = wide_range(draw, shape)
     return draw.case(kind(quantization(draw, shape, to), to.name), [draw.value(x)], EXACT)
 
 
-def dynamic_quantize(draw: Draw, kind: Any) -> Case:
+@generator
+def dynamic_quantize(draw: Draw, kind: type[DynamicQuantize]) -> Case:
     numbers = quantization(draw, (), as_dtype("uint8"))
     scalars = (draw.value(np.array(number, draw.dtype), 0.2) for number in (numbers.scale, numbers.zero_point))
     return draw.case(kind(), [draw.value(wide_range(draw, draw.shape())), *scalars], EXACT)
 
 
-def dequantize(draw: Draw, kind: Any) -> Case:
+@generator
+def dequantize(draw: Draw, kind: type[Dequantize]) -> Case:
     shape = draw.shape()
     op = kind(quantization(draw, shape, draw.dtype), draw.pick(("float32", draw.pick(FLOATS))))
     return draw.case(op, [draw.value(draw.numbers(shape))], Accuracy("element"))
-
-
-GENERATORS = {
-    ops.Unary: unary,
-    ops.Binary: binary,
-    ops.Where: where,
-    ops.Cast: cast,
-    Quantize: quantize,
-    DynamicQuantize: dynamic_quantize,
-    Dequantize: dequantize,
-}

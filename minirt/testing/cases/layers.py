@@ -1,7 +1,6 @@
 """Cases for the ops that have weights: the convolutions and matmul."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -12,9 +11,8 @@ from minirt.opdefs.conv import ACTIVATION_BOUNDS, Conv, Convolution, ConvTranspo
 from minirt.opdefs.elementwise import Add, Clip, Relu
 from minirt.opdefs.matmul import MatMul
 from minirt.opdefs.window import Window
-from minirt.testing.case import BLOCK_EDGES, EDGES, SUMMED, Case, Draw
-from minirt.testing.cases.geometry import any_window, common_window, window_and_extent
-from minirt.testing.cases.real_sizes import MANY_CHANNELS, REAL_SHARE, real_layer
+from minirt.testing.case import BLOCK_EDGES, EDGES, SUMMED, Case, Draw, generator
+from minirt.testing.cases import windows
 
 MOST_PRODUCTS = 30_000_000  # in one case, which keeps the reference quick
 ODD_INPUTS = ((math.nan,), (math.inf, -math.inf), (-9999,), (1e30,))
@@ -65,18 +63,19 @@ def conv_operands(draw: Draw, window: Window, extent: Shape) -> tuple[int, Value
     return groups, x, weights(draw, (*window.size, ins, groups * outs), window.taps * ins)
 
 
-def real_convolution(draw: Draw, kind: Any) -> Case:
-    window, extent, channels = real_layer(draw)
+def real_convolution(draw: Draw, kind: type[Conv | DepthwiseConv]) -> Case:
+    window, extent, channels = windows.real_layer(draw)
     ins, outs = (1, channels) if kind is DepthwiseConv else draw.pick(((channels, 16), (min(channels, 16), channels)))
     x = draw.value(draw.numbers((1, *extent, channels if kind is DepthwiseConv else ins)))
     w = weights(draw, (*window.size, ins, outs), window.taps * ins)
     return draw.case(kind(window.stride, window.dilation, window.padding), [x, w, bias(draw, outs)], SUMMED)
 
 
-def conv(draw: Draw, kind: Any) -> Case:
-    if draw.chance(REAL_SHARE):
+@generator
+def conv(draw: Draw, kind: type[Conv]) -> Case:
+    if draw.chance(windows.REAL_SHARE):
         return real_convolution(draw, kind)
-    window, extent = window_and_extent(draw, large=draw.chance(0.2))
+    window, extent = windows.window_and_extent(draw, large=draw.chance(0.2))
     groups, x, w = conv_operands(draw, window, extent)
     if len(extent) > 1 and draw.chance(0.12):  # a network's usual 3x3 layer, as Winograd wants it
         size, ones = (*window.size[:-2], 3, 3), (1,) * len(extent)
@@ -87,10 +86,11 @@ def conv(draw: Draw, kind: Any) -> Case:
     return draw.case(op, [x, w, bias(draw, w.shape[-1])], SUMMED)
 
 
-def depthwise(draw: Draw, kind: Any) -> Case:
-    if draw.chance(REAL_SHARE):
+@generator
+def depthwise(draw: Draw, kind: type[DepthwiseConv]) -> Case:
+    if draw.chance(windows.REAL_SHARE):
         return real_convolution(draw, kind)
-    window, extent = window_and_extent(draw, large=draw.chance(0.1))
+    window, extent = windows.window_and_extent(draw, large=draw.chance(0.1))
     multiplier = draw.pick((1, 1, 1, 1, 2, 3, 8))
     channels = draw.pick(BLOCK_EDGES if draw.chance(0.3) else EDGES)
     while channels > 1 and channels * multiplier * math.prod(extent) * window.taps > MOST_PRODUCTS // 10:
@@ -100,9 +100,10 @@ def depthwise(draw: Draw, kind: Any) -> Case:
     return draw.case(kind(window.stride, window.dilation, window.padding), [x, w, bias(draw, w.shape[-1])], SUMMED)
 
 
-def transposed_conv(draw: Draw, kind: Any) -> Case:
+@generator
+def transposed_conv(draw: Draw, kind: type[ConvTranspose]) -> Case:
     axes = draw.pick((1, 2, 2, 2, 3))
-    window = draw.pick((common_window, any_window))(draw, axes)
+    window = draw.pick((windows.common_window, windows.any_window))(draw, axes)
     extent = tuple(draw.between(1, 3 if axes == 3 else 9) for _ in range(axes))
     groups, x, w = conv_operands(draw, window, extent)
     if x.shape[-1] and draw.chance(0.2):  # the last layer of a network that gives a picture
@@ -116,8 +117,9 @@ def transposed_conv(draw: Draw, kind: Any) -> Case:
     return draw.case(replace(op, padding=tuple(crops)), [x, w, bias(draw, w.shape[-1])], SUMMED)
 
 
-def fused_conv(draw: Draw, kind: Any) -> Case:
-    window, extent = window_and_extent(draw, large=draw.chance(0.1))
+@generator
+def fused_conv(draw: Draw, kind: type[FusedConv]) -> Case:
+    window, extent = windows.window_and_extent(draw, large=draw.chance(0.1))
     groups, x, w = conv_operands(draw, window, extent)
     side_scale, activation = draw.pick((1.0, 0.0, 0.375, -1.5)), draw.pick(list(ACTIVATION_BOUNDS))
     op = kind(window.stride, window.dilation, window.padding, groups, side_scale, activation)
@@ -134,11 +136,12 @@ def fused_conv(draw: Draw, kind: Any) -> Case:
     return draw.case(op, inputs, replace(SUMMED, floor=2, steps=1))
 
 
-def matmul(draw: Draw, kind: Any) -> Case:
+@generator
+def matmul(draw: Draw, kind: type[MatMul]) -> Case:
     rows, depth, columns = (draw.pick(BLOCK_EDGES if draw.chance(0.2) else EDGES) for _ in range(3))
     rows, depth = draw.pick(((rows, depth),) * 12 + ((1, depth), (1, 1031), (6, 1031), (0, depth), (rows, 0)))
-    if draw.chance(REAL_SHARE):
-        many = draw.pick((*MANY_CHANNELS, 2304))
+    if draw.chance(windows.REAL_SHARE):
+        many = draw.pick((*windows.MANY_CHANNELS, 2304))
         rows, depth, columns = draw.pick(((many, 8, 8), (3, many, 17), (1, many, 70), (3, 16, many)))
     batch = tuple(draw.between(1, 3) for _ in range(draw.pick((0, 0, 1, 1, 2, 3))))
     a = draw.value(draw.numbers((*draw.pick((batch, draw.broadcastable(batch))), rows, depth)), constant=0.05)
@@ -146,12 +149,3 @@ def matmul(draw: Draw, kind: Any) -> Case:
     if draw.chance(0.03):
         a = b = draw.value(draw.numbers((*batch, columns, columns), spread=columns**-0.25))
     return draw.case(kind(), [a, b, bias(draw, columns)], SUMMED)
-
-
-GENERATORS = {
-    Conv: conv,
-    DepthwiseConv: depthwise,
-    ConvTranspose: transposed_conv,
-    FusedConv: fused_conv,
-    MatMul: matmul,
-}

@@ -1,7 +1,6 @@
 """Cases for the ops that move data, and for Resize."""
 
 import math
-from typing import Any
 
 from minirt.core.dtypes import Shape, is_float
 from minirt.core.immutable import replace
@@ -9,7 +8,7 @@ from minirt.graph.ir import Value
 from minirt.opdefs.movement import PAD_MODES, Concat, Expand, Gather, Pad, Reshape, Slice, Transpose
 from minirt.opdefs.resize import MODES, ROUNDINGS, Resize, ResizeToFloat
 from minirt.opdefs.search import with_size
-from minirt.testing.case import EDGES, EXACT, SUMMED, Case, Draw
+from minirt.testing.case import EDGES, EXACT, SUMMED, Case, Draw, generator
 
 
 def tensor(draw: Draw, shape: Shape, constant: float = 0) -> Value:
@@ -30,12 +29,14 @@ def regrouped(draw: Draw, shape: Shape) -> Shape:
     return tuple(sizes)
 
 
-def reshape(draw: Draw, kind: Any) -> Case:
+@generator
+def reshape(draw: Draw, kind: type[Reshape]) -> Case:
     shape = draw.shape()
     return draw.case(kind(regrouped(draw, shape)), [tensor(draw, shape, constant=0.1)], EXACT)
 
 
-def transpose(draw: Draw, kind: Any) -> Case:
+@generator
+def transpose(draw: Draw, kind: type[Transpose]) -> Case:
     shape = draw.shape()
     return draw.case(kind(draw.order(len(shape))), [tensor(draw, shape)], EXACT)
 
@@ -52,17 +53,20 @@ def slice_of(draw: Draw, shape: Shape) -> Slice:
     return Slice(tuple(c.start for c in cuts), tuple(map(len, cuts)), tuple(c.step for c in cuts))
 
 
-def sliced(draw: Draw, kind: Any) -> Case:
+@generator
+def sliced(draw: Draw, kind: type[Slice]) -> Case:
     shape = draw.shape()
     return draw.case(slice_of(draw, shape), [tensor(draw, shape)], EXACT)
 
 
-def expand(draw: Draw, kind: Any) -> Case:
+@generator
+def expand(draw: Draw, kind: type[Expand]) -> Case:
     shape = draw.shape()
     return draw.case(kind(shape), [tensor(draw, tuple(1 if draw.chance() else size for size in shape))], EXACT)
 
 
-def concat(draw: Draw, kind: Any) -> Case:
+@generator
+def concat(draw: Draw, kind: type[Concat]) -> Case:
     shape = draw.shape(least_axes=1)
     axis = draw.pick((len(shape) - 1, draw.between(0, len(shape) - 1)))
     parts = [tensor(draw, shape)]
@@ -72,7 +76,8 @@ def concat(draw: Draw, kind: Any) -> Case:
     return draw.case(kind(axis), parts, EXACT)
 
 
-def pad(draw: Draw, kind: Any) -> Case:
+@generator
+def pad(draw: Draw, kind: type[Pad]) -> Case:
     shape = draw.shape()
     mode = "constant" if 0 in shape or draw.chance(0.4) else draw.pick(PAD_MODES)
     padded_axes = draw.order(len(shape))[: draw.between(0, 3) if math.prod(shape) < 2000 else 1]
@@ -83,7 +88,8 @@ def pad(draw: Draw, kind: Any) -> Case:
     return draw.case(kind(padding, mode, value), [tensor(draw, shape)], EXACT)
 
 
-def gather(draw: Draw, kind: Any) -> Case:
+@generator
+def gather(draw: Draw, kind: type[Gather]) -> Case:
     shape = draw.shape(least_axes=1, may_be_empty=False)
     axis = draw.between(0, len(shape) - 1)
     count = draw.pick((0, *EDGES)) if math.prod(shape) < 2000 else 3
@@ -92,7 +98,8 @@ def gather(draw: Draw, kind: Any) -> Case:
     return draw.case(kind(axis), [tensor(draw, shape, constant=0.3 if table.constant is None else 0), table], EXACT)
 
 
-def resize(draw: Draw, kind: Any) -> Case:
+@generator
+def resize(draw: Draw, kind: type[Resize]) -> Case:
     shape = (draw.batch(), *(draw.between(1, 9) for _ in range(draw.pick((1, 2, 2, 2, 3)))), draw.pick(EDGES))
     axes = range(1, len(shape) - 1) if draw.chance(0.7) else draw.order(len(shape))[: draw.between(0, 2)]
     sizes, origins, steps = list(shape), [0.0] * len(shape), [1.0] * len(shape)
@@ -111,15 +118,3 @@ def resize(draw: Draw, kind: Any) -> Case:
     if isinstance(op, ResizeToFloat):
         op = replace(op, shift=tuple(draw.rng.uniform(-99, 99, draw.pick((1, sizes[-1]))).tolist()))
     return draw.case(op, [draw.value(x)], replace(SUMMED, steps=1))
-
-
-GENERATORS = {
-    Reshape: reshape,
-    Transpose: transpose,
-    Slice: sliced,
-    Expand: expand,
-    Concat: concat,
-    Pad: pad,
-    Gather: gather,
-    Resize: resize,
-}

@@ -12,13 +12,12 @@ from minirt.core.immutable import replace
 from minirt.graph.ir import Node, Scales, Value
 from minirt.opdefs.conv import Convolution
 from minirt.opdefs.matmul import MatMul
-from minirt.testing.case import EXACT, Accuracy, Case, Draw
+from minirt.testing.case import EXACT, ONE_STEP, Accuracy, Case, Draw
 from minirt.testing.cases.epilogues import LARGEST_RESULT, clamps, stage
 
 BYTES = ("int8", "uint8")
 ODD = 0.04  # the chance of each oddity
 UNIT = Quantization(1.0)
-ONE_STEP = Accuracy("nothing", steps=1)
 
 Operand = tuple[np.ndarray, Quantization | None]
 
@@ -115,7 +114,7 @@ def calibrated(draw: Draw, case: Case) -> Case:
     assert node.scales
     if node.y.dtype in (FLOAT32, INT32):
         return case
-    (reals,) = node.op.evaluate(node.scales.reals([case.data(value) if value else None for value in node.inputs]))
+    (reals,) = node.op.evaluate(node.scales.reals(case.inputs()))
     reals = np.clip(reals[np.isfinite(reals)], -1000, 1000)
     low, high, limits = reals.min(initial=0), reals.max(initial=0), np.iinfo(node.y.dtype)
     span = max(high - low, 0.1) * draw.pick((1, 1, 1.5, 0.4))

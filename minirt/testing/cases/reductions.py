@@ -1,14 +1,13 @@
 """Cases for the ops that work along axes: reductions, softmax and searches."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from minirt.core.dtypes import Shape, is_float
 from minirt.opdefs.reduce import AlongAxis, ReduceMax, ReduceMean, ReduceMin, ReduceProd, ReduceSum, Softmax
 from minirt.opdefs.search import ArgExtreme, TopK
-from minirt.testing.case import EXACT, SUMMED, Accuracy, Case, Draw
+from minirt.testing.case import EXACT, SUMMED, Accuracy, Case, Draw, generator
 
 MOST_FACTORS = 30  # that are not 1 or -1: the rounding errors of a product add up
 
@@ -21,14 +20,16 @@ def shape_and_axes(draw: Draw, may_be_empty: bool = True) -> tuple[Shape, Shape]
     return shape, tuple(sorted(draw.order(len(shape))[: draw.between(1, len(shape))]))
 
 
-def total(draw: Draw, kind: Any) -> Case:
+@generator
+def total(draw: Draw, kind: type[ReduceSum | ReduceMean]) -> Case:
     shape, axes = shape_and_axes(draw, may_be_empty=is_float(draw.dtype))
     count = max(1, math.prod(shape[axis] for axis in axes))
     x = draw.numbers(shape, spread=count**-0.5 if kind is ReduceSum else 1)
     return draw.case(kind(axes), [draw.value(x)], SUMMED if kind is ReduceSum else Accuracy("largest", count**-0.5))
 
 
-def product(draw: Draw, kind: Any) -> Case:
+@generator
+def product(draw: Draw, kind: type[ReduceProd]) -> Case:
     shape, axes = shape_and_axes(draw)
     x = draw.numbers(shape)
     if is_float(draw.dtype):
@@ -38,7 +39,8 @@ def product(draw: Draw, kind: Any) -> Case:
     return draw.case(kind(axes), [draw.value(x)], Accuracy("largest"))
 
 
-def extreme(draw: Draw, kind: Any) -> Case:
+@generator
+def extreme(draw: Draw, kind: type[ReduceMax | ReduceMin]) -> Case:
     shape, axes = shape_and_axes(draw)
     return draw.case(kind(axes), [draw.value(draw.with_ties_and_nan(shape))], EXACT)
 
@@ -48,7 +50,8 @@ def shape_and_axis(draw: Draw, may_be_empty: bool) -> tuple[Shape, int]:
     return shape, draw.pick((len(shape) - 1, draw.between(0, len(shape) - 1)))
 
 
-def softmax(draw: Draw, kind: Any) -> Case:
+@generator
+def softmax(draw: Draw, kind: type[AlongAxis]) -> Case:
     """Far from zero, exp overflows unless the maximum is taken off first. Minus infinity is how masks are spelt."""
     shape, axis = shape_and_axis(draw, may_be_empty=True)
     x = (draw.rng.standard_normal(shape) * draw.pick((1, 3, 30)) + draw.pick((0, 0, 200, -200))).astype(draw.dtype)
@@ -56,19 +59,8 @@ def softmax(draw: Draw, kind: Any) -> Case:
     return draw.case(kind(axis), [draw.value(x)], Accuracy("largest", floor=0 if kind is Softmax else 1))
 
 
-def search(draw: Draw, kind: Any) -> Case:
+@generator
+def search(draw: Draw, kind: type[ArgExtreme | TopK]) -> Case:
     shape, axis = shape_and_axis(draw, may_be_empty=False)
     op = kind(axis, draw.between(0, shape[axis]), draw.chance()) if kind is TopK else kind(axis, draw.chance())
     return draw.case(op, [draw.value(draw.with_ties_and_nan(shape))], EXACT)
-
-
-GENERATORS = {
-    ReduceSum: total,
-    ReduceMean: total,
-    ReduceProd: product,
-    ReduceMax: extreme,
-    ReduceMin: extreme,
-    AlongAxis: softmax,
-    ArgExtreme: search,
-    TopK: search,
-}
