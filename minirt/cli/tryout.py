@@ -19,7 +19,7 @@ from minirt.model import Model
 from minirt.reports import table_text
 from minirt.reports.nodes import shortened
 from minirt.testing.check import Checker, Failure
-from minirt.testing.layers import case_of, median_seconds, timer
+from minirt.testing.given import case_of, median_seconds, timer
 from minirt.testing.suite import Subject, densely_placed
 
 LAYER_SECONDS = 0.05
