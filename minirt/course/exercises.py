@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -17,6 +17,11 @@ from minirt.opdefs.elementwise import Add, Clip, Relu
 from minirt.opdefs.matmul import MatMul
 from minirt.opdefs.pool import MaxPool, MaxPoolGrad
 from minirt.opdefs.reduce import ReduceMean
+from minirt.plugins.bench import Bench, Operand
+
+Module = SimpleNamespace  # as `minirt.build` gives a .cu file
+Bias = Operand | None
+Pads = tuple[tuple[int, int], ...]
 
 THREADS = 256
 TILE = 16  # as in the two exercises with shared memory
@@ -70,27 +75,27 @@ def one_thread_each(count: int) -> dict[str, int]:
     return {"grid": ceil_div(count, THREADS), "block": THREADS}
 
 
-def tiles(rows: int, columns: int) -> dict[str, Any]:
+def tiles(rows: int, columns: int) -> dict[str, Shape]:
     return {"grid": (ceil_div(rows, TILE), ceil_div(columns, TILE)), "block": (TILE, TILE)}
 
 
-def require_axes(x: Any, count: int) -> None:
+def require_axes(x: Operand, count: int) -> None:
     if x.ndim != count:
         raise NotImplementedError(f"the exercise is for {count} axes")
 
 
-def launch_map(module: Any, bench: Any, x: Any) -> None:
+def launch_map(module: Module, bench: Bench, x: Operand) -> None:
     module.relu(bench, x, bench.outputs[0], x.size, **one_thread_each(x.size))
 
 
-def launch_matmul(module: Any, bench: Any, a: Any, b: Any, bias: Any) -> None:
+def launch_matmul(module: Module, bench: Bench, a: Operand, b: Operand, bias: Bias) -> None:
     require_axes(b, 2)
     rows = math.prod(a.shape[:-1])
     module.matmul(bench, a, b, bias, bench.outputs[0], rows, *b.shape, **tiles(rows, b.shape[1]))
 
 
 def launch_convolution(
-    is_tiled: bool, module: Any, bench: Any, x: Any, w: Any, bias: Any, stride: Any, padding: Any
+    is_tiled: bool, module: Module, bench: Bench, x: Operand, w: Operand, bias: Bias, stride: Shape, padding: Pads
 ) -> None:
     require_axes(x, 4)
     (y,) = bench.outputs
@@ -99,17 +104,19 @@ def launch_convolution(
     module.convolve(bench, x, w, bias, y, *sizes, **geometry)
 
 
-def pool_sizes(x: Any, y: Any, window: Any, stride: Any, padding: Any) -> tuple[int, ...]:
+def pool_sizes(x: Operand, y: Operand, window: Shape, stride: Shape, padding: Pads) -> tuple[int, ...]:
     require_axes(x, 5)
     return *x.shape, *y.shape[1:4], *window, *stride, *(before for before, _ in padding)
 
 
-def launch_pool(module: Any, bench: Any, x: Any, window: Any, stride: Any, padding: Any) -> None:
+def launch_pool(module: Module, bench: Bench, x: Operand, window: Shape, stride: Shape, padding: Pads) -> None:
     (y,) = bench.outputs
     module.max_pool(bench, x, y, *pool_sizes(x, y, window, stride, padding), **one_thread_each(y.size))
 
 
-def launch_gradient(module: Any, bench: Any, x: Any, dy: Any, window: Any, stride: Any, padding: Any) -> None:
+def launch_gradient(
+    module: Module, bench: Bench, x: Operand, dy: Operand, window: Shape, stride: Shape, padding: Pads
+) -> None:
     sizes = pool_sizes(x, dy, window, stride, padding)
     module.max_pool_grad(bench, x, dy, bench.outputs[0], *sizes, **one_thread_each(x.size))
 
