@@ -62,9 +62,10 @@ def checked_op(kind: type[Op], attributes: Mapping[str, object], inputs: Sequenc
 
 def accuracy_for(kind: type[Op], dtype: np.dtype) -> Accuracy:
     """The most lenient that drawn cases of this op get."""
-    if issubclass(kind, CustomOp):
+    generator = generator_of(kind.name)
+    if generator is None or issubclass(kind, CustomOp):
         return SUMMED
-    drawn = (generator_of(kind.name)(Draw((seed,), dtype), kind).accuracy for seed in range(SAMPLES))
+    drawn = (generator(Draw((seed,), dtype), kind).accuracy for seed in range(SAMPLES))
     return max(drawn, key=lambda accuracy: (accuracy.relative_to != "nothing", accuracy.steps, accuracy.floor))
 
 

@@ -87,8 +87,10 @@ def trial(subject: Subject, seed: int) -> Trial | None:
     """The trial with this seed, unless the kernel refuses it."""
     kernel = subject.kernel
     dtype = as_dtype(subject.dtype)
+    generator = generator_of(kernel.op)
+    assert generator, f"there is no case generator for {kernel.op}"
     draw = Draw((seed, zlib.crc32(f"{kernel.op} {dtype}".encode())), FLOAT32 if subject.quantized else dtype)
-    case = generator_of(kernel.op)(draw, OPS[kernel.op])
+    case = generator(draw, OPS[kernel.op])
     if subject.quantized:
         case = quantized(draw, case.node, dtype, kernel.fuses)
         case = case if kernel.refusal(case.node) else calibrated(draw, case)

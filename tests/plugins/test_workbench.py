@@ -189,7 +189,9 @@ def test_a_c_step_gets_numbers_of_every_width_and_null_pointers(tmp_path):
             float all[] = {a, b, c, !none, d, !scratch, e, '"' + sizeof("//")};
             memcpy(y, all, sizeof(all));
             return 0;
-        }"""
+        }""",
+        encoding="utf-8-sig",
+        newline="\r\n",
     )
     step = minirt.build(tmp_path / "a.c").f
     minirt.kernel("Neg").label("mine").register_native(

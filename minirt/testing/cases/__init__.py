@@ -5,8 +5,6 @@ from minirt.testing.case import GENERATORS, Generator
 from minirt.testing.cases import elementwise, layers, movement, rare, reductions, windows  # noqa: F401
 
 
-def generator_of(op: str) -> Generator:
-    """That of the op, or of its nearest base. An op whose output size depends on data has no plan, and needs none."""
-    bases = [base for base in OPS[op].__mro__ if base in GENERATORS]
-    assert bases, f"there is no case generator for {op}"
-    return GENERATORS[bases[0]]
+def generator_of(op: str) -> Generator | None:
+    """That of the op, or of its nearest base. An op whose output size depends on data has no plan, and so none."""
+    return next((GENERATORS[base] for base in OPS[op].__mro__ if base in GENERATORS), None)
