@@ -18,7 +18,7 @@ from minirt.model import Model
 from minirt.reports import Row, json_text, table_text
 from minirt.reports.nodes import reported_sections, shortened
 from minirt.testing.check import CASES, Checker, Failure, named_kernel
-from minirt.testing.layers import case_of, median_seconds, timer
+from minirt.testing.given import case_of, median_seconds, timer
 from minirt.testing.suite import Subject, densely_placed, usual_count
 
 LAYER_SECONDS = 0.05

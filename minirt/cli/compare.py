@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from minirt.cli.loading import example_feeds, load_model
+from minirt.compiler.driver import Settings
 from minirt.compiler.pipelines import streamed_slots
-from minirt.compiler.settings import Settings
-from minirt.core.allocation import ALIGNMENT
+from minirt.compiler.runner import Arrays, Runner
 from minirt.core.dtypes import UINT8
 from minirt.core.errors import KernelError
 from minirt.core.immutable import Record, replace
 from minirt.core.rounding import round_up
+from minirt.core.system import ALIGNMENT
 from minirt.dispatch.backend import FULL
 from minirt.dispatch.plan import Plan, PlannedNode
 from minirt.dispatch.registry import REFERENCE
@@ -28,7 +29,6 @@ from minirt.opdefs.conv import FusedConv
 from minirt.opdefs.quantize import Quantize
 from minirt.reports import Report, json_text
 from minirt.reports.nodes import reported_sections, setting
-from minirt.runtime.runner import Arrays, Runner
 from minirt.testing.case import Accuracy
 from minirt.testing.compare import tolerance_for, wrong_elements
 

@@ -9,7 +9,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from minirt.core.errors import InputError, KernelError, MinirtError, MissingFileError
-from minirt.dispatch.backend import KINDS
+from minirt.dispatch.backend import kinds
 from minirt.dispatch.registry import Kernel, all_kernels
 from minirt.opdefs.base import OPS
 from minirt.reports import table_text
@@ -62,7 +62,7 @@ def kernel_choice(choices: Sequence[str]) -> dict[str, str | list[str]] | None:
 
 
 def every_kernel() -> list[Kernel]:
-    return [kernel for device in KINDS for kernel in all_kernels(device)]
+    return [kernel for device in kinds() for kernel in all_kernels(device)]
 
 
 def kernels_command(arguments: Namespace) -> None:

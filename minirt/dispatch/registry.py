@@ -208,10 +208,6 @@ class Declaration:
         """The name by which it is asked for."""
         return self._with(label=label)
 
-    def priority(self, priority: int) -> Self:
-        """Among the kernels that take a node unasked, the highest priority wins."""
-        return self._with(priority=priority)
-
     def tolerance(self, tolerance: float) -> Self:
         """The relative error that `check_kernel` allows it in float32. The default is 1e-5."""
         if not isinstance(tolerance, numbers.Real) or not 0 <= tolerance < 1:
@@ -221,6 +217,10 @@ class Declaration:
 
 class BuiltIn(Declaration):
     """Declares one of minirt's own kernels, whose function prepares a node and emits its steps."""
+
+    def priority(self, priority: int) -> Self:
+        """Among the kernels that take a node unasked, the highest priority wins."""
+        return self._with(priority=priority)
 
     def unless(self, refusal: Refusal) -> Self:
         return self._with(refusals=(*self._kernel.refusals, refusal))

@@ -11,6 +11,8 @@ from minirt.compiler.runner import Runner
 from minirt.core.device import CPU, Array
 from minirt.core.errors import DTypeError, InputError, out_of_memory
 from minirt.core.limits import DEFAULT_LIMITS, Limits
+from minirt.core.system import thread_count
+from minirt.core.threads import RecentlyUsed, collector_paused
 from minirt.dispatch.backend import FULL, PRECISIONS, moved, open_backend
 from minirt.dispatch.weight_cache import WeightCache, release_pages
 from minirt.formats.files import read_carried_files, read_metadata, read_program

@@ -1,12 +1,12 @@
 """`model.explain()`: what runs each node, what that costs, and why no other kernel does."""
 
-from minirt.compiler.settings import Settings
+from minirt.compiler.driver import Settings
+from minirt.compiler.runner import Arrays, Runner
 from minirt.dispatch.backend import FAST
 from minirt.dispatch.plan import PlannedNode, distinct_bytes
 from minirt.dispatch.registry import Kernel, kernels_of, select_kernel
 from minirt.reports import Report, byte_size
 from minirt.reports.nodes import reported_sections, setting
-from minirt.runtime.runner import Arrays, Runner
 
 PIPELINE_NOTE = "The nodes of a pipeline take turns row by row, so the maps between them never exist whole."
 TURNS_NOTE = "turns is how many parts the batch is run in, so that each part's maps stay in the cache."

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from minirt.compiler.driver import Settings
+from minirt.compiler.runner import Arrays, Runner
 from minirt.compiler.sections import Section
-from minirt.compiler.settings import Settings
 from minirt.compiler.timing import run_timed
 from minirt.core.device import CPU
 from minirt.core.dtypes import TensorType
@@ -17,7 +17,6 @@ from minirt.dispatch.plan import Plan, PlannedNode, distinct_bytes
 from minirt.dispatch.registry import REFERENCE
 from minirt.graph.ir import Value
 from minirt.reports import Facts, Row
-from minirt.runtime.runner import Arrays, Runner
 
 LONGEST_NAME = 60  # TFLite joins the names of all that it fused, which can fill several lines
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from minirt.compiler.settings import Settings
+from minirt.compiler.driver import Settings
+from minirt.compiler.runner import Arrays, Runner
 from minirt.compiler.timing import repeated
 from minirt.dispatch.registry import REFERENCE
 from minirt.reports import Facts, Report, Row, byte_size

@@ -1,19 +1,8 @@
-"""Case generators, a file for each family of ops. A new op needs an entry here unless it has a base that does."""
-
-from collections.abc import Callable
-from typing import Any
+"""Case generators, a file for each family of ops. A new op needs one unless it has a base that does."""
 
 from minirt.opdefs.base import OPS
-from minirt.testing.case import Case, Draw
-from minirt.testing.cases import custom, elementwise, layers, movement, pools, rare, reductions, sequences
-
-Generator = Callable[[Draw, Any], Case]  # its second argument is the op's class
-
-GENERATORS: dict[type, Generator] = {
-    kind: generator
-    for family in (custom, elementwise, layers, movement, pools, rare, reductions, sequences)
-    for kind, generator in family.GENERATORS.items()
-}
+from minirt.testing.case import GENERATORS, Generator
+from minirt.testing.cases import elementwise, layers, movement, rare, reductions, windows  # noqa: F401
 
 
 def generator_of(op: str) -> Generator | None:
