@@ -1,5 +1,6 @@
 """A model file with seeded inputs and a peer's outputs for them. Speed counts only if minirt's outputs agree."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +16,8 @@ Shape = tuple[int, ...]
 # The error that is allowed, as a share of the size of the expected output, both as root mean squares.
 FLOAT_TOLERANCE = 1e-3
 FAST_TOLERANCE = 1e-2
-QUANTIZED_TOLERANCE = 0.15  # a rounding that falls the other way spreads through all later layers
+QUANTIZED_TOLERANCES = (1e-2, 1e-1)  # the least and the most
+NUDGES = 4
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,23 @@ def noise(shape: Shape, dtype: np.dtype) -> np.ndarray:
     return rng.random(shape).astype(dtype)
 
 
+def nudged(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One element in ten moves by a step of a byte."""
+    picked = rng.random(x.shape) < 0.1
+    return x ^ picked.astype(x.dtype) if x.dtype.kind in "iu" else x + picked.astype(x.dtype) / 256
+
+
+def quantized_tolerance(run: Callable[[Arrays], Arrays], feeds: Arrays, expected: Arrays) -> float:
+    """A rounding that falls the other way spreads through all later layers. The peer's own outputs show how far."""
+    rng = np.random.default_rng(2)
+    results = [run({name: nudged(x, rng) for name, x in feeds.items()}) for _ in range(NUDGES)]
+    exact = {name: y.astype(np.float64) for name, y in expected.items()}
+    errors = (
+        np.linalg.norm(each[name] - y) / (np.linalg.norm(y) or 1) for each in results for name, y in exact.items()
+    )
+    return float(np.clip(1.5 * max(errors), *QUANTIZED_TOLERANCES))
+
+
 def onnx_case(path: Path, shape: Shape | None) -> Case:
     graph = onnx.load(path, load_external_data=False).graph
     constants = {tensor.name for tensor in graph.initializer}
@@ -60,18 +79,23 @@ def onnx_case(path: Path, shape: Shape | None) -> Case:
     # The optimised int8 kernels saturate their sums on AVX2, so they are no oracle.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    expected = dict(zip((port.name for port in graph.output), session.run(None, feeds), strict=True))
+
+    def run(inputs: Arrays) -> Arrays:
+        return dict(zip((port.name for port in graph.output), session.run(None, inputs), strict=True))
+
+    expected = run(feeds)
     quantized = any("QuantizeLinear" in node.op_type or "QLinear" in node.op_type for node in graph.node)
-    return Case(path, feeds, expected, QUANTIZED_TOLERANCE if quantized else FLOAT_TOLERANCE)
+    return Case(path, feeds, expected, quantized_tolerance(run, feeds, expected) if quantized else FLOAT_TOLERANCE)
 
 
 def tflite_case(path: Path, shape: Shape | None) -> Case:
     interpreter = Interpreter(str(path))
     ports = interpreter.get_input_details()
     feeds = {port["name"]: noise(shape or tuple(port["shape"]), np.dtype(port["dtype"])) for port in ports}
-    expected = open_litert(path, 1, feeds)(feeds)
+    run = open_litert(path, 1, feeds)
+    expected = run(feeds)
     quantized = any(tensor["dtype"] in (np.int8, np.uint8) for tensor in interpreter.get_tensor_details())
-    return Case(path, feeds, expected, QUANTIZED_TOLERANCE if quantized else FLOAT_TOLERANCE)
+    return Case(path, feeds, expected, quantized_tolerance(run, feeds, expected) if quantized else FLOAT_TOLERANCE)
 
 
 def make_case(path: Path, shape: Shape | None = None) -> Case:

@@ -15,8 +15,10 @@ class FreeGraph(Net):
         self.channels = self.first_channels = self.pick(1, 3, 8, 20)
         x = self.input(1, self.channels, 1, 1, dims=["n", self.channels, "h", "w"])
         self.outputs = []
+        self.moves = []
         for _ in range(self.rng.integers(2, 7)):
-            x = self.pick(*MOVES)(self, x)
+            self.moves.append(self.pick(*MOVES))
+            x = self.moves[-1](self, x)
             if self.rng.random() < 0.25:
                 self.outputs.append(self.pick(*HEADS)(self, x))
         self.outputs.append(self.op("Identity", x))

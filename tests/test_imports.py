@@ -1,6 +1,7 @@
 """Which part of the package may import which, and what a plain `import minirt` may cost."""
 
 import ast
+import collections
 import graphlib
 import subprocess
 import sys
@@ -22,7 +23,6 @@ LAYERS = [
     ["formats"],
     ["backends"],
     ["compiler"],
-    ["runtime"],
     ["operands", "functions", "eager"],
     ["plugins", "reports", "tensor", "ops", "model", "recording", "tracing"],
     ["__init__"],
@@ -35,7 +35,6 @@ UNKNOWN_TO = {
     "formats": {"dispatch"},
     "backends": {"formats"},
     "compiler": {"formats", "backends"},
-    "runtime": {"formats", "_kernels", "backends"},
     "reports": {"formats", "_kernels", "backends"},
 }
 PEERS = {"onnx", "onnxruntime", "openvino", "ai_edge_litert", "torch", "tensorflow"}
@@ -75,8 +74,8 @@ def test_imports_go_one_way():
     "part, source",
     [
         ("graph", "from minirt.backends.cpu import gemm"),
-        ("runtime", "def f():\n    from minirt import tensor"),
-        ("runtime", "from minirt import Tensor"),
+        ("compiler", "def f():\n    from minirt import tensor"),
+        ("compiler", "from minirt import Tensor"),
         ("formats", "import minirt.dispatch.registry"),
         ("opdefs", "import minirt"),
         ("opdefs", "from ..graph import ir"),
@@ -108,6 +107,14 @@ def test_there_is_no_import_cycle():
 
 def test_a_cycle_is_noticed_even_within_a_function():
     assert import_cycle({"p": "", "p.a": "from p.b import f", "p.b": "def f():\n    from p import a"})
+
+
+def test_no_two_classes_share_a_name():
+    """But for the stand-ins' and the course's, whose names are not ours to choose."""
+    own = [path for path in PACKAGE.rglob("*.py") if not {"compat", "stand_in", "lessons"} & {*path.parts}]
+    nodes = (node for path in own for node in ast.walk(ast.parse(path.read_bytes())))
+    counts = collections.Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in counts.items() if count > 1] == []
 
 
 def test_no_kernel_has_an_include_within_an_include():

@@ -1,6 +1,6 @@
-"""Whatever is public is promised for good. `public_api.txt` lists it: lines may be added there, but never changed.
+"""What the user docs show is public. `public_api.txt` lists it: a line that changes needs a step in CHANGELOG.md.
 
-`python -m tests.test_public_api` rewrites the list, so that a diff shows what a change promises.
+`python -m tests.test_public_api` rewrites the list, so that a diff shows what a change promises or breaks.
 """
 
 import inspect
@@ -18,8 +18,6 @@ from minirt.cli import digits
 from minirt.cli.arguments import ARGUMENTS, COMMANDS
 from minirt.cli.compare import compare
 from minirt.compat import litert, onnxruntime
-from minirt.dispatch.backend import kinds
-from minirt.dispatch.registry import all_kernels
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.elementwise import Relu
@@ -27,6 +25,8 @@ from minirt.plugins.bench import Bench
 
 COMPAT = compat, litert, onnxruntime
 PROMISES = Path(__file__).with_name("public_api.txt")
+USER_PAGES = ("api", "cli", "course", "cuda", "onnx", "plugins", "porting", "service", "tflite")
+USER_DOCS = "".join((PROMISES.parent.parent / f"docs/{page}.md").read_text(encoding="utf-8") for page in USER_PAGES)
 
 
 def parameters(function):
@@ -93,9 +93,10 @@ def plugin_lines():
             yield f"minirt.native.{header.stem}.{' '.join(name.split())}"
 
 
-def label_lines():
-    for device in kinds():
-        yield from (f"kernel {device} {kernel.op}={kernel.label}" for kernel in all_kernels(device))
+def is_shown(line):
+    """Whether the docs have its last name. The stand-ins' pages say that they follow the real packages."""
+    name = re.findall(r"[\w-]+", re.sub(r"\(.*\)$", "", line))[-1]
+    return line.startswith("minirt.compat.") or re.search(rf"(?<!\w){name}(?!\w)", USER_DOCS) is not None
 
 
 def public_lines():
@@ -106,10 +107,10 @@ def public_lines():
         *(line for m in COMPAT for line in module_lines(m)),
         *builder,
     }
-    return sorted({*python, *command_lines(), *report_lines(), *plugin_lines(), *label_lines()})
+    return sorted(filter(is_shown, {*python, *command_lines(), *report_lines(), *plugin_lines()}))
 
 
-def test_the_names_signatures_keys_labels_and_flags_are_those_promised():
+def test_the_names_signatures_keys_and_flags_are_those_promised():
     # In a process of its own, where no other test has registered a kernel.
     command = [sys.executable, "-c", "from tests.test_public_api import *; print(*public_lines(), sep='\\n')"]
     listed = subprocess.run(command, cwd=PROMISES.parent.parent, capture_output=True, text=True, check=True).stdout

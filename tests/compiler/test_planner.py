@@ -10,7 +10,7 @@ from minirt.compiler import batches, driver, pipelines
 from minirt.core.errors import MinirtError
 from minirt.core.free_sizes import value_of
 from tests.effort import scaled
-from tests.free_graphs import FreeGraph
+from tests.free_graphs import FreeGraph, scaled_layer
 from tests.onnx_models import Net, ints
 
 SIZES = (1, 2, 3, 3, 4, 5, 7, 8, 9, 12, 13, 16, 17, 24, 31, 40)
@@ -51,13 +51,15 @@ def test_any_sequence_of_shapes_gives_the_bits_of_a_fresh_model(seed, monkeypatc
         assert got == outcome(lambda: minirt.load(fresh).run(feeds)), shape  # noqa: B023
 
 
-def test_most_shapes_of_the_random_graphs_run_and_are_replayed(calls):
-    for seed in range(20):
-        graph = FreeGraph(seed)
-        model = minirt.load(graph.file())
-        for size in range(16, 40, 4):
-            outcome(lambda: model.run({"input0": graph.random(1, graph.first_channels, size, size + 4)}))  # noqa: B023
-    assert calls["schedule"] >= 20 * 6 and calls["optimize"] < calls["schedule"] / 2
+@pytest.mark.parametrize("seed", range(30))
+def test_a_random_graph_is_optimised_once_unless_a_size_is_folded_into_its_weights(seed, calls):
+    graph = FreeGraph(seed)
+    model = minirt.load(graph.file())
+    counts = []
+    for size in range(16, 40, 4):
+        model.run({"input0": graph.random(1, graph.first_channels, size, size + 4)})
+        counts.append(calls["optimize"])
+    assert (counts[-1] > counts[0]) == (scaled_layer in graph.moves)
 
 
 def detector():
