@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from minirt.core.dtypes import INT64
 from minirt.core.errors import ModelError, UnsupportedError
 from minirt.core.immutable import Record, replace
-from minirt.formats.onnx.attributes import Ints
+from minirt.formats.converter import Ints
 from minirt.graph.builder import Builder
 from minirt.graph.control import Branch, Loop, controlled, untyped
 from minirt.graph.ir import Value
@@ -58,9 +58,8 @@ def branch(node: ControlNode) -> list[Instruction]:
     def taking_all(body: Body) -> Program:
         """What only the other branch reads could be the name of one of this branch's own tensors."""
         wanted = set(body.captured)
-        return replace(
-            body.program, inputs=untyped(name if name in wanted else f"{name} (unused)" for name in captured)
-        )
+        names = (name if name in wanted else f"{name} (unused)" for name in captured)
+        return replace(body.program, inputs=untyped(names))
 
     return [controlled(node.name, "If", [*node.inputs, *captured], node.outputs, Branch(*map(taking_all, bodies)))]
 
@@ -102,7 +101,8 @@ def scan(node: ControlNode) -> list[Instruction]:
     carried = len(node.inputs) - count
     if count < 1 or not 0 <= carried <= len(node.outputs) or not all(node.inputs):
         raise ModelError(f"num_scan_inputs {count} does not fit its inputs and outputs")
-    body, stacked = node.body("body", len(node.inputs), len(node.outputs)), len(node.outputs) - carried
+    body = node.body("body", len(node.inputs), len(node.outputs))
+    stacked = len(node.outputs) - carried
     own = [spec.name for spec in body.program.inputs]
     prefix = f"{next(filter(None, node.outputs), node.name)}/scan/"
     iteration, condition, length = (prefix + name for name in ("iteration", "condition", "length"))
@@ -121,14 +121,12 @@ def scan(node: ControlNode) -> list[Instruction]:
         instructions=(*entries, *body.program.instructions),
     )
     placings = (node.entries(f"scan_output_{key}", stacked) for key in ("axes", "directions"))
-    inputs, outputs = [length, "", *node.inputs, *body.captured], [*node.outputs[:carried], *stacks]
+    placed = zip(stacks, node.outputs[carried:], *placings, strict=True)
+    inputs = [length, "", *node.inputs, *body.captured]
     return [
         replace(step(scan_length, node.inputs[carried:], length, axes), reads_only_shapes=True),
-        controlled(node.name, "Scan", inputs, outputs, Loop(looped, carried)),
-        *(
-            step(placed_stack, [x], y, *how)
-            for x, y, *how in zip(stacks, node.outputs[carried:], *placings, strict=True)
-        ),
+        controlled(node.name, "Scan", inputs, [*node.outputs[:carried], *stacks], Loop(looped, carried)),
+        *(step(placed_stack, [x], y, *how) for x, y, *how in placed),
     ]
 
 

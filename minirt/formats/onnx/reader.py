@@ -3,26 +3,24 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
-from minirt.core.errors import MinirtError, ModelError, OutOfMemoryError, UnsupportedError, with_context
+from minirt.core.errors import MinirtError, ModelError, UnsupportedError, with_context
 from minirt.core.immutable import Record, replace
 from minirt.core.limits import DEFAULT_LIMITS, Limits
-from minirt.formats.onnx.attributes import read_constant
-from minirt.formats.onnx.binding import bind
+from minirt.formats import Pieces
+from minirt.formats.onnx.binding import bind, bind_custom, read_constant
 from minirt.formats.onnx.control import CONTROL_FLOW, Body, ControlNode
 from minirt.formats.onnx.converters import find_converter
-from minirt.formats.onnx.custom import bind_custom
-from minirt.formats.onnx.origin import Origin, Pieces
-from minirt.formats.onnx.schema import Message, decode_model
-from minirt.formats.onnx.tensors import FOUR_BIT, element_type, read_sparse_tensor, read_tensor
+from minirt.formats.onnx.schema import Message, changed, decode_model
+from minirt.formats.onnx.tensors import FOUR_BIT, Origin, element_type, read_initializer, read_sparse_tensor
 from minirt.graph.control import MOST_NESTING, renaming, spliced, untyped
 from minirt.graph.program import Instruction, Program, TensorSpec
 from minirt.opdefs.custom import find_custom_op
 
 Constants = list[tuple[str, np.ndarray]]
+Specs = tuple[TensorSpec, ...]
 NCHWC = "com.microsoft.nchwc."
 
 
@@ -31,13 +29,7 @@ def parse(
 ) -> Program:
     """`folder` is where the model's external data lies. See `Origin`."""
     origin = Origin(len(data), folder, {} if pieces is None else pieces, limits)
-    try:
-        return read_model(decode_model(data), origin)
-    except MemoryError:
-        raise OutOfMemoryError("the model's tensors do not fit in memory") from None
-
-
-def read_model(model: Message, origin: Origin) -> Program:
+    model = decode_model(data)
     if "graph" not in vars(model):
         raise ModelError("the file is truncated, or is not an ONNX model: it holds no graph")
     opsets = {domain_of(entry): entry.version for entry in model.opset_import}
@@ -45,8 +37,8 @@ def read_model(model: Message, origin: Origin) -> Program:
         raise ModelError("the file is truncated or damaged: it names no valid opset")
     if not model.graph.output:
         raise ModelError("the graph has no outputs")
-    reader = Reader(model.functions, origin)
-    program = reader.graph(model.graph, Scope(opsets))
+    reader = GraphReader(model.functions, origin)
+    program = reader.graph(model.graph, Context(opsets))
     if reader.unsupported:
         raise UnsupportedError(unsupported_message(reader.unsupported))
     return program
@@ -82,7 +74,7 @@ def read_spec(info: Message, role: str) -> TensorSpec:
     return TensorSpec(info.name, shape if "shape" in vars(kind) else None, dtype)
 
 
-class Scope(Record):
+class Context(Record):
     """Where a node stands."""
 
     opsets: dict[str, int]
@@ -91,7 +83,7 @@ class Scope(Record):
     attributes: Mapping[str, Message] = {}  # those of the innermost
     absent: frozenset[str] = frozenset()  # and the inputs that its caller left out
 
-    def inner(self, **changes: Any) -> "Scope":
+    def inner(self, **changes: object) -> "Context":
         if self.depth == MOST_NESTING:
             raise ModelError(f"bodies and functions may be nested at most {MOST_NESTING} deep")
         return replace(self, depth=self.depth + 1, **changes)
@@ -107,48 +99,46 @@ class Scope(Record):
         return changed(node, attribute=attributes, input=["" if name in self.absent else name for name in node.input])
 
 
-def changed(message: Message, **fields: Any) -> Message:
-    twin = type(message)()
-    vars(twin).update(vars(message), **fields)
-    return twin
-
-
-class Reader:
+class GraphReader:
     """What is unsupported is gathered, so that one error tells the user all of it."""
 
     def __init__(self, functions: Sequence[Message], origin: Origin) -> None:
         self.functions = {(domain_of(each), each.name, each.overload): each for each in functions}
-        self.origin, self.node_count, self.unsupported = origin, 0, set[str]()
+        self.origin = origin
+        self.node_count = 0
+        self.unsupported: set[str] = set()
         self.four_bit: set[str] = set()  # the constants that were widened to bytes
 
-    def graph(self, graph: Message, scope: Scope) -> Program:
+    def graph(self, graph: Message, context: Context) -> Program:
         """A body's inputs are its own, and then what it reads from the graphs around it."""
         self.four_bit.update(tensor.name for tensor in graph.initializer if tensor.data_type in FOUR_BIT)
-        instructions, constants = self.nodes(graph.node, scope)
+        instructions, constants = self.nodes(graph.node, context)
         if self.unsupported:
             return Program((), (), {}, ())
-        initializers = [(tensor.name, read_tensor(tensor, self.origin, four_bit=True)) for tensor in graph.initializer]
+        initializers = [(tensor.name, read_initializer(tensor, self.origin)) for tensor in graph.initializer]
         initializers += [(each.values.name, read_sparse_tensor(each, self.origin)) for each in graph.sparse_initializer]
         initialized = {name for name, _ in initializers}  # old files list their weights as inputs too
-        role = "body's input" if scope.depth else "input"
+        role = "body's input" if context.depth else "input"
         inputs = tuple(read_spec(info, role) for info in graph.input if info.name not in initialized)
         outputs = tuple(read_spec(info, "output") for info in graph.output)
         if self.four_bit.intersection(spec.name for spec in outputs):
             raise UnsupportedError("an output of 4 bits is not supported")
         constants += initializers
-        if scope.depth:
+        if context.depth:
             own = [spec.name for spec in inputs]
             defined = {"", *own, *dict(constants), *(name for each in instructions for name in each.outputs)}
             read = [*(name for each in instructions for name in each.inputs), *(spec.name for spec in outputs)]
             inputs += untyped(dict.fromkeys(name for name in read if name not in defined))
         return checked_program(inputs, outputs, constants, instructions)
 
-    def nodes(self, nodes: Sequence[Message], scope: Scope) -> tuple[list[Instruction], Constants]:
+    def nodes(self, nodes: Sequence[Message], context: Context) -> tuple[list[Instruction], Constants]:
         self.node_count += len(nodes)
         self.origin.budget.limits.check("nodes", self.node_count, "the model has")
-        instructions, constants = list[Instruction](), Constants()
-        for node in map(scope.resolved, nodes):
-            domain, name = domain_of(node), node.name or next(filter(None, node.output), "")
+        instructions: list[Instruction] = []
+        constants: Constants = []
+        for node in map(context.resolved, nodes):
+            domain = domain_of(node)
+            name = node.name or next(filter(None, node.output), "")
             full_type = f"{domain}.{node.op_type}" if domain else node.op_type
             try:
                 if not node.op_type or not node.output:
@@ -157,16 +147,16 @@ class Reader:
                     raise UnsupportedError("a 4-bit input")
                 if full_type == "Constant":
                     constants.append((node.output[0], read_constant(node, self.origin)))
-                elif domain not in scope.opsets and find_converter(domain, node.op_type, 1):
+                elif domain not in context.opsets and find_converter(full_type, 1):
                     raise ModelError(f"the file is truncated or damaged: it names no opset for {domain or 'ai.onnx'}")
-                elif converter := find_converter(domain, node.op_type, scope.opsets.get(domain, 1)):
-                    instructions += bind(converter, node, name, self.origin)
+                elif converter := find_converter(full_type, context.opsets.get(domain, 1)):
+                    instructions += bind(converter, node, self.origin).instructions(name, node.op_type, node.output)
                 elif kind := find_custom_op(full_type, node.op_type):
-                    instructions.append(bind_custom(kind, node, name, self.origin))
+                    instructions += bind_custom(kind, node, self.origin).instructions(name, node.op_type, node.output)
                 elif full_type in CONTROL_FLOW:
-                    instructions += self.control_flow(node, name, scope)
+                    instructions += self.control_flow(node, name, context)
                 elif function := self.functions.get((domain, node.op_type, node.overload)):
-                    call = self.call(function, node, scope)
+                    call = self.call(function, node, context)
                     instructions += [*call.instructions, *renaming(name, (y.name for y in call.outputs), node.output)]
                     constants += call.constants.items()
                 else:
@@ -177,25 +167,24 @@ class Reader:
                 raise with_context(error, f"{node.op_type} node {name!r}") from None
         return instructions, constants
 
-    def control_flow(self, node: Message, name: str, scope: Scope) -> list[Instruction]:
+    def control_flow(self, node: Message, name: str, context: Context) -> list[Instruction]:
         graphs = {each.name: each.g for each in node.attribute if "g" in vars(each)}
-        bodies = {key: Body(self.graph(graph, scope.inner()), len(graph.input)) for key, graph in graphs.items()}
+        bodies = {key: Body(self.graph(graph, context.inner()), len(graph.input)) for key, graph in graphs.items()}
         if self.unsupported:
             return []
         lists = {each.name: tuple(each.ints) or (each.i,) for each in node.attribute if each.name not in graphs}
-        return CONTROL_FLOW[node.op_type](
-            ControlNode(name, node.input, node.output, bodies, lists, scope.opsets.get("", 1))
-        )
+        control = ControlNode(name, node.input, node.output, bodies, lists, context.opsets.get("", 1))
+        return CONTROL_FLOW[node.op_type](control)
 
-    def call(self, function: Message, node: Message, scope: Scope) -> Program:
-        if any(function is caller for caller in scope.calls):
+    def call(self, function: Message, node: Message, context: Context) -> Program:
+        if any(function is caller for caller in context.calls):
             raise ModelError("the function calls itself")
         if len(node.input) > len(function.input) or len(node.output) > len(function.output):
             raise ModelError(f"the function has {len(function.input)} inputs and {len(function.output)} outputs")
         given = [*node.input, *[""] * len(function.input)]
-        inner = scope.inner(
-            opsets=scope.opsets | {domain_of(entry): entry.version for entry in function.opset_import},
-            calls=(*scope.calls, function),
+        inner = context.inner(
+            opsets=context.opsets | {domain_of(entry): entry.version for entry in function.opset_import},
+            calls=(*context.calls, function),
             attributes={each.name: each for each in (*function.attribute_proto, *node.attribute)},
             absent=frozenset(own for own, name in zip(function.input, given, strict=False) if not name),
         )
@@ -207,22 +196,7 @@ class Reader:
         return spliced(body, f"{next(filter(None, node.output), node.name)}/{function.name}/", given)
 
 
-def checked_program(
-    inputs: tuple[TensorSpec, ...],
-    outputs: tuple[TensorSpec, ...],
-    constants: Constants,
-    instructions: list[Instruction],
-) -> Program:
-    check_names(inputs, outputs, constants, instructions)
-    return Program(inputs, outputs, dict(constants), in_running_order(instructions))
-
-
-def check_names(
-    inputs: Sequence[TensorSpec],
-    outputs: Sequence[TensorSpec],
-    constants: Constants,
-    instructions: Sequence[Instruction],
-) -> None:
+def checked_program(inputs: Specs, outputs: Specs, constants: Constants, instructions: list[Instruction]) -> Program:
     """Every tensor that is read must be defined, and only once."""
     definitions = Counter(name for instruction in instructions for name in instruction.outputs)
     definitions.update([spec.name for spec in inputs] + [name for name, _ in constants])
@@ -236,6 +210,7 @@ def check_names(
     for spec in outputs:
         if spec.name not in definitions:
             raise ModelError(f"nothing defines the output {spec.name!r}")
+    return Program(inputs, outputs, dict(constants), in_running_order(instructions))
 
 
 def in_running_order(instructions: Sequence[Instruction]) -> tuple[Instruction, ...]:

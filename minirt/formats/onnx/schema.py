@@ -77,8 +77,31 @@ MESSAGES = {
     "Shape": {"dim": (1, "Dimension[]")},
     "Dimension": {"dim_value": (1, "int64")},
 }
-
-
+# What a file says about itself. It is decoded only on request, so damage here cannot stop a model. Text is read as
+# bytes, since nothing makes a writer keep to UTF-8.
+HEADER = {
+    "Model": {
+        "ir_version": (1, "int64"),
+        "producer_name": (2, "bytes"),
+        "domain": (4, "bytes"),
+        "model_version": (5, "int64"),
+        "doc_string": (6, "bytes"),
+        "graph": (7, "Graph"),
+        "metadata_props": (14, "Entry[]"),
+    },
+    "Entry": {"key": (1, "bytes"), "value": (2, "bytes")},
+    "Graph": {
+        "name": (2, "bytes"),
+        "doc_string": (10, "bytes"),
+        "input": (11, "ValueInfo[]"),
+        "output": (12, "ValueInfo[]"),
+    },
+    "ValueInfo": {"name": (1, "bytes"), "type": (2, "Type")},
+    "Type": {"tensor_type": (1, "TensorType")},
+    "TensorType": {"shape": (2, "Shape")},
+    "Shape": {"dim": (1, "Dimension[]")},
+    "Dimension": {"dim_param": (2, "bytes"), "denotation": (3, "bytes")},
+}
 EMPTY = {"string": "", "bytes": b"", "float": 0.0}
 
 
@@ -89,11 +112,8 @@ def message_classes(messages: dict[str, dict[str, tuple[int, str]]]) -> dict[str
         for name, (number, declared) in fields.items():
             kind = declared.removesuffix("[]")
             classes[message].FIELDS[number] = name, classes.get(kind, kind), kind != declared
-            setattr(
-                classes[message],
-                name,
-                () if kind != declared else classes[kind]() if kind in classes else EMPTY.get(kind, 0),
-            )
+            empty = classes[kind]() if kind in classes else EMPTY.get(kind, 0)
+            setattr(classes[message], name, empty if kind == declared else ())
     return classes
 
 
@@ -105,3 +125,17 @@ def decode_model(data: bytes, kind: type = MODEL_CLASS) -> Message:
         return extension("wire").decode(data, kind)
     except ValueError:
         raise ModelError("the file is truncated or damaged, or is not an ONNX model: it cannot be decoded") from None
+
+
+def read_header(data: bytes) -> Message:
+    return decode_model(data, message_classes(HEADER)["Model"])
+
+
+def text(data: bytes) -> str:
+    return str(data, "utf-8", "replace")
+
+
+def changed(message: Message, **fields: object) -> Message:
+    twin = type(message)()
+    vars(twin).update(vars(message), **fields)
+    return twin

@@ -1,14 +1,16 @@
 """Tensors as files hold them: raw bytes, typed fields, a file beside the model, or sparse."""
 
 import math
+import os
 
 import numpy as np
 
 from minirt.core.dtypes import Shape, as_dtype, unpack_four_bits
-from minirt.core.errors import MinirtError, ModelError, UnsupportedError, with_context
-from minirt.core.limits import MOST_AXES, extent_of
-from minirt.formats.onnx.origin import Origin
-from minirt.formats.onnx.schema import Message
+from minirt.core.errors import FileError, MinirtError, MissingFileError, ModelError, UnsupportedError, with_context
+from minirt.core.limits import MOST_AXES, Budget, Limits, extent_of
+from minirt.formats import LFS_OPENING, LFS_POINTER, Pieces
+from minirt.formats.common import from_bytes, with_shape
+from minirt.formats.onnx.schema import Message, changed
 
 # ONNX's code: (dtype, the field that holds the elements unless they are raw bytes).
 ELEMENT_TYPES = {
@@ -36,6 +38,66 @@ FOUR_BIT = {21: 2, 22: 3}  # the byte type that each is read as
 EXTERNAL = 1
 
 
+class Origin:
+    """Where a model's tensors have their bytes: in its own file, or in files beside it.
+
+    `folder` is None for a model that came as bytes. `pieces` has what was read before, and gets what is read now.
+    """
+
+    def __init__(self, file_bytes: int, folder: str | None, pieces: Pieces, limits: Limits) -> None:
+        self.folder = folder
+        self.pieces = pieces
+        self.budget = Budget(limits, "model_bytes")
+        self.budget.spend(file_bytes, "the model")
+
+    def external(self, place: dict[str, str], size: int) -> bytes:
+        location = place.get("location", "")
+        try:
+            offset = int(place.get("offset", 0))
+            length = int(place.get("length", size))
+        except ValueError:
+            raise ModelError(f"the place of its data makes no sense: {place}") from None
+        if offset < 0 or length != size:
+            raise ModelError(f"it needs {size} bytes, but names {length} at offset {offset} of {location!r}")
+        if (location, offset, size) not in self.pieces:
+            self.budget.spend(size, "with its external data, the model")
+            self.pieces[location, offset, size] = read_piece(self.path_of(location), offset, size)
+        return self.pieces[location, offset, size]
+
+    def path_of(self, location: str) -> str:
+        """A model cannot make us read anything outside its folder."""
+        if self.folder is None:
+            raise ModelError(f"its data is in the file {location!r}: load the model by its path, not from bytes")
+        try:
+            path = os.path.realpath(os.path.join(self.folder, location))
+        except (ValueError, OSError, RuntimeError):
+            raise ModelError(f"the place of its data makes no sense: {location!r}") from None
+        if not location or not f"{path}{os.sep}".startswith(os.path.join(os.path.realpath(self.folder), "")):
+            is_link = os.path.islink(os.path.join(self.folder, location))
+            hint = ", which is a link to somewhere else; copy the model and its data into one folder" if is_link else ""
+            raise ModelError(f"its data must be in a file inside the model's folder, got {location!r}{hint}")
+        return path
+
+
+def read_piece(path: str, offset: int, size: int) -> bytes:
+    try:
+        if not os.path.isfile(path):
+            raise FileNotFoundError
+        with open(path, "rb") as file:
+            if file.read(len(LFS_OPENING)) == LFS_OPENING:
+                raise ModelError(f"its data file {path} is {LFS_POINTER}")
+            if (available := os.path.getsize(path)) < offset + size:
+                raise ModelError(f"{path} is truncated: it has {available} bytes, and the data ends at {offset + size}")
+            file.seek(offset)
+            return file.read(size)
+    except FileNotFoundError:
+        raise MissingFileError(f"its data file {path} is missing; keep it beside the model") from None
+    except TimeoutError:
+        raise
+    except OSError as error:
+        raise FileError(f"cannot read its data file {path}: {error.strerror}") from None
+
+
 def element_type(code: int) -> np.dtype:
     if code <= 0:
         raise ModelError("the element type is missing")
@@ -59,21 +121,21 @@ def read_shape(tensor: Message) -> Shape:
     return shape
 
 
-def read_four_bit(tensor: Message, origin: Origin) -> np.ndarray:
-    """As bytes. Two lie in each byte of the file, the first in its low half."""
+def read_initializer(tensor: Message, origin: Origin) -> np.ndarray:
+    """4-bit elements are widened to bytes. Two lie in each byte of the file, the first in its low half."""
+    if tensor.data_type not in FOUR_BIT:
+        return read_tensor(tensor, origin)
     shape = read_shape(tensor)
-    pairs = type(tensor)()
-    vars(pairs).update(vars(tensor), dims=[(math.prod(shape) + 1) // 2], data_type=FOUR_BIT[tensor.data_type])
+    pairs = changed(tensor, dims=[(math.prod(shape) + 1) // 2], data_type=FOUR_BIT[tensor.data_type])
     packed = read_tensor(pairs, origin)
     origin.budget.spend(2 * packed.size, f"with 4-bit tensor {tensor.name!r}, the model")
     return read_only(unpack_four_bits(packed)[: math.prod(shape)].reshape(shape))
 
 
-def read_tensor(tensor: Message, origin: Origin, four_bit: bool = False) -> np.ndarray:
-    if four_bit and tensor.data_type in FOUR_BIT:
-        return read_four_bit(tensor, origin)
+def read_tensor(tensor: Message, origin: Origin) -> np.ndarray:
     try:
-        dtype, shape = element_type(tensor.data_type), read_shape(tensor)
+        dtype = element_type(tensor.data_type)
+        shape = read_shape(tensor)
         if tensor.data_location == EXTERNAL:
             place = {entry.key: entry.value for entry in tensor.external_data}
             elements = from_bytes(origin.external(place, math.prod(shape) * dtype.itemsize), dtype)
@@ -81,19 +143,9 @@ def read_tensor(tensor: Message, origin: Origin, four_bit: bool = False) -> np.n
             elements = from_bytes(tensor.raw_data, dtype)
         else:
             elements = from_typed_field(tensor, dtype)
-        if elements.size != math.prod(shape):
-            raise ModelError(f"shape {shape} needs {math.prod(shape)} elements, but the file holds {elements.size}")
+        return read_only(with_shape(elements, shape))
     except MinirtError as error:
         raise with_context(error, f"tensor {tensor.name!r}") from None
-    return read_only(elements.reshape(shape))
-
-
-def from_bytes(raw: bytes | memoryview, dtype: np.dtype) -> np.ndarray:
-    if len(raw) % dtype.itemsize:
-        raise ModelError(f"its {len(raw)} bytes are not a whole number of {dtype.name} elements")
-    # Files are little-endian. On such a machine this copies nothing.
-    words = np.frombuffer(raw, f"<u{dtype.itemsize}").astype(f"=u{dtype.itemsize}", copy=False)
-    return words != 0 if dtype.kind == "b" else words.view(dtype)
 
 
 def from_typed_field(tensor: Message, dtype: np.dtype) -> np.ndarray:
@@ -107,7 +159,8 @@ def from_typed_field(tensor: Message, dtype: np.dtype) -> np.ndarray:
 
 def read_sparse_tensor(sparse: Message, origin: Origin) -> np.ndarray:
     """The dense array. Each index is a flat position, or a row of coordinates."""
-    values, indices = read_tensor(sparse.values, origin), read_tensor(sparse.indices, origin)
+    values = read_tensor(sparse.values, origin)
+    indices = read_tensor(sparse.indices, origin)
     shape = read_shape(sparse)
     origin.budget.spend(math.prod(shape) * values.itemsize, f"with sparse tensor {sparse.values.name!r}, the model")
     dense = np.zeros(shape, values.dtype)

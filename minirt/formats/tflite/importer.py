@@ -6,7 +6,7 @@ from minirt.core.errors import ModelError, UnsupportedError
 from minirt.core.immutable import replace
 from minirt.core.limits import DEFAULT_LIMITS, Limits
 from minirt.formats.tflite.reader import Reader
-from minirt.formats.tflite.schema import Signature, Tensor
+from minirt.formats.tflite.schema import EntryPoint, FileTensor
 from minirt.formats.tflite.scope import Importer, Scope
 from minirt.graph.control import renaming
 from minirt.graph.program import Program, TensorSpec, Variable
@@ -23,38 +23,32 @@ def parse(data: bytes, limits: Limits = DEFAULT_LIMITS, signature: str | None = 
 
 
 def import_subgraph(file: Reader, index: int) -> Program:
-    importer = Importer(file, file.budget.limits)
+    importer = Importer(file)
     main = Scope(importer, index)
     if unsupported := sorted({*importer.file.unsupported, *importer.unsupported}):
-        hint = ". minirt.define_op can add a custom operator in NumPy" * any(
-            "custom op" in each for each in unsupported
-        )
-        raise UnsupportedError(f"the model needs what minirt does not support: {'; '.join(unsupported)}{hint}")
+        listing = "; ".join(unsupported)
+        hint = ". minirt.define_op can add a custom operator in NumPy" if "custom op" in listing else ""
+        raise UnsupportedError(f"the model needs what minirt does not support: {listing}{hint}")
     if odd := [tensor for tensor in (*main.graph.inputs, *main.graph.outputs) if tensor.kind]:
         raise UnsupportedError(f"the model's {odd[0].name!r} is {odd[0].kind}, which no input or output may be")
     updated = [f"{key} (updated)" for key in main.current]
-    return Program(
-        tuple(map(input_spec, main.graph.inputs)),
-        tuple(map(spec, main.graph.outputs)),
-        main.constants,
-        (*main.instructions, *renaming("", main.current.values(), updated)),
-        tuple(
-            Variable(key, name, importer.initial_value(key)) for key, name in zip(main.current, updated, strict=True)
-        ),
-        tuple(importer.file.signatures),
-    )
+    instructions = (*main.instructions, *renaming("", main.current.values(), updated))
+    variables = tuple(map(Variable, main.current, updated, map(importer.initial_value, main.current)))
+    inputs = tuple(map(input_spec, main.graph.inputs))
+    outputs = tuple(map(spec, main.graph.outputs))
+    return Program(inputs, outputs, main.constants, instructions, variables, tuple(file.signatures))
 
 
-def spec(tensor: Tensor) -> TensorSpec:
+def spec(tensor: FileTensor) -> TensorSpec:
     return TensorSpec(tensor.name, tensor.signature, tensor.dtype, tensor.quantization)
 
 
-def input_spec(tensor: Tensor) -> TensorSpec:
+def input_spec(tensor: FileTensor) -> TensorSpec:
     """Older files cannot tell a scalar from an unknown rank. LiteRT takes such an input for a scalar."""
     return replace(spec(tensor), shape=tensor.signature or ())
 
 
-def with_signature_names(program: Program, entry: Signature) -> Program:
+def with_signature_names(program: Program, entry: EntryPoint) -> Program:
     """An input takes its new name outright. An output may share an input's name, so it only stands for a tensor."""
     inputs = {tensor.name: name for name, tensor in entry.inputs.items()}
     if inputs.keys() != {each.name for each in program.inputs} or len(inputs) < len(entry.inputs) or not entry.outputs:
@@ -67,9 +61,7 @@ def with_signature_names(program: Program, entry: Signature) -> Program:
 
     # Each output gets a tensor of its own, since two may stand for the same one.
     tensor_names = {name: f"{name} (output)" for name in entry.outputs}
-    instructions = [
-        replace(each, inputs=renamed(each.inputs), outputs=renamed(each.outputs)) for each in program.instructions
-    ]
+    instructions = [replace(op, inputs=renamed(op.inputs), outputs=renamed(op.outputs)) for op in program.instructions]
     instructions += renaming("", renamed(tensor.name for tensor in entry.outputs.values()), tensor_names.values())
     return replace(
         program,

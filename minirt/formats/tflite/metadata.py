@@ -44,11 +44,12 @@ def described(file: Reader, data: bytes) -> dict[str, str]:
 
 
 def read_metadata(data: bytes, limits: Limits) -> dict[str, str]:
-    file, found = Reader(data, limits), dict[str, str]()
+    file = Reader(data, limits)
+    found: dict[str, str] = {}
     with decoding(data):
-        file.charge(TABLE_BYTES * file.model.MetadataLength())
-        for entry in map(file.model.Metadata, range(file.model.MetadataLength())):
-            name, contents = file.string(entry._tab, NAME), bytes(file.buffer(entry.Buffer()))
+        for entry in file.tables(file.model, "Metadata"):
+            name = file.string(entry._tab, NAME)
+            contents = bytes(file.buffer(entry.Buffer()))
             file.charge(len(contents))
             text = contents.rstrip(b"\0").decode(errors="replace")
             if name == "TFLITE_METADATA":

@@ -1,10 +1,9 @@
-"""Decodes the options of operators: schema tables for the builtin ones, FlexBuffer maps for some custom ones."""
+"""Decodes the options of operators: schema tables for the builtin ones, FlexBuffer maps for custom ones."""
 
 import functools
 import re
 import struct
 from collections.abc import Callable
-from typing import Any
 
 import flatbuffers
 import numpy as np
@@ -21,13 +20,13 @@ def enum_names(enum: type) -> dict[int, str]:
     return {number: name for name, number in vars(enum).items() if not name.startswith("_")}
 
 
-def vector(values: Any) -> np.ndarray:
+def vector(values: object) -> np.ndarray:
     """The generated accessors give 0 for a vector that is absent."""
     return values if isinstance(values, np.ndarray) else np.empty(0, np.int32)
 
 
 @functools.cache
-def accessors(table_name: str) -> dict[str, Callable[[Any], Any]]:
+def accessors(table_name: str) -> dict[str, Callable[[object], object]]:
     """The generated method that reads each field of a table, by the field's name in the schema."""
     methods = vars(getattr(tflite, table_name))
     fields = (name for name in methods if hasattr(tflite, f"{table_name}Add{name}"))
@@ -36,7 +35,9 @@ def accessors(table_name: str) -> dict[str, Callable[[Any], Any]]:
     }
 
 
-def read_options(table_name: str, table: flatbuffers.table.Table) -> Options:
+def read_options(table_name: str, table: flatbuffers.table.Table | None = None) -> Options:
+    """Without a table, the schema's defaults."""
+    table = table or empty_table(table_name)[0]
     fields = getattr(tflite, table_name)()
     fields.Init(table.Bytes, table.Pos)
     return Options(**{name: read(fields) for name, read in accessors(table_name).items()})
@@ -53,10 +54,6 @@ def empty_table(table_name: str) -> tuple[flatbuffers.table.Table, int]:
     return flatbuffers.table.Table(data, int.from_bytes(data[:4], "little")), field_count
 
 
-def default_options(table_name: str) -> Options:
-    return read_options(table_name, empty_table(table_name)[0])
-
-
 def has_newer_fields(table_name: str, table: flatbuffers.table.Table) -> bool:
     """Whether a table sets a field that our schema lacks, and that could change what the table means.
 
@@ -67,14 +64,26 @@ def has_newer_fields(table_name: str, table: flatbuffers.table.Table) -> bool:
     return any(table.Bytes[vtable + 4 + 2 * empty_table(table_name)[1] : vtable + size])
 
 
-def read_number_map(data: bytes) -> dict[str, float | None]:
-    """The entries of a FlexBuffer map, with None for those that are not numbers."""
+def read_flex_map(data: bytes) -> dict[str, object]:
     from flatbuffers import flexbuffers
 
+    room = len(data)  # each value takes a byte or more, so a larger count comes from damage, or from a cycle
+
+    def plain(value: flexbuffers.Ref) -> object:
+        nonlocal room
+        room -= 1
+        if room < 0 or value.IsMap:
+            raise ValueError("it is nested, or has more values than bytes")
+        if value.IsVector:
+            return tuple(map(plain, value.AsVector))
+        if value.IsTypedVector or value.IsFixedTypedVector:
+            return tuple(map(plain, value.AsTypedVector if value.IsTypedVector else value.AsFixedTypedVector))
+        return value.Value
+
+    if not data:
+        return {}
     try:
         entries = flexbuffers.GetRoot(data).AsMap
-        keys, values = entries.Keys, entries.Values
-        pairs = ((keys[index].AsKey, values[index]) for index in range(min(len(entries), len(data))))
-        return {key: value.AsFloat if value.IsNumeric or value.IsBool else None for key, value in pairs}
-    except DECODING_ERRORS as error:
-        raise ModelError(f"its custom options are not a FlexBuffer map ({error})") from None
+        return {entries.Keys[index].AsKey: plain(entries.Values[index]) for index in range(len(entries))}
+    except (*DECODING_ERRORS, RecursionError) as error:
+        raise ModelError(f"its options are not a FlexBuffer map of numbers, strings and lists ({error})") from None

@@ -6,6 +6,7 @@ obstacle.
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import flatbuffers
 import numpy as np
@@ -16,13 +17,16 @@ from minirt.core.errors import InputError, MinirtError, ModelError, OutOfMemoryE
 from minirt.core.limits import Budget, Limits
 from minirt.formats import TFLITE_MAGIC
 from minirt.formats.tflite.options import DECODING_ERRORS, enum_names, has_newer_fields, read_options, vector
-from minirt.formats.tflite.schema import NUMBER_BYTES, Operator, Options, Signature, Subgraph, Tensor
+from minirt.formats.tflite.schema import NUMBER_BYTES, EntryPoint, FileGraph, FileTensor, Operator, Options
 from minirt.formats.tflite.tensors import read_tensor
 
 SCHEMA_VERSION = 3
-# Vtable slots of the fields whose generated accessors will not do: Tensor.name, and two of OperatorCode.
-NAME_SLOT, CUSTOM_CODE_SLOT, WIDE_CODE_SLOT = 10, 6, 10
-SIGNATURE_KEY_SLOT, PORT_NAME_SLOT = 8, 4
+# Vtable slots of the fields whose generated accessors will not do.
+NAME_SLOT = 10  # of a Tensor
+CUSTOM_CODE_SLOT = 6  # of an OperatorCode, as is the next
+WIDE_CODE_SLOT = 10
+SIGNATURE_KEY_SLOT = 8
+PORT_SLOT = 4  # the name in a signature's TensorMap
 TABLE_BYTES = 256  # about what Python needs to hold a table
 OPERATOR_NAMES = enum_names(tflite.BuiltinOperator)
 OPTION_TABLES = enum_names(tflite.BuiltinOptions)
@@ -38,15 +42,6 @@ def decoding(data: bytes) -> Iterator[None]:
         raise ModelError(f"the file is truncated or damaged: it points outside its {len(data)} bytes") from error
     except MemoryError as error:
         raise OutOfMemoryError(f"the file's weights do not fit in memory: {error}") from None
-
-
-def read_string(table: flatbuffers.table.Table, slot: int) -> str:
-    """The generated accessors would return a string that the end of the file cuts short."""
-    field = table.Offset(slot)
-    text = table.String(table.Pos + field) if field else b""
-    if field and len(text) != table.VectorLen(field):
-        raise ModelError(f"the file is truncated or damaged: the name {text[:40]!r} runs past its end")
-    return text.decode(errors="replace")
 
 
 def unique_names(names: Sequence[str], favoured: Sequence[int]) -> list[str]:
@@ -74,7 +69,8 @@ class Reader:
     def __init__(self, data: bytes, limits: Limits) -> None:
         if data[4:8] != TFLITE_MAGIC:
             raise ModelError(f"not a TFLite file: bytes 4 to 8 should be {TFLITE_MAGIC!r}, got {data[4:8]!r}")
-        self.data, self.budget = data, Budget(limits, "model_bytes")
+        self.data = data
+        self.budget = Budget(limits, "model_bytes")
         self.budget.spend(len(data), "the model")
         self.unsupported: list[str] = []  # the tensors and options that could not be decoded
         self.subgraphs: dict[int, SubgraphReader] = {}
@@ -84,9 +80,8 @@ class Reader:
                 raise UnsupportedError(f"the file has schema version {self.model.Version()}, not {SCHEMA_VERSION}")
             if self.model.SubgraphsLength() == 0:
                 raise ModelError("the file has no subgraph")
-            self.charge(TABLE_BYTES * (self.model.OperatorCodesLength() + self.model.SignatureDefsLength()))
-            self.kinds = [self.kind(index) for index in range(self.model.OperatorCodesLength())]
-            tables = map(self.model.SignatureDefs, range(self.model.SignatureDefsLength()))
+            self.kinds = [self.kind(code) for code in self.tables(self.model, "OperatorCodes")]
+            tables = self.tables(self.model, "SignatureDefs")
             self.signatures = {self.string(table._tab, SIGNATURE_KEY_SLOT): table for table in tables}
 
     def subgraph(self, index: int) -> "SubgraphReader":
@@ -97,36 +92,41 @@ class Reader:
                 self.subgraphs[index] = SubgraphReader(self, table)
         return self.subgraphs[index]
 
-    def signature(self, key: str) -> Signature:
+    def signature(self, key: str) -> EntryPoint:
         if key not in self.signatures:
             known = ", ".join(map(repr, self.signatures)) or "none"
             raise InputError(f"there is no signature {key!r}; the file's signatures are {known}")
         with decoding(self.data):
             table = self.signatures[key]
             graph = self.subgraph(table.SubgraphIndex())
-            self.charge(TABLE_BYTES * (table.InputsLength() + table.OutputsLength()))
-            sides = map(table.Inputs, range(table.InputsLength())), map(table.Outputs, range(table.OutputsLength()))
-            inputs, outputs = (
-                {self.string(port._tab, PORT_NAME_SLOT): graph.tensor(port.TensorIndex()) for port in side}
-                for side in sides
-            )
-            return Signature(table.SubgraphIndex(), inputs, outputs)
+            sides = self.tables(table, "Inputs"), self.tables(table, "Outputs")
+            ports = ({self.string(x._tab, PORT_SLOT): graph.tensor(x.TensorIndex()) for x in side} for side in sides)
+            return EntryPoint(table.SubgraphIndex(), *ports)
 
     def charge(self, nbytes: int) -> None:
         self.budget.spend(nbytes, "unpacked, the model")
 
     def string(self, table: flatbuffers.table.Table, slot: int) -> str:
-        text = read_string(table, slot)
+        """The generated accessors would return a string that the end of the file cuts short."""
+        field = table.Offset(slot)
+        text = table.String(table.Pos + field) if field else b""
+        if field and len(text) != table.VectorLen(field):
+            raise ModelError(f"the file is truncated or damaged: the name {text[:40]!r} runs past its end")
         self.charge(len(text))
-        return text
+        return text.decode(errors="replace")
+
+    def tables(self, table: object, field: str) -> list[Any]:
+        """The entries of a vector of tables, as the classes of the `tflite` package."""
+        count = getattr(table, f"{field}Length")()
+        self.charge(TABLE_BYTES * count)
+        return [*map(getattr(table, field), range(count))]
 
     def integers(self, stored: np.ndarray) -> list[int]:
         self.charge(NUMBER_BYTES * vector(stored).size)
         return vector(stored).tolist()
 
-    def kind(self, index: int) -> tuple[str, bool]:
+    def kind(self, code: tflite.OperatorCode) -> tuple[str, bool]:
         """The name of an operator code, and whether it is a custom one."""
-        code = self.model.OperatorCodes(index)
         # The code outgrew its byte and got a second field. Files fill either or both, and the larger one counts.
         # The package's own BuiltinCode() overlooks a small code that is only in the second field.
         wide = code._tab.GetSlot(WIDE_CODE_SLOT, 0, flatbuffers.number_types.Int32Flags)
@@ -152,15 +152,16 @@ class Reader:
 
 class SubgraphReader:
     def __init__(self, file: Reader, graph: tflite.SubGraph) -> None:
-        self.file, self.tensors = file, dict[int, Tensor]()
+        self.file = file
+        self.tensors: dict[int, FileTensor] = {}
         file.budget.limits.check("nodes", graph.OperatorsLength(), "the model has")
-        file.charge(TABLE_BYTES * (graph.TensorsLength() + graph.OperatorsLength()))
-        self.tables = [graph.Tensors(index) for index in range(graph.TensorsLength())]
-        inputs, outputs = self.tensor_indices(graph.InputsAsNumpy()), self.tensor_indices(graph.OutputsAsNumpy())
+        self.tables = file.tables(graph, "Tensors")
+        inputs = self.tensor_indices(graph.InputsAsNumpy())
+        outputs = self.tensor_indices(graph.OutputsAsNumpy())
         self.file_names = [file.string(table._tab, NAME_SLOT) for table in self.tables]
         self.names = unique_names(self.file_names, inputs + outputs)
-        operators = tuple(self.operator(graph.Operators(index)) for index in range(graph.OperatorsLength()))
-        self.decoded = Subgraph(tuple(map(self.tensor, inputs)), tuple(map(self.tensor, outputs)), operators)
+        operators = tuple(map(self.operator, file.tables(graph, "Operators")))
+        self.decoded = FileGraph(tuple(map(self.tensor, inputs)), tuple(map(self.tensor, outputs)), operators)
 
     def tensor_indices(self, stored: np.ndarray) -> list[int]:
         return [checked_index(index, len(self.tables), "tensor") for index in self.file.integers(stored)]
@@ -169,17 +170,16 @@ class SubgraphReader:
         kind, is_custom = self.file.kinds[checked_index(operator.OpcodeIndex(), len(self.file.kinds), "operator code")]
         inputs = tuple(None if i == -1 else self.tensor(i) for i in self.file.integers(operator.InputsAsNumpy()))
         outputs = tuple(map(self.tensor, self.file.integers(operator.OutputsAsNumpy())))
-        table_name, options = None, Options()
-        table, table_type = operator.BuiltinOptions(), operator.BuiltinOptionsType()
-        if table is not None and table_type != tflite.BuiltinOptions.NONE:
-            table_name = OPTION_TABLES.get(table_type)
+        table = operator.BuiltinOptions()
+        table_name = OPTION_TABLES.get(operator.BuiltinOptionsType())
+        options = Options()
+        if kind == "STABLEHLO_COMPOSITE" and (second := operator.BuiltinOptions2()) is not None:
+            options = read_options("StableHLOCompositeOptions", second)
+        elif table is not None and table_name != "NONE":
             if table_name is None or has_newer_fields(table_name, table):
                 self.file.unsupported.append(f"{kind} with options newer than schema {tflite.__version__}")
             else:
                 options = read_options(table_name, table)
-        if kind == "STABLEHLO_COMPOSITE" and (table := operator.BuiltinOptions2()) is not None:
-            table_name = "StableHLOCompositeOptions"
-            options = read_options(table_name, table)
         custom = b""
         if is_custom:
             outside = operator.LargeCustomOptionsOffset(), operator.LargeCustomOptionsSize()
@@ -187,15 +187,16 @@ class SubgraphReader:
             self.file.charge(len(custom))
         return Operator(kind, is_custom, inputs, outputs, table_name if vars(options) else None, options, custom)
 
-    def tensor(self, index: int) -> Tensor:
+    def tensor(self, index: int) -> FileTensor:
         """Tensors are decoded when first used, so one that nothing uses can be of any type."""
         if index not in self.tensors:
-            table, name = self.tables[checked_index(index, len(self.tables), "tensor")], self.names[index]
+            table = self.tables[checked_index(index, len(self.tables), "tensor")]
+            name = self.names[index]
             try:
                 self.tensors[index] = read_tensor(table, name, self.file.buffer(table.Buffer()), self.file.charge)
             except UnsupportedError as error:  # carry on, so that one error can list all that is missing
                 self.file.unsupported.append(str(error))
-                self.tensors[index] = Tensor(name, (), None, FLOAT32, None, None)
+                self.tensors[index] = FileTensor(name, (), None, FLOAT32, None, None)
             except (ModelError, InputError) as error:
                 raise ModelError(f"tensor {name!r}: {error}") from None
         return self.tensors[index]

@@ -13,6 +13,10 @@ from minirt.opdefs.base import require
 # The fields of an options table by their names in the schema, such as `options.stride_w`.
 Options = SimpleNamespace
 
+VARIABLE = "variable"
+RESOURCE = "resource"
+COMPLEX = "complex64"
+
 # TFLite counts a tensor's elements in an int32, so a larger size can only come from damage.
 MAX_ELEMENTS = 2**31 - 1
 NUMBER_BYTES = 40  # about what Python needs to hold a number in a list
@@ -26,10 +30,7 @@ def possible_shape(sizes: Sequence[int]) -> Shape:
     return shape
 
 
-VARIABLE, RESOURCE, COMPLEX = "variable", "resource", "complex64"
-
-
-class Tensor(Record, eq=False):
+class FileTensor(Record, eq=False):
     name: str  # unique within the model
     shape: Shape  # a free size stands here as 1
     signature: tuple[int | None, ...] | None  # None for a free size, or where even the rank is unknown
@@ -42,8 +43,8 @@ class Tensor(Record, eq=False):
 class Operator(Record):
     kind: str  # such as "CONV_2D", or the name of a custom operator
     is_custom: bool
-    inputs: tuple[Tensor | None, ...]
-    outputs: tuple[Tensor, ...]
+    inputs: tuple[FileTensor | None, ...]
+    outputs: tuple[FileTensor, ...]
     options_table: str | None  # such as "Conv2DOptions"
     options: Options
     custom_options: bytes
@@ -53,15 +54,15 @@ class Operator(Record):
         return self.outputs[0].name if self.outputs else ""
 
 
-class Subgraph(Record):
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
+class FileGraph(Record):
+    inputs: tuple[FileTensor, ...]
+    outputs: tuple[FileTensor, ...]
     operators: tuple[Operator, ...]
 
 
-class Signature(Record):
+class EntryPoint(Record):
     """An entry point: a subgraph, and its own names for that one's tensors."""
 
     subgraph: int
-    inputs: dict[str, Tensor]
-    outputs: dict[str, Tensor]
+    inputs: dict[str, FileTensor]
+    outputs: dict[str, FileTensor]

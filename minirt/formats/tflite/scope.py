@@ -1,18 +1,16 @@
 """Follows a subgraph's operators. Here a variable becomes a chain of plain tensors, one for each of its values."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
 from minirt.core.errors import ModelError, UnsupportedError, with_context
 from minirt.core.immutable import replace
-from minirt.core.limits import Limits
-from minirt.formats.tflite.conversion import Conversion
-from minirt.formats.tflite.custom import custom_converter
+from minirt.formats.converter import Ints
+from minirt.formats.tflite.conversion import LiteBinding, custom_converter
 from minirt.formats.tflite.operators import BUILTIN, CUSTOM
 from minirt.formats.tflite.reader import Reader
-from minirt.formats.tflite.schema import COMPLEX, RESOURCE, VARIABLE, Operator, Tensor
+from minirt.formats.tflite.schema import COMPLEX, RESOURCE, VARIABLE, FileTensor, Operator
 from minirt.graph.builder import Builder
 from minirt.graph.control import MOST_NESTING, Branch, Loop, controlled, renaming, spliced, untyped
 from minirt.graph.ir import Value
@@ -29,10 +27,11 @@ def variable_key(subgraph: int, tensor_name: str) -> str:
 class Importer:
     """What all the subgraphs share. A variable's key is also the name of its value at the start of any of them."""
 
-    def __init__(self, file: Reader, limits: Limits) -> None:
-        self.file, self.limits, self.operator_count = file, limits, 0
+    def __init__(self, file: Reader) -> None:
+        self.file = file
+        self.operator_count = 0
         self.unsupported: list[str] = []
-        self.examples: dict[str, Tensor] = {}  # a tensor of each variable's type
+        self.examples: dict[str, FileTensor] = {}  # a tensor of each variable's type
         self.initial: dict[str, np.ndarray] = {}
 
     def initial_value(self, key: str) -> np.ndarray:
@@ -45,10 +44,11 @@ class Importer:
         return np.array(self.initial[key], order="C")
 
     def initialize(self, scope: "Scope") -> None:
-        builder, program = Builder(fold_weights=True, limits=self.limits), scope.program(list(scope.current))
+        builder = Builder(fold_weights=True, limits=self.file.budget.limits)
+        program = scope.program(list(scope.current))
         values = {key: Value.of(self.initial_value(key)) for key in scope.current}
         if program.expand(builder, program.instructions, values) < len(program.instructions):
-            raise UnsupportedError("CALL_ONCE with a long loop")
+            raise UnsupportedError("a long loop")
         self.initial |= {key: builder.data(program.look_up(name, values)) for key, name in scope.current.items()}
 
 
@@ -58,29 +58,32 @@ class Scope:
     A handle of a variable is no tensor of the program: `handles` has the key for each input that is one.
     """
 
-    def __init__(
-        self, importer: Importer, index: int, handles: Sequence[str | None] = (), callers: tuple[int, ...] = ()
-    ) -> None:
+    def __init__(self, importer: Importer, index: int, handles: Sequence[str | None] = (), callers: Ints = ()) -> None:
         if index in callers:
             raise ModelError(f"subgraph {index} calls itself")
         if len(callers) > MOST_NESTING:
             raise ModelError(f"subgraphs may be nested at most {MOST_NESTING} deep")
-        self.importer, self.path, self.graph = importer, (*callers, index), importer.file.subgraph(index).decoded
+        self.importer = importer
+        self.path = (*callers, index)
+        self.graph = importer.file.subgraph(index).decoded
         if callers and len(handles) != len(self.graph.inputs):
             raise ModelError(f"subgraph {index} takes {len(self.graph.inputs)} inputs, got {len(handles)}")
         importer.operator_count += len(self.graph.operators)
-        importer.limits.check("nodes", importer.operator_count, "the model has")
-        self.instructions, self.constants = list[Instruction](), dict[str, np.ndarray]()
+        importer.file.budget.limits.check("nodes", importer.operator_count, "the model has")
+        self.instructions: list[Instruction] = []
+        self.constants: dict[str, np.ndarray] = {}
         self.handles = {tensor: key for tensor, key in zip(self.graph.inputs, handles, strict=False) if key}
         self.current: dict[str, str] = {}  # for each variable that it touches, the name of its latest value
-        self.defined: set[Tensor] = set()
+        self.defined: set[FileTensor] = set()
         self.fault: ModelError | None = None  # what is unsupported may be its cause, and so is told first
         self.write(self.graph.inputs)
         for operator in self.graph.operators:
+            is_users = operator.is_custom and operator.kind not in CUSTOM
+            label = f"custom operator {operator.kind!r}" if is_users else operator.kind
             try:
                 self.add(operator)
             except UnsupportedError as error:
-                importer.unsupported.append(str(error))
+                importer.unsupported.append(f"{label} with {error}" if error.args else label)
             except ModelError as error:
                 raise with_context(error, f"{operator.kind} node {operator.name!r}") from None
         self.results = self.read(self.graph.outputs)
@@ -93,7 +96,7 @@ class Scope:
         outputs = [*self.results, *(self.current.get(key, key) for key in keys)]
         return Program(untyped(inputs), untyped(outputs), self.constants, tuple(self.instructions))
 
-    def write(self, tensors: Iterable[Tensor]) -> list[str]:
+    def write(self, tensors: Iterable[FileTensor]) -> list[str]:
         names = []
         for tensor in tensors:
             if tensor in self.defined:
@@ -102,7 +105,7 @@ class Scope:
             names += [tensor.name] * (tensor.kind != RESOURCE)
         return names
 
-    def read(self, tensors: Iterable[Tensor | None]) -> list[str]:
+    def read(self, tensors: Iterable[FileTensor | None]) -> list[str]:
         names = []
         for tensor in tensors:
             if tensor and tensor.kind == VARIABLE:
@@ -118,14 +121,14 @@ class Scope:
             names += [""] if tensor is None else [tensor.name] * (tensor.kind != RESOURCE)
         return names
 
-    def key_of(self, tensor: Tensor | None) -> str:
+    def key_of(self, tensor: FileTensor | None) -> str:
         if tensor and tensor.kind == VARIABLE:
             return variable_key(self.path[-1], tensor.name)
         if tensor not in self.handles:
             raise ModelError(f"{tensor and tensor.name!r} is not a variable, nor a handle that leads to one")
         return self.handles[tensor]
 
-    def value_of(self, key: str, like: Tensor | None = None) -> str:
+    def value_of(self, key: str, like: FileTensor | None = None) -> str:
         if like:
             self.importer.examples.setdefault(key, like)
         return self.current.setdefault(key, key)
@@ -137,44 +140,30 @@ class Scope:
     def add(self, operator: Operator) -> None:
         if not operator.is_custom and operator.kind in OWN_OPERATORS:
             counts, function = OWN_OPERATORS[operator.kind]
-            if None in operator.inputs or counts not in (None, (len(operator.inputs), len(operator.outputs))):
-                raise ModelError(
-                    f"has the wrong number of inputs or outputs: {len(operator.inputs)} and {len(operator.outputs)}"
-                )
+            found = len(operator.inputs), len(operator.outputs)
+            if None in operator.inputs or counts not in (None, found):
+                raise ModelError(f"has the wrong number of inputs or outputs: {found[0]} and {found[1]}")
             function(self, operator)
             return
-        inputs, outputs = self.read(operator.inputs), self.write(operator.outputs)
+        inputs = self.read(operator.inputs)
+        outputs = self.write(operator.outputs)
         converter = (CUSTOM if operator.is_custom else BUILTIN).get(operator.kind)
         if converter is None and operator.is_custom and (kind := find_custom_op(operator.kind)):
-            converter = custom_converter(kind, operator)
+            converter = custom_converter(kind)
         if converter is None:
-            raise UnsupportedError(f"custom operator {operator.kind!r}" if operator.is_custom else operator.kind)
+            raise UnsupportedError
         if len(inputs) < len(operator.inputs) or len(outputs) < len(operator.outputs):
-            raise UnsupportedError(f"{operator.kind} on a handle of a variable")
+            raise UnsupportedError("a handle of a variable")
         if any(tensor and tensor.kind == COMPLEX for tensor in operator.inputs) and not converter.takes_complex:
-            raise UnsupportedError(f"{operator.kind} on complex numbers")
-        conversion = Conversion(converter, operator)
+            raise UnsupportedError("complex numbers")
+        binding = LiteBinding(converter, operator, inputs)
         outputs += [self.next_value(self.key_of(operator.inputs[position])) for position in converter.updates]
-        needs_data = tuple(
-            position for position, name in enumerate(inputs) if name and position in converter.needs_data
-        )
-        instruction = Instruction(
-            operator.name,
-            operator.kind,
-            tuple(inputs),
-            tuple(outputs),
-            conversion,
-            needs_data,
-            converter.reads_only_shapes,
-        )
-        if converter.then:
-            instruction = controlled(operator.name, operator.kind, inputs, outputs, converter.then)
-        self.instructions.append(instruction)
+        self.instructions += binding.instructions(operator.name, operator.kind, outputs)
         for position, output in converter.writes_back:
             if (state := operator.inputs[position]) and state.kind == VARIABLE:
                 self.instructions += renaming(operator.name, [outputs[output]], [self.next_value(self.key_of(state))])
 
-    def inner(self, operator: Operator, field: str, arguments: Sequence[Tensor | None]) -> "Scope":
+    def inner(self, operator: Operator, field: str, arguments: Sequence[FileTensor | None]) -> "Scope":
         if not hasattr(operator.options, field):
             raise ModelError("its options are missing")
         handles = [self.key_of(tensor) if tensor and tensor.kind == RESOURCE else None for tensor in arguments]
@@ -183,7 +172,7 @@ class Scope:
             raise ModelError("its subgraph takes handles of variables where it gives none, or the other way round")
         return scope
 
-    def ports(self, operator: Operator, arguments: Sequence[Tensor | None], *bodies: "Scope") -> tuple[Any, ...]:
+    def ports(self, operator: Operator, arguments: Sequence[FileTensor | None], *bodies: "Scope") -> list[list[str]]:
         """The variables that the bodies touch, and the operator's inputs and outputs with those."""
         keys = list(dict.fromkeys(key for body in bodies for key in body.current))
         kinds = [tensor.kind == RESOURCE for tensor in operator.outputs]
@@ -192,7 +181,7 @@ class Scope:
         pairs = zip(operator.outputs, bodies[0].graph.outputs, strict=True)
         self.handles |= {own: bodies[0].key_of(theirs) for own, theirs in pairs if own.kind == RESOURCE}
         inputs = [*self.read(arguments), *map(self.value_of, keys)]
-        return keys, inputs, [*self.write(operator.outputs), *map(self.next_value, keys)]
+        return [keys, inputs, [*self.write(operator.outputs), *map(self.next_value, keys)]]
 
     def splice(self, body: Program, inputs: Sequence[str]) -> list[str]:
         call = spliced(body, f"call {len(self.instructions)}.{len(self.constants)}/", inputs)
@@ -210,7 +199,8 @@ class Scope:
         self.instructions += renaming(operator.name, [value], self.write(operator.outputs))
 
     def assign_variable(self, operator: Operator) -> None:
-        key, value = self.key_of(operator.inputs[0]), self.read(operator.inputs[1:])
+        key = self.key_of(operator.inputs[0])
+        value = self.read(operator.inputs[1:])
         self.value_of(key, operator.inputs[1])
         self.instructions += renaming(operator.name, value, [self.next_value(key)])
 
@@ -236,17 +226,17 @@ class Scope:
         """The condition runs once before the loop, and then at the end of the body."""
         body, test = (self.inner(operator, f"{part}_subgraph_index", operator.inputs) for part in ("body", "cond"))
         if any(key != name for key, name in test.current.items()):
-            raise UnsupportedError("WHILE whose condition assigns a variable")
+            raise UnsupportedError("a condition that assigns a variable")
         keys, inputs, outputs = self.ports(operator, operator.inputs, body, test)
         if len(inputs) != len(outputs) or len(test.results) != 1:
             raise ModelError("needs as many outputs as inputs, and one result of its condition")
-        condition, carried = test.program(keys), body.program(keys).outputs
+        condition = test.program(keys)
+        carried = body.program(keys).outputs
         again = body.splice(condition, [each.name for each in carried])[0]
         looped = replace(body.program(keys, "(iteration)", "(condition)"), outputs=(*untyped([again]), *carried))
         first = self.splice(condition, inputs)[0]
-        self.instructions.append(
-            controlled(operator.name, "WHILE", ["", first, *inputs], outputs, Loop(looped, len(inputs)))
-        )
+        control = Loop(looped, len(inputs))
+        self.instructions.append(controlled(operator.name, "WHILE", ["", first, *inputs], outputs, control))
 
 
 # Those that no converter can spell: (how many inputs and outputs they have, the function).

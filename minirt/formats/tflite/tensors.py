@@ -1,4 +1,9 @@
-"""Decodes one tensor of a file: its type, shape, quantization and contents."""
+"""Decodes one tensor of a file: its type, shape, quantization and contents.
+
+A sparse tensor is a tree with a level for each axis, and then one for each axis that is cut into blocks. A dense
+level gives every node all of its children. A compressed level lists, node by node, the children that exist. The
+leaves, in order, are the stored values.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,23 +13,45 @@ import tflite
 
 from minirt.core.dtypes import ALL_TYPES, Quantization, Shape, as_dtype, unpack_four_bits
 from minirt.core.errors import ModelError, UnsupportedError
+from minirt.core.immutable import Record
 from minirt.core.limits import MOST_RANK
+from minirt.formats.common import from_bytes, with_shape
 from minirt.formats.tflite.options import enum_names, has_newer_fields, vector
-from minirt.formats.tflite.schema import COMPLEX, NUMBER_BYTES, RESOURCE, VARIABLE, Tensor, possible_shape
-from minirt.formats.tflite.sparse import Level, densify
+from minirt.formats.tflite.schema import COMPLEX, NUMBER_BYTES, RESOURCE, VARIABLE, FileTensor, possible_shape
 
 TYPE_NAMES = {number: name.lower() for number, name in enum_names(tflite.TensorType).items()}
 INDEX_VECTORS = enum_names(tflite.SparseIndexVector)
 
 
-def read_tensor(tensor: tflite.Tensor, name: str, contents: memoryview, charge: Callable[[int], None]) -> Tensor:
+class Level(Record):
+    """Dense with `size` children a node, or compressed: node `i` has `indices[segments[i] : segments[i + 1]]`."""
+
+    size: int
+    segments: np.ndarray | None = None
+    indices: np.ndarray | None = None
+
+    def children(self, nodes: int, limit: int) -> tuple[np.ndarray, np.ndarray]:
+        """How many children each node has, and the coordinate of each child. There can be `limit` at most."""
+        if self.segments is None or self.indices is None:
+            if not 0 <= nodes * self.size <= limit:
+                raise ModelError(f"a dense level of size {self.size} does not fit the tensor")
+            return np.full(nodes, self.size), np.tile(np.arange(self.size), nodes) if nodes else np.empty(0, np.int64)
+        segments = self.segments.astype(np.int64)
+        counts = np.diff(segments)
+        if segments.size != nodes + 1 or segments[0] != 0 or segments[-1] != self.indices.size or (counts < 0).any():
+            raise ModelError(f"its sparse segments do not share {self.indices.size} indices among {nodes} rows")
+        return counts, self.indices.astype(np.int64)
+
+
+def read_tensor(tensor: tflite.Tensor, name: str, contents: memoryview, charge: Callable[[int], None]) -> FileTensor:
     """`contents` is the tensor's buffer, empty unless it is a constant. `charge` is told of the bytes of each copy."""
     if has_newer_fields("Tensor", tensor._tab):
         raise UnsupportedError(f"tensors with fields newer than schema {tflite.__version__}, such as external buffers")
-    type_name = TYPE_NAMES.get(tensor.Type(), f"type {tensor.Type()}")
+    type_name = TYPE_NAMES.get(tensor.Type()) or f"type {tensor.Type()}"
     kind = VARIABLE if tensor.IsVariable() else ""
     if type_name in (RESOURCE, COMPLEX) and not len(contents):
-        kind, type_name = type_name, "float32"
+        kind = type_name
+        type_name = "float32"
     is_packed = type_name == "int4" and len(contents) > 0
     if type_name not in ALL_TYPES and not is_packed:
         raise UnsupportedError(f"{type_name} tensors")
@@ -34,15 +61,16 @@ def read_tensor(tensor: tflite.Tensor, name: str, contents: memoryview, charge: 
     data = None
     sparsity = tensor.Sparsity()
     if (len(contents) or sparsity or 0 in shape) and kind in ("", VARIABLE):
-        values = unpack_int4(contents, math.prod(shape)) if is_packed else read_values(contents, dtype)
+        values = unpack_int4(contents, math.prod(shape)) if is_packed else from_bytes(contents, dtype)
+        values = values if values.flags.aligned else values.copy()
         charge(math.prod(shape) * dtype.itemsize if sparsity else 0)
         charge(0 if np.may_share_memory(values, contents) else values.nbytes)
-        data = read_sparse(sparsity, values, shape) if sparsity else read_dense(values, shape)
+        data = read_sparse(sparsity, values, shape) if sparsity else with_shape(values, shape)
         data.flags.writeable = False
     quantization = read_quantization(tensor.Quantization(), shape) if dtype.kind in "iu" else None
     if quantization and isinstance(quantization.scale, tuple):
         charge(2 * NUMBER_BYTES * len(quantization.scale))
-    return Tensor(name, shape, read_signature(tensor, shape), dtype, quantization, data, kind)
+    return FileTensor(name, shape, read_signature(tensor, shape), dtype, quantization, data, kind)
 
 
 def read_signature(tensor: tflite.Tensor, shape: Shape) -> tuple[int | None, ...] | None:
@@ -54,32 +82,42 @@ def read_signature(tensor: tflite.Tensor, shape: Shape) -> tuple[int | None, ...
     return tuple(None if free else size for size, free in zip(shape, signature < 0, strict=True))
 
 
-def read_values(contents: memoryview, dtype: np.dtype) -> np.ndarray:
-    """A view of the file's own bytes, unless they are misaligned."""
-    if len(contents) % dtype.itemsize:
-        raise ModelError(f"its buffer of {len(contents)} bytes does not hold whole {dtype.name} values")
-    if dtype.kind == "b":
-        return np.frombuffer(contents, np.uint8) != 0
-    values = np.frombuffer(contents, dtype)
-    return values if values.flags.aligned else values.copy()
-
-
 def unpack_int4(contents: memoryview, count: int) -> np.ndarray:
     """Two signed values to a byte, the first in the low half."""
     values = unpack_four_bits(np.frombuffer(contents, np.int8))
     return values[: values.size - count % 2]
 
 
-def read_dense(values: np.ndarray, shape: Shape) -> np.ndarray:
-    if values.size != math.prod(shape):
-        raise ModelError(f"shape {shape} needs {math.prod(shape)} values, but its buffer holds {values.size}")
-    return values.reshape(shape)
-
-
 def read_sparse(sparsity: tflite.SparsityParameters, values: np.ndarray, shape: Shape) -> np.ndarray:
     levels = [read_level(sparsity.DimMetadata(index)) for index in range(sparsity.DimMetadataLength())]
-    order, blocked_axes = vector(sparsity.TraversalOrderAsNumpy()), vector(sparsity.BlockMapAsNumpy())
-    return densify(values, shape, levels, order.tolist(), blocked_axes.tolist())
+    order = vector(sparsity.TraversalOrderAsNumpy()).tolist()
+    return densify(values, shape, levels, order, vector(sparsity.BlockMapAsNumpy()).tolist())
+
+
+def densify(values: np.ndarray, shape: Shape, levels: list[Level], order: list[int], blocked: list[int]) -> np.ndarray:
+    """`order` names the axis of each level; `len(shape) + i` stands for the inside of a block of `blocked[i]`."""
+    ndim = len(shape)
+    depth = ndim + len(blocked)
+    axes_come_first = sorted(order[:ndim]) == list(range(ndim)) and sorted(order) == list(range(depth))
+    if not (ndim and axes_come_first and len(levels) == depth and set(blocked) <= set(range(ndim))):
+        raise ModelError(f"its sparse traversal order {order} and block map {blocked} do not fit shape {shape}")
+
+    dense = np.zeros(shape, values.dtype)
+    # Each node of a dense level leads to a stored value or a segment, so the file's own size bounds their number.
+    stored = max([values.size, *(level.segments.size for level in levels if level.segments is not None)])
+    paths = np.zeros((ndim, 1), np.int64)  # the coordinates so far of each node of the current level
+    for level, entry in zip(levels, order, strict=True):
+        counts, coordinates = level.children(paths.shape[1], min(stored, dense.size))
+        axis = entry if entry < ndim else blocked[entry - ndim]
+        paths = np.repeat(paths, counts, axis=1)
+        paths[axis] = paths[axis] * level.size + coordinates
+
+    if paths.shape[1] != values.size:
+        raise ModelError(f"its sparse indices name {paths.shape[1]} values, but it stores {values.size}")
+    if ((paths < 0) | (paths >= np.array(shape)[:, None])).any():
+        raise ModelError(f"a sparse index lies outside shape {shape}")
+    dense[tuple(paths)] = values
+    return dense
 
 
 def read_level(level: tflite.DimensionMetadata) -> Level:
@@ -101,7 +139,8 @@ def read_quantization(parameters: tflite.QuantizationParameters | None, shape: S
         return None
     if parameters.DetailsType() != tflite.QuantizationDetails.NONE:
         raise UnsupportedError("tensors with custom or blockwise quantization")
-    scales, zero_points = vector(parameters.ScaleAsNumpy()), vector(parameters.ZeroPointAsNumpy())
+    scales = vector(parameters.ScaleAsNumpy())
+    zero_points = vector(parameters.ZeroPointAsNumpy())
     if scales.size <= 1 and not scales.any():  # converters write no scale, or one of 0, for plain integers
         return None
     if not (np.isfinite(scales) & (scales >= 0)).all():

@@ -72,7 +72,7 @@ def test_all_that_is_unsupported_is_named_at_once():
     [
         ("Conv", ["x"], {}, r"Conv node 'y': input 1 \(w\) is missing"),
         ("Add", ["", "x"], {}, r"input 0 \(a\) is missing"),
-        ("Sum", ["x", "", "x"], {}, "input 1 is missing"),
+        ("Sum", ["x", "", "x"], {}, r"input 1 \(others\) is missing"),
         ("Relu", ["x", "x"], {}, "at most 1 inputs, got 2"),
         ("MaxPool", ["x"], {}, "attribute 'kernel_shape' is missing"),
         ("Cast", ["x"], {"to": 0}, "attribute 'to' is missing"),
@@ -90,6 +90,13 @@ def test_malformed_nodes(op_type, inputs, attributes, message):
     net.nodes.append(helper.make_node(op_type, inputs, ["y"], **attributes))
     with pytest.raises(ModelError, match=message):
         parse(net.serialize("y"))
+
+
+def test_an_op_whose_shape_depends_on_data_has_one_output():
+    net = Net()
+    net.nodes.append(helper.make_node("NonZero", [net.input(2)], ["y", "z"]))
+    with pytest.raises(ModelError, match="NonZero node 'y': gives 1 output, but the file names 2"):
+        parse(net.serialize("y", "z"))
 
 
 def test_malformed_graphs():

@@ -21,7 +21,7 @@ from minirt.graph.ir import Value
 from minirt.opdefs.base import OPS
 from tests.onnx_models import run_minirt
 
-OP_TYPES = {op_type for domain, op_type in CONVERTERS if not domain} | {"Constant"}
+OP_TYPES = {op_type for op_type in CONVERTERS if "." not in op_type} | {"Constant"}
 # MaxPool's cases take seconds to generate, and tests/opdefs/test_pool.py covers more.
 MODULES = {op_type.lower() for op_type in OP_TYPES} - {"maxpool"} | {"rangeop"}
 REFUSED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
@@ -126,4 +126,4 @@ def test_every_converter_has_a_case():
 def test_the_manual_lists_every_op():
     manual = (Path(__file__).parents[3] / "docs" / "onnx.md").read_text()
     listed = set(re.findall(r"\w+", manual.split("## ")[1]))
-    assert {op_type for _, op_type in CONVERTERS} <= listed
+    assert {op_type.removeprefix("com.microsoft.") for op_type in CONVERTERS} <= listed

@@ -1,107 +1,52 @@
 """Arithmetic, logic, activations and casts."""
 
-import functools
 import math
-from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from minirt.core.dtypes import BOOL, FLOAT64, INT64, is_float
 from minirt.core.errors import UnsupportedError
-from minirt.formats.onnx.attributes import Strings
-from minirt.formats.onnx.binding import Converter
-from minirt.formats.onnx.converters.common import MICROSOFT, along_axis, require_float, scaled, widened, with_scalar
+from minirt.formats import common
+from minirt.formats.common import along_axis, require_float, scaled, variadic, where, widened, with_scalar
+from minirt.formats.converter import Array, Binding, Converter, Floats, Strings, Values, named, schema_of
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs import elementwise as ops
 from minirt.opdefs.base import Op, require, require_integers
 
+# The ops that have the same name in minirt.
+UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor HardSwish Log Neg Not Reciprocal Relu Round
+    Sigmoid Sign Sin Sinh Softplus Sqrt Tan Tanh"""
 # ONNX's name: the op that means the same.
-UNARY: dict[str, Op] = {
-    "Abs": ops.Abs(),
-    **{
-        name: getattr(ops, name)()
-        for name in ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Sinh", "Tan")
-    },
-    "Ceil": ops.Ceil(),
-    "Cos": ops.Cos(),
-    "Erf": ops.Erf(),
-    "Exp": ops.Exp(),
-    "Floor": ops.Floor(),
-    "HardSwish": ops.HardSwish(),
-    "Log": ops.Log(),
-    "Neg": ops.Neg(),
-    "Not": ops.Not(),
-    "Reciprocal": ops.Reciprocal(),
-    "Relu": ops.Relu(),
-    "Round": ops.Round(),
-    "Sigmoid": ops.Sigmoid(),
-    "Sign": ops.Sign(),
-    "Sin": ops.Sin(),
-    "Softplus": ops.Softplus(),
-    "Sqrt": ops.Sqrt(),
-    "Tanh": ops.Tanh(),
-}
 BINARY: dict[str, Op] = {
-    "Add": ops.Add(),
-    "And": ops.And(),
-    "BitwiseAnd": ops.BitwiseAnd(),
-    "BitwiseOr": ops.BitwiseOr(),
-    "BitwiseXor": ops.BitwiseXor(),
-    "Div": ops.Div(),
-    "Equal": ops.Equal(),
-    "Greater": ops.Greater(),
+    **{name: getattr(ops, name)() for name in ("Add", "Sub", "Mul", "Div", "Equal", "Greater", "Less")},
+    **{name: getattr(ops, name)() for name in ("And", "Or", "BitwiseAnd", "BitwiseOr", "BitwiseXor")},
     "GreaterOrEqual": ops.GreaterEqual(),
-    "Less": ops.Less(),
     "LessOrEqual": ops.LessEqual(),
-    "Mul": ops.Mul(),
-    "Or": ops.Or(),
-    "Sub": ops.Sub(),
     "Xor": ops.NotEqual(),
 }
-VARIADIC: dict[str, Op] = {"Max": ops.Maximum(), "Min": ops.Minimum()}
+# The activations that onnxruntime fuses into a layer.
+FUSED = "Clip Elu HardSigmoid HardSwish LeakyRelu Relu Selu Sigmoid Softplus Softsign Tanh ThresholdedRelu"
 
 
-def unary(op: Op) -> Callable[..., Value]:
-    def convert(builder: Builder, x: Value) -> Value:
-        return builder.emit(op, x)
-
-    return convert
-
-
-def binary(op: Op) -> Callable[..., Value]:
-    def convert(builder: Builder, a: Value, b: Value) -> Value:
-        return builder.emit(op, a, b)
-
-    return convert
-
-
-def binary_with_axis(op: Op) -> Callable[..., Value]:
+def binary_with_axis(
+    op: Op, builder: Builder, a: Value, b: Value, *, broadcast: bool = False, axis: int | None = None
+) -> Value:
     """Before opset 7, `axis` could say where `b` lines up with `a`."""
-
-    def convert(builder: Builder, a: Value, b: Value, *, broadcast: bool = False, axis: int | None = None) -> Value:
-        return builder.emit(op, a, along_axis(builder, b, axis, a.ndim) if broadcast and axis is not None else b)
-
-    return convert
-
-
-def variadic(op: Op) -> Callable[..., Value]:
-    def convert(builder: Builder, first: Value, *others: Value) -> Value:
-        return functools.reduce(functools.partial(builder.emit, op), others, first)
-
-    return convert
+    return builder.emit(op, a, along_axis(builder, b, axis, a.ndim) if broadcast and axis is not None else b)
 
 
 def sum_of(builder: Builder, first: Value, *others: Value) -> Value:
     """A 16-bit sum of more than two is rounded once, since it may overflow on the way."""
     terms = [widened(builder, x) if len(others) > 1 else x for x in (first, *others)]
-    return builder.cast(variadic(ops.Add())(builder, *terms), first.dtype)
+    return builder.cast(variadic(ops.Add(), builder, *terms), first.dtype)
 
 
 def mean(builder: Builder, first: Value, *others: Value) -> Value:
     require_float(first)
-    total = variadic(ops.Add())(builder, *(widened(builder, x) for x in (first, *others)))
+    total = variadic(ops.Add(), builder, *(widened(builder, x) for x in (first, *others)))
     return builder.cast(with_scalar(builder, ops.Div(), total, 1 + len(others)), first.dtype)
 
 
@@ -118,10 +63,6 @@ def power(builder: Builder, x: Value, exponent: Value) -> Value:
     else:
         common = FLOAT64 if is_float(x.dtype) or is_float(exponent.dtype) else INT64
     return builder.cast(builder.emit(ops.Pow(), builder.cast(x, common), builder.cast(exponent, common)), x.dtype)
-
-
-def where(builder: Builder, condition: Value, a: Value, b: Value) -> Value:
-    return builder.emit(ops.Where(), condition, a, b)
 
 
 def is_nan(builder: Builder, x: Value) -> Value:
@@ -161,15 +102,10 @@ def clip_by_attributes(builder: Builder, x: Value, *, min: float = -math.inf, ma
     return builder.emit(ops.Clip(min, max), x)
 
 
-def elu(builder: Builder, x: Value, *, alpha: float = 1.0) -> Value:
-    return builder.emit(ops.Elu(alpha), x)
-
-
 def celu(builder: Builder, x: Value, *, alpha: float = 1.0) -> Value:
     require(alpha > 0, f"alpha must be above 0, got {alpha}")
-    return builder.cast(
-        scaled(builder, builder.emit(ops.Elu(), scaled(builder, widened(builder, x), 1 / alpha)), alpha), x.dtype
-    )
+    y = builder.emit(ops.Elu(), scaled(builder, widened(builder, x), 1 / alpha))
+    return builder.cast(scaled(builder, y, alpha), x.dtype)
 
 
 def selu(builder: Builder, x: Value, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Value:
@@ -188,26 +124,10 @@ def fast_gelu(builder: Builder, x: Value, bias: Value | None = None) -> Value:
     return gelu(builder, builder.emit(ops.Add(), x, bias) if bias else x, approximate="tanh")
 
 
-def quick_gelu(builder: Builder, x: Value, *, alpha: float = 1.702) -> Value:
-    return builder.emit(ops.Swish(alpha), x)
-
-
-def hard_sigmoid(builder: Builder, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
-    return builder.emit(ops.HardSigmoid(alpha, beta), x)
-
-
-def leaky_relu(builder: Builder, x: Value, *, alpha: float = 0.01) -> Value:
-    return builder.emit(ops.LeakyRelu(alpha), x)
-
-
 def prelu_per_channel(builder: Builder, x: Value, slope: Value) -> Value:
     """Before opset 7, a vector of slopes ran along the channels."""
     per_channel = slope.ndim == 1 and x.ndim > 1
     return builder.emit(ops.PRelu(), x, along_axis(builder, slope, 1, x.ndim) if per_channel else slope)
-
-
-def swish(builder: Builder, x: Value, *, alpha: float = 1.0) -> Value:
-    return builder.emit(ops.Swish(alpha), x)
 
 
 def mish(builder: Builder, x: Value) -> Value:
@@ -224,25 +144,16 @@ def thresholded_relu(builder: Builder, x: Value, *, alpha: float = 1.0) -> Value
     return where(builder, with_scalar(builder, ops.Greater(), x, alpha), x, builder.constant(0, x.dtype))
 
 
-# Those that onnxruntime fuses into a layer: (the converter, the names of its attributes).
-FUSED_ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[str, ...]]] = {
-    **{name: (unary(UNARY[name]), ()) for name in ("HardSwish", "Relu", "Sigmoid", "Softplus", "Tanh")},
-    "Clip": (clip_by_attributes, ("min", "max")),
-    "Elu": (elu, ("alpha",)),
-    "HardSigmoid": (hard_sigmoid, ("alpha", "beta")),
-    "LeakyRelu": (leaky_relu, ("alpha",)),
-    "Selu": (selu, ("alpha", "gamma")),
-    "Softsign": (softsign, ()),
-    "ThresholdedRelu": (thresholded_relu, ("alpha",)),
-}
-
-
-def named_activation(builder: Builder, x: Value, name: str, numbers: dict[str, float] | Sequence[float]) -> Value:
-    if name and name not in FUSED_ACTIVATIONS:
+def named_activation(builder: Builder, x: Value, name: str, numbers: dict[str, float] | Floats) -> Value:
+    """`numbers` are the attributes of the op's first version, by name or in order."""
+    if not name:
+        return x
+    if name not in FUSED.split():
         raise UnsupportedError(f"the fused activation {name!r} is not supported")
-    convert, keys = FUSED_ACTIVATIONS.get(name, (identity, ()))
-    given = numbers if isinstance(numbers, dict) else dict(zip(keys, numbers, strict=False))
-    return convert(builder, x, **{key: given[key] for key in keys if key in given})
+    converter = next(row for row in TABLE if row.op_type == name and row.since == 1)
+    keys = schema_of(converter.function, 1).attributes
+    attributes = numbers if isinstance(numbers, dict) else dict(zip(keys, numbers, strict=False))
+    return Binding(converter, ["x"], attributes)(builder, [x])[0]
 
 
 # `saturate` and `round_mode` concern only casts to 8-bit floats, which are refused.
@@ -254,66 +165,43 @@ def cast_like(builder: Builder, x: Value, like: Value, *, saturate: bool = True,
     return builder.cast(x, like.dtype, is_asked_for=True)
 
 
-def identity(builder: Builder, x: Value) -> Value:
-    return x
-
-
 def dropout(
-    builder: Builder,
-    x: Value,
-    ratio: float = 0.5,
-    training_mode: np.ndarray | None = None,
-    *,
-    outputs: Strings,
-    seed: int = 0,
-) -> Sequence[Value]:
+    builder: Builder, x: Value, ratio: float = 0.5, training: Array | None = None, *, outputs: Strings, seed: int = 0
+) -> Values:
     """Outside training nothing is dropped."""
-    if training_mode is not None and training_mode.any() and ratio != 0:
+    if training is not None and training.any() and ratio != 0:
         raise UnsupportedError("training mode is not supported; export the model for inference")
     return (x, builder.expand(builder.constant(True, BOOL), x.shape)) if any(outputs[1:]) else (x,)
 
 
 def dropout_with_float_mask(
     builder: Builder, x: Value, *, outputs: Strings, ratio: float = 0.5, is_test: Literal[1] = 1
-) -> Sequence[Value]:
+) -> Values:
     return [builder.cast(result, x.dtype) for result in dropout(builder, x, outputs=outputs)]
 
 
 TABLE = (
-    *(Converter(name, unary(op)) for name, op in UNARY.items()),
-    *(Converter(name, binary_with_axis(op)) for name, op in BINARY.items()),
-    *(Converter(name, binary(op), since=7) for name, op in BINARY.items()),
-    *(Converter(name, variadic(op)) for name, op in VARIADIC.items()),
-    Converter("BiasGelu", bias_gelu, domain=MICROSOFT),
-    Converter("FastGelu", fast_gelu, domain=MICROSOFT),
-    Converter("Gelu", gelu, domain=MICROSOFT),
-    Converter("QuickGelu", quick_gelu, domain=MICROSOFT),
-    Converter("BitShift", bit_shift),
-    Converter("BitwiseNot", bitwise_not),
+    *named(bit_shift, bitwise_not, celu, is_inf, cast_like, gelu, common.identity, mean, mish, mod),
+    *named(selu, softsign, thresholded_relu, where),
+    *(Converter(name, partial(common.unary, getattr(ops, name)())) for name in UNARY.split()),
+    *(Converter(name, partial(binary_with_axis, op)) for name, op in BINARY.items()),
+    *(Converter(name, partial(common.binary, op), since=7) for name, op in BINARY.items()),
+    Converter("Max", partial(variadic, ops.Maximum())),
+    Converter("Min", partial(variadic, ops.Minimum())),
+    *named(bias_gelu, fast_gelu, gelu, domain="com.microsoft."),
+    Converter("com.microsoft.QuickGelu", partial(common.parametric, op=ops.Swish(alpha=1.702))),
     Converter("Cast", cast_to),
-    Converter("Celu", celu),
-    Converter("IsInf", is_inf),
-    Converter("CastLike", cast_like),
     Converter("Clip", clip_by_attributes),
     Converter("Clip", clip, since=11),
     Converter("Dropout", dropout_with_float_mask),
     Converter("Dropout", dropout, since=10),
-    Converter("Elu", elu),
-    Converter("Gelu", gelu),
-    Converter("HardSigmoid", hard_sigmoid),
-    Converter("Identity", identity),
+    Converter("Elu", partial(common.parametric, op=ops.Elu(alpha=1.0))),
+    Converter("HardSigmoid", partial(common.parametric, op=ops.HardSigmoid(alpha=0.2, beta=0.5))),
     Converter("IsNaN", is_nan),
-    Converter("LeakyRelu", leaky_relu),
+    Converter("LeakyRelu", partial(common.parametric, op=ops.LeakyRelu(alpha=0.01))),
     Converter("Sum", sum_of),
-    Converter("Mean", mean),
-    Converter("Mish", mish),
-    Converter("Mod", mod),
     Converter("Pow", power),
     Converter("PRelu", prelu_per_channel),
-    Converter("PRelu", binary(ops.PRelu()), since=7),
-    Converter("Selu", selu),
-    Converter("Softsign", softsign),
-    Converter("Swish", swish),
-    Converter("ThresholdedRelu", thresholded_relu),
-    Converter("Where", where),
+    Converter("PRelu", partial(common.binary, ops.PRelu()), since=7),
+    Converter("Swish", partial(common.parametric, op=ops.Swish(alpha=1.0))),
 )

@@ -2,21 +2,25 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from minirt.core.dtypes import FLOAT32
 from minirt.core.errors import UnsupportedError
-from minirt.formats.onnx.attributes import Ints, Strings
-from minirt.formats.onnx.binding import Converter
-from minirt.formats.onnx.converters.common import along_axis, require_float, spatial_axes, widened, with_scalar
+from minirt.formats.common import along_axis, require_float, spatial_axes, widened, with_scalar
+from minirt.formats.converter import Converter, Group, Ints, Strings, Values, named
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import broadcast_shape, normal_axis, require, require_shape
 from minirt.opdefs.elementwise import Abs, Add, Div, Equal, Mul, Pow, Rsqrt, Sqrt, Square, Sub, Where
 from minirt.opdefs.pool import AvgPool
 from minirt.opdefs.reduce import ReduceMax, ReduceMean, ReduceSum
+
+
+class Statistics(Group):
+    epsilon: float = 1e-5
+    stash_type: np.dtype = FLOAT32
 
 
 def working_copy(builder: Builder, x: Value, stash_type: np.dtype = FLOAT32) -> Value:
@@ -42,10 +46,10 @@ def per_channel(builder: Builder, name: str, vector: Value, x: Value) -> Value:
 
 
 def factor_and_shift(
-    builder: Builder, scale: Any, bias: Any, mean: Any, variance: Any, epsilon: float
+    builder: Builder, scale: Value, bias: Value, mean: Value, variance: Value, epsilon: float
 ) -> tuple[Value, Value]:
     """Constants take the same steps in NumPy, since five nodes for each layer would be much of the time to load."""
-    if any(vector.constant is None for vector in (scale, bias, mean, variance)):
+    if scale.constant is None or bias.constant is None or mean.constant is None or variance.constant is None:
         factor = builder.emit(Mul(), scale, inverse_deviation(builder, variance, epsilon))
         return factor, builder.emit(Sub(), bias, builder.emit(Mul(), mean, factor))
     with np.errstate(all="ignore"):
@@ -101,17 +105,11 @@ def grouped(builder: Builder, x: Value, groups: int) -> Value:
 
 
 def group_normalization(
-    builder: Builder,
-    x: Value,
-    scale: Value,
-    bias: Value,
-    *,
-    num_groups: int,
-    epsilon: float = 1e-5,
-    stash_type: np.dtype = FLOAT32,
+    builder: Builder, x: Value, scale: Value, bias: Value, *, num_groups: int, how: Statistics
 ) -> Value:
-    _, centered, variance = moments(builder, grouped(builder, working_copy(builder, x, stash_type), num_groups), [2])
-    y = builder.reshape(builder.emit(Mul(), centered, inverse_deviation(builder, variance, epsilon)), x.shape)
+    groups = grouped(builder, working_copy(builder, x, how.stash_type), num_groups)
+    _, centered, variance = moments(builder, groups, [2])
+    y = builder.reshape(builder.emit(Mul(), centered, inverse_deviation(builder, variance, how.epsilon)), x.shape)
     y = builder.emit(Mul(), y, per_channel(builder, "scale", scale, y))
     return builder.cast(builder.emit(Add(), y, per_channel(builder, "bias", bias, y)), x.dtype)
 
@@ -125,25 +123,18 @@ def group_normalization_per_group(
 
 
 def layer_normalization(
-    builder: Builder,
-    x: Value,
-    scale: Value,
-    bias: Value | None = None,
-    *,
-    axis: int = -1,
-    epsilon: float = 1e-5,
-    stash_type: np.dtype = FLOAT32,
-) -> Sequence[Value]:
+    builder: Builder, x: Value, scale: Value, bias: Value | None, *, axis: int = -1, how: Statistics
+) -> Values:
     axes = range(normal_axis(axis, x.ndim), x.ndim)
-    mean, centered, variance = moments(builder, working_copy(builder, x, stash_type), axes)
-    deviations = inverse_deviation(builder, variance, epsilon)
+    mean, centered, variance = moments(builder, working_copy(builder, x, how.stash_type), axes)
+    deviations = inverse_deviation(builder, variance, how.epsilon)
     y = builder.emit(Mul(), centered, deviations)
     for op, name, operand in ((Mul(), "scale", scale), (Add(), "bias", bias)):
         if operand is not None:
             fits = broadcast_shape(**{"x": x.shape, name: operand.shape}) == x.shape
             require(fits, f"{name} {operand.shape} is larger than x {x.shape}")
             y = builder.emit(op, y, builder.cast(operand, y.dtype))
-    return builder.cast(y, x.dtype), builder.cast(mean, stash_type), builder.cast(deviations, stash_type)
+    return builder.cast(y, x.dtype), builder.cast(mean, how.stash_type), builder.cast(deviations, how.stash_type)
 
 
 def mean_variance_normalization(builder: Builder, x: Value, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Value:
@@ -179,30 +170,18 @@ def local_response_normalization(
     return builder.cast(builder.emit(Div(), y, divisor), x.dtype)
 
 
-def rms_normalization(
-    builder: Builder,
-    x: Value,
-    scale: Value,
-    *,
-    axis: int = -1,
-    epsilon: float = 1e-5,
-    stash_type: np.dtype | None = None,
-) -> Value:
-    require_float(x)
-    wide = widened(builder, x)
+def rms_normalization(builder: Builder, x: Value, scale: Value, *, axis: int = -1, how: Statistics) -> Value:
+    wide = working_copy(builder, x)
     power = builder.reduce(ReduceMean, builder.emit(Square(), wide), range(normal_axis(axis, x.ndim), x.ndim), True)
-    y = builder.emit(Div(), wide, builder.emit(Sqrt(), with_scalar(builder, Add(), power, epsilon)))
+    y = builder.emit(Div(), wide, builder.emit(Sqrt(), with_scalar(builder, Add(), power, how.epsilon)))
     return builder.emit(Mul(), builder.cast(y, scale.dtype), scale)
 
 
 TABLE = (
+    *named(batch_normalization, instance_normalization, layer_normalization),
+    *named(lp_normalization, mean_variance_normalization),
     Converter("RMSNormalization", rms_normalization),
-    Converter("BatchNormalization", batch_normalization),
     Converter("GroupNormalization", group_normalization_per_group),
     Converter("GroupNormalization", group_normalization, since=21),
-    Converter("InstanceNormalization", instance_normalization),
-    Converter("LayerNormalization", layer_normalization),
-    Converter("LpNormalization", lp_normalization),
     Converter("LRN", local_response_normalization),
-    Converter("MeanVarianceNormalization", mean_variance_normalization),
 )

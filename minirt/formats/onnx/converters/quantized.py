@@ -1,333 +1,245 @@
-"""Ops whose scales are fixed. Each becomes a float op between Dequantize and Quantize, as in a QDQ file.
+"""Quantized ops.
 
-The ops of the domain com.microsoft are those that onnxruntime's quantizer writes.
+Where the scales are fixed, each becomes a float op between Dequantize and Quantize, as in a QDQ file.
+
+Where they are measured on every run, the ops are composed of plain ones, so that new scales need no new plan. Integer
+sums are then spelt in float64, which holds every int32 exactly, and the quantization pass makes integer layers of them.
 """
 
-from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
-from minirt.core.dtypes import FLOAT32, UINT8, Quantization, highest, is_float, lowest
-from minirt.core.errors import DTypeError, UnsupportedError
+from minirt.core.dtypes import FLOAT32, FLOAT64, INT32, UINT8, Quantization, highest, is_float, lowest
+from minirt.core.errors import DTypeError, InputError, UnsupportedError
+from minirt.core.immutable import replace
 from minirt.core.rounding import ceil_div
-from minirt.formats.onnx.attributes import Ints
-from minirt.formats.onnx.binding import Converter
-from minirt.formats.onnx.converters.common import MICROSOFT, scaled
-from minirt.formats.onnx.converters.convolution import conv
-from minirt.formats.onnx.converters.linear import gemm
-from minirt.formats.onnx.converters.movement import concat
-from minirt.formats.onnx.converters.pooling import average_pool, global_average_pool
-from minirt.formats.onnx.converters.reduction import along_one_axis, along_trailing_axes
-from minirt.formats.onnx.converters.windows import AutoPad
+from minirt.formats.common import along_axis, along_one_axis, concat, require_float, scaled, where, with_scalar
+from minirt.formats.converter import Array, Converter, Group, Values, named
+from minirt.formats.onnx.converters.convolution import ConvAttributes, conv
+from minirt.formats.onnx.converters.linear import Product, gemm
+from minirt.formats.onnx.converters.pooling import AverageAttributes, average_pool, global_pool
+from minirt.formats.onnx.converters.reduction import along_trailing_axes
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
-from minirt.opdefs.base import Op, normal_axis, require
-from minirt.opdefs.elementwise import Add, Clip, Div, LeakyRelu, Mul, Round, Sigmoid, Sub
-from minirt.opdefs.quantize import Dequantize, Quantize
-from minirt.opdefs.reduce import Softmax
+from minirt.opdefs import elementwise as ops
+from minirt.opdefs.base import Op, normal_axis, require, require_integers, require_same_dtype
+from minirt.opdefs.quantize import Dequantize, DynamicQuantize, Quantize
+from minirt.opdefs.reduce import ReduceMax, ReduceMean, ReduceMin, Softmax
 
-Array = np.ndarray
-
-
-def checked_zero_point(scale: Array, zero_point: Array | None, integers: np.dtype) -> Array:
-    if not is_float(scale.dtype):
-        raise DTypeError(f"a scale must be a float, got {scale.dtype.name}")
-    if integers.kind not in "iu":
-        raise DTypeError(f"a quantized tensor must hold integers, got {integers.name}")
-    if zero_point is not None and zero_point.dtype != integers:
-        raise DTypeError(f"the zero point is {zero_point.dtype.name}, but its tensor is {integers.name}")
-    return np.zeros(scale.shape, integers) if zero_point is None else zero_point
+TOP = 255  # of uint8
 
 
-def quantization_of(x: Value, scale: Array, zero_point: Array, axis: int | None) -> Quantization:
-    """One scale for all of `x`, or one for each index along `axis` if there is an axis."""
-    count = max(scale.size, zero_point.size)
-    if count <= 1:
-        return Quantization.of(scale, zero_point, 0)
-    if axis is None:
-        raise UnsupportedError(f"this tensor takes one scale and one zero point, got {count}")
-    axis = normal_axis(axis, x.ndim)
-    for array in (scale, zero_point):
-        if array.ndim > 1 and array.size > 1 and array.shape != (count, *(1,) * (x.ndim - 1 - axis)):
-            raise UnsupportedError(f"scales may vary only along axis {axis} of {x.shape}, got shape {array.shape}")
-    return Quantization.of(np.full(count, scale.item()) if scale.size == 1 else scale, zero_point, axis)
+class Scaling(Group):
+    """The two inputs that say what the integers of a tensor stand for."""
+
+    scale: Array
+    zero_point: Array | None
+
+    def checked_zero_point(self, integers: np.dtype) -> Array:
+        if not is_float(self.scale.dtype):
+            raise DTypeError(f"a scale must be a float, got {self.scale.dtype.name}")
+        if integers.kind not in "iu":
+            raise DTypeError(f"a quantized tensor must hold integers, got {integers.name}")
+        if self.zero_point is not None and self.zero_point.dtype != integers:
+            raise DTypeError(f"the zero point is {self.zero_point.dtype.name}, but its tensor is {integers.name}")
+        return np.zeros(self.scale.shape, integers) if self.zero_point is None else self.zero_point
+
+    def quantization(self, x: Value, integers: np.dtype, axis: int | None) -> Quantization:
+        """One scale for all of `x`, or one for each index along `axis` if there is an axis."""
+        scale = self.scale
+        zero_point = self.checked_zero_point(integers)
+        count = max(scale.size, zero_point.size)
+        if count <= 1:
+            return Quantization.of(scale, zero_point, 0)
+        if axis is None:
+            raise UnsupportedError(f"this tensor takes one scale and one zero point, got {count}")
+        axis = normal_axis(axis, x.ndim)
+        for array in (scale, zero_point):
+            if array.ndim > 1 and array.size > 1 and array.shape != (count, *(1,) * (x.ndim - 1 - axis)):
+                raise UnsupportedError(f"scales may vary only along axis {axis} of {x.shape}, got shape {array.shape}")
+        return Quantization.of(np.full(count, scale.item()) if scale.size == 1 else scale, zero_point, axis)
+
+    def per_element(self, builder: Builder, x: Value, integers: np.dtype, axis: int, block_size: int) -> list[Value]:
+        """The scales and the zero points, each repeated over its block of `x`."""
+        arrays = self.scale, self.checked_zero_point(integers)
+        axis = normal_axis(axis, x.ndim)
+        require(block_size > 0, f"block_size must not be negative, got {block_size}")
+        shape = tuple(ceil_div(size, block_size) if other == axis else size for other, size in enumerate(x.shape))
+        for array in arrays:
+            require(array.shape == shape, f"blocks of {block_size} need scales of shape {shape}, got {array.shape}")
+        builder.require_table(x.shape)
+        return [builder.constant(np.take(array, np.arange(x.shape[axis]) // block_size, axis)) for array in arrays]
+
+    def integers(self, builder: Builder, y: Value, like: Value) -> Value:
+        """`y` with the zero point's type, or else with that of `like`."""
+        to = like.dtype if self.zero_point is None else self.zero_point.dtype
+        return builder.emit(Quantize(self.quantization(y, to, None), to.name), y)
 
 
-def to_reals(
-    builder: Builder, x: Value, scale: Array, zero_point: Array | None, axis: int | None = None, to: np.dtype = FLOAT32
-) -> Value:
-    quantization = quantization_of(x, scale, checked_zero_point(scale, zero_point, x.dtype), axis)
-    return builder.emit(Dequantize(quantization, to.name), x)
+class Quantized(Group):
+    tensor: Value
+    scaling: Scaling
+
+    def reals(self, builder: Builder, axis: int | None = None, to: np.dtype = FLOAT32) -> Value:
+        quantization = self.scaling.quantization(self.tensor, self.tensor.dtype, axis)
+        return builder.emit(Dequantize(quantization, to.name), self.tensor)
 
 
-def to_integers(
-    builder: Builder, y: Value, scale: Array, zero_point: Array | None, default: np.dtype, axis: int | None = None
-) -> Value:
-    """The result has the zero point's type, or else `default`."""
-    to = default if zero_point is None else zero_point.dtype
-    return builder.emit(
-        Quantize(quantization_of(y, scale, checked_zero_point(scale, zero_point, to), axis), to.name), y
-    )
-
-
-def bias_to_reals(builder: Builder, bias: Value | None, x_scale: Array, w_scale: Array) -> Value | None:
-    """An integer bias counts in steps of one product of an input and a weight."""
-    if bias is None:
-        return None
-    require(x_scale.size == 1, f"with a bias the input takes one scale, got {x_scale.size}")
-    return to_reals(builder, bias, x_scale.item() * w_scale.astype(np.float64), None, axis=-1)
-
-
-def per_element(builder: Builder, per_block: Array, x: Value, axis: int, block_size: int) -> Value:
-    """Repeat each scale or zero point over its block of `x`."""
-    axis = normal_axis(axis, x.ndim)
-    require(block_size > 0, f"block_size must not be negative, got {block_size}")
-    shape = tuple(ceil_div(size, block_size) if other == axis else size for other, size in enumerate(x.shape))
-    require(per_block.shape == shape, f"blocks of {block_size} need scales of shape {shape}, got {per_block.shape}")
-    builder.require_table(x.shape)
-    return builder.constant(np.take(per_block, np.arange(x.shape[axis]) // block_size, axis))
+class Blocks(Group):
+    axis: int = 1
+    block_size: int = 0
+    output_dtype: np.dtype | None = None
 
 
 def quantize_linear(
-    builder: Builder,
-    x: Value,
-    scale: Array,
-    zero_point: Array | None = None,
-    *,
-    axis: int = 1,
-    block_size: int = 0,
-    output_dtype: np.dtype | None = None,
-    precision: np.dtype | None = None,
-    saturate: bool = True,  # concerns only 8-bit floats, which are refused
+    builder: Builder, x: Value, y: Scaling, *, how: Blocks, precision: np.dtype | None, saturate: bool = True
 ) -> Value:
-    implied = UINT8 if zero_point is None else zero_point.dtype
-    to = implied if output_dtype is None else output_dtype
-    zero_point = checked_zero_point(scale, zero_point, to)
-    x = builder.cast(x, scale.dtype if precision is None else precision)
-    if not block_size:
-        return to_integers(builder, x, scale, zero_point, to, axis)
-    scales, zeros = (per_element(builder, array, x, axis, block_size) for array in (scale, zero_point))
-    steps = builder.emit(Round(), builder.emit(Div(), x, builder.cast(scales, x.dtype)))
-    shifted = builder.emit(Add(), builder.cast(steps, FLOAT32), builder.cast(zeros, FLOAT32))
-    return builder.cast(builder.emit(Clip(lowest(to), highest(to)), shifted), to)
+    """`saturate` concerns only 8-bit floats, which are refused."""
+    implied = UINT8 if y.zero_point is None else y.zero_point.dtype
+    to = implied if how.output_dtype is None else how.output_dtype
+    x = builder.cast(x, y.scale.dtype if precision is None else precision)
+    if not how.block_size:
+        return builder.emit(Quantize(y.quantization(x, to, how.axis), to.name), x)
+    scales, zeros = y.per_element(builder, x, to, how.axis, how.block_size)
+    steps = builder.emit(ops.Round(), builder.emit(ops.Div(), x, builder.cast(scales, x.dtype)))
+    shifted = builder.emit(ops.Add(), builder.cast(steps, FLOAT32), builder.cast(zeros, FLOAT32))
+    return builder.cast(builder.emit(ops.Clip(lowest(to), highest(to)), shifted), to)
 
 
-def dequantize_linear(
-    builder: Builder,
-    x: Value,
-    scale: Array,
-    zero_point: Array | None = None,
-    *,
-    axis: int = 1,
-    block_size: int = 0,
-    output_dtype: np.dtype | None = None,
-) -> Value:
-    to = scale.dtype if output_dtype is None else output_dtype
-    zero_point = checked_zero_point(scale, zero_point, x.dtype)
-    if not block_size:
-        return to_reals(builder, x, scale, zero_point, axis, to)
-    scales, zeros = (per_element(builder, array, x, axis, block_size) for array in (scale, zero_point))
-    steps = builder.emit(Sub(), builder.cast(x, FLOAT32), builder.cast(zeros, FLOAT32))
-    return builder.cast(builder.emit(Mul(), steps, builder.cast(scales, FLOAT32)), to)
+def dequantize_linear(builder: Builder, x: Value, scaling: Scaling, *, how: Blocks) -> Value:
+    to = scaling.scale.dtype if how.output_dtype is None else how.output_dtype
+    if not how.block_size:
+        return Quantized(x, scaling).reals(builder, how.axis, to)
+    scales, zeros = scaling.per_element(builder, x, x.dtype, how.axis, how.block_size)
+    steps = builder.emit(ops.Sub(), builder.cast(x, FLOAT32), builder.cast(zeros, FLOAT32))
+    return builder.cast(builder.emit(ops.Mul(), steps, builder.cast(scales, FLOAT32)), to)
+
+
+def real_bias(builder: Builder, bias: Value, x: Scaling, w: Scaling) -> Value:
+    """An integer bias counts in steps of one product of an input and a weight."""
+    require(x.scale.size == 1, f"with a bias the input takes one scale, got {x.scale.size}")
+    return Quantized(bias, Scaling(x.scale.item() * w.scale.astype(np.float64), None)).reals(builder, axis=-1)
 
 
 def qlinear_conv(
-    builder: Builder,
-    x: Value,
-    x_scale: Array,
-    x_zero_point: Array,
-    w: Value,
-    w_scale: Array,
-    w_zero_point: Array,
-    y_scale: Array,
-    y_zero_point: Array,
-    bias: Value | None = None,
-    *,
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    builder: Builder, x: Quantized, w: Quantized, y: Scaling, bias: Value | None, *, how: ConvAttributes
 ) -> Value:
-    y = conv(
-        builder,
-        to_reals(builder, x, x_scale, x_zero_point),
-        to_reals(builder, w, w_scale, w_zero_point, axis=0),
-        bias_to_reals(builder, bias, x_scale, w_scale),
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
-    return to_integers(builder, y, y_scale, y_zero_point, x.dtype)
+    operands = x.reals(builder), w.reals(builder, axis=0), bias and real_bias(builder, bias, x.scaling, w.scaling)
+    return y.integers(builder, conv(builder, *operands, how=how), x.tensor)
 
 
-def qlinear_matmul(
-    builder: Builder,
-    a: Value,
-    a_scale: Array,
-    a_zero_point: Array,
-    b: Value,
-    b_scale: Array,
-    b_zero_point: Array,
-    y_scale: Array,
-    y_zero_point: Array,
-) -> Value:
-    rows, columns = to_reals(builder, a, a_scale, a_zero_point, -2), to_reals(builder, b, b_scale, b_zero_point, -1)
-    return to_integers(builder, builder.matmul(rows, columns), y_scale, y_zero_point, a.dtype)
+def qlinear_matmul(builder: Builder, a: Quantized, b: Quantized, y: Scaling) -> Value:
+    return y.integers(builder, builder.matmul(a.reals(builder, axis=-2), b.reals(builder, axis=-1)), a.tensor)
 
 
 def qgemm(
     builder: Builder,
-    a: Value,
-    a_scale: Array,
-    a_zero_point: Array,
-    b: Value,
-    b_scale: Array,
-    b_zero_point: Array,
-    c: Value | None = None,
-    y_scale: Array | None = None,
-    y_zero_point: Array | None = None,
+    a: Quantized,
+    b: Quantized,
+    c: Value | None,
+    scale: Array | None,
+    zero: Array | None,
     *,
-    alpha: float = 1.0,
-    transA: bool = False,
-    transB: bool = False,
+    how: Product,
 ) -> Value:
-    """`alpha` scales the bias too. Without `y_scale` the result stays a float."""
-    rows = to_reals(builder, a, a_scale, a_zero_point)
-    columns = to_reals(builder, b, b_scale, b_zero_point, axis=0 if transB else 1)
-    if c is not None:
-        c = builder.expand(c, (b_scale.size,))
-    y = gemm(builder, rows, columns, bias_to_reals(builder, c, a_scale, b_scale), transA=transA, transB=transB)
-    y = scaled(builder, y, alpha)
-    return y if y_scale is None else to_integers(builder, y, y_scale, y_zero_point, a.dtype)
+    """`alpha` scales the bias too. Without `scale` the result stays a float."""
+    rows = a.reals(builder)
+    columns = b.reals(builder, axis=0 if how.transB else 1)
+    bias = c and real_bias(builder, builder.expand(c, (b.scaling.scale.size,)), a.scaling, b.scaling)
+    y = scaled(builder, gemm(builder, rows, columns, bias, how=replace(how, alpha=1.0)), how.alpha)
+    return y if scale is None else Scaling(scale, zero).integers(builder, y, a.tensor)
 
 
-def qlinear_binary(op: Op) -> Callable[..., Value]:
-    def convert(
-        builder: Builder,
-        a: Value,
-        a_scale: Array,
-        a_zero_point: Array | None,
-        b: Value,
-        b_scale: Array,
-        b_zero_point: Array | None,
-        y_scale: Array,
-        y_zero_point: Array | None,
-    ) -> Value:
-        y = builder.emit(op, to_reals(builder, a, a_scale, a_zero_point), to_reals(builder, b, b_scale, b_zero_point))
-        return to_integers(builder, y, y_scale, y_zero_point, a.dtype)
-
-    return convert
+def qlinear_binary(op: Op, builder: Builder, a: Quantized, b: Quantized, y: Scaling) -> Value:
+    return y.integers(builder, builder.emit(op, a.reals(builder), b.reals(builder)), a.tensor)
 
 
-def qlinear_sigmoid(
-    builder: Builder, x: Value, x_scale: Array, x_zero_point: Array | None, y_scale: Array, y_zero_point: Array | None
-) -> Value:
-    y = builder.emit(Sigmoid(), to_reals(builder, x, x_scale, x_zero_point))
-    return to_integers(builder, y, y_scale, y_zero_point, x.dtype)
+def qlinear_unary(builder: Builder, x: Quantized, y: Scaling, *, op: Op) -> Value:
+    return y.integers(builder, builder.emit(op, x.reals(builder)), x.tensor)
 
 
-def qlinear_leaky_relu(
-    builder: Builder,
-    x: Value,
-    x_scale: Array,
-    x_zero_point: Array | None,
-    y_scale: Array,
-    y_zero_point: Array | None,
-    *,
-    alpha: float = 0.01,
-) -> Value:
-    y = builder.emit(LeakyRelu(alpha), to_reals(builder, x, x_scale, x_zero_point))
-    return to_integers(builder, y, y_scale, y_zero_point, x.dtype)
-
-
-def qlinear_softmax(
-    builder: Builder,
-    x: Value,
-    x_scale: Array,
-    x_zero_point: Array | None,
-    y_scale: Array,
-    y_zero_point: Array | None,
-    *,
-    opset: int,
-    axis: int | None = None,
-) -> Value:
+def qlinear_softmax(builder: Builder, x: Quantized, y: Scaling, *, opset: int, axis: int | None) -> Value:
     """`opset` is that of the Softmax which this node replaced."""
-    softmax, default_axis = (along_one_axis(Softmax), -1) if opset >= 13 else (along_trailing_axes(Softmax), 1)
-    y = softmax(builder, to_reals(builder, x, x_scale, x_zero_point), axis=default_axis if axis is None else axis)
-    return to_integers(builder, y, y_scale, y_zero_point, x.dtype)
+    softmax = along_one_axis if opset >= 13 else along_trailing_axes
+    attributes = {} if axis is None else {"axis": axis}
+    return y.integers(builder, softmax(Softmax, builder, x.reals(builder), **attributes), x.tensor)
 
 
-def qlinear_global_average_pool(
-    builder: Builder,
-    x: Value,
-    x_scale: Array,
-    x_zero_point: Array,
-    y_scale: Array,
-    y_zero_point: Array,
-    *,
-    channels_last: Literal[0] = 0,
-) -> Value:
-    y = global_average_pool(builder, to_reals(builder, x, x_scale, x_zero_point))
-    return to_integers(builder, y, y_scale, y_zero_point, x.dtype)
+def qlinear_global_average_pool(builder: Builder, x: Quantized, y: Scaling, *, channels_last: Literal[0] = 0) -> Value:
+    return y.integers(builder, global_pool(ReduceMean, builder, x.reals(builder)), x.tensor)
 
 
 def qlinear_average_pool(
-    builder: Builder,
-    x: Value,
-    x_scale: Array,
-    x_zero_point: Array | None,
-    y_scale: Array,
-    y_zero_point: Array | None,
-    *,
-    kernel_shape: Ints,
-    auto_pad: AutoPad = "NOTSET",
-    ceil_mode: bool = False,
-    channels_last: Literal[0] = 0,
-    count_include_pad: bool = False,
-    pads: Ints = (),
-    strides: Ints = (),
+    builder: Builder, x: Quantized, y: Scaling, *, how: AverageAttributes, channels_last: Literal[0] = 0
 ) -> Value:
-    y = average_pool(
-        builder,
-        to_reals(builder, x, x_scale, x_zero_point),
-        kernel_shape=kernel_shape,
-        auto_pad=auto_pad,
-        ceil_mode=ceil_mode,
-        count_include_pad=count_include_pad,
-        pads=pads,
-        strides=strides,
-    )
-    return to_integers(builder, y, y_scale, y_zero_point, x.dtype)
+    return y.integers(builder, average_pool(builder, x.reals(builder), how=how), x.tensor)
 
 
-def qlinear_concat(builder: Builder, y_scale: Array, y_zero_point: Array, *inputs: Value, axis: int) -> Value:
-    """The inputs come in threes: a tensor, its scale and its zero point."""
-    require(len(inputs) > 0 and len(inputs) % 3 == 0, f"needs three inputs for each tensor, got {len(inputs)} in all")
-    triples = zip(inputs[::3], inputs[1::3], inputs[2::3], strict=True)
-    parts = [to_reals(builder, x, builder.data(scale), builder.data(zero_point)) for x, scale, zero_point in triples]
-    return to_integers(builder, concat(builder, *parts, axis=axis), y_scale, y_zero_point, y_zero_point.dtype)
+def qlinear_concat(builder: Builder, y: Scaling, first: Quantized, *others: Quantized, axis: int) -> Value:
+    return y.integers(builder, concat(builder, *(x.reals(builder) for x in (first, *others)), axis=axis), first.tensor)
+
+
+def dynamic_quantize_linear(builder: Builder, x: Value) -> Values:
+    """Spread the range of `x`, stretched to hold zero, over uint8. All zeros get a scale of 1."""
+    require_float(x)
+    low = with_scalar(builder, ops.Minimum(), builder.reduce(ReduceMin, x, range(x.ndim), keep_axes=False), 0)
+    high = with_scalar(builder, ops.Maximum(), builder.reduce(ReduceMax, x, range(x.ndim), keep_axes=False), 0)
+    width = builder.emit(ops.Sub(), high, low)
+    width = where(builder, with_scalar(builder, ops.Equal(), width, 0), builder.constant(TOP, x.dtype), width)
+    scale = with_scalar(builder, ops.Div(), width, TOP)
+    steps_below_zero = builder.emit(ops.Div(), builder.emit(ops.Neg(), low), scale)
+    zero_point = builder.emit(ops.Clip(0, TOP), builder.emit(ops.Round(), steps_below_zero))
+    return builder.emit(DynamicQuantize(), x, scale, zero_point), scale, builder.cast(zero_point, UINT8)
+
+
+def centered(builder: Builder, x: Value, zero_point: Value | None, axis: int | None) -> Value:
+    """`x - zero_point` as float64. A vector of zero points runs along `axis`."""
+    require_integers("the input", x)
+    require_same_dtype(x=x, zero_point=zero_point)
+    if x.constant is not None and (zero_point is None or (zero_point.constant is not None and zero_point.ndim < 2)):
+        zeros = np.ravel(builder.data(zero_point) if zero_point else 0)
+        if zeros.size == 1 or (axis is not None and zeros.size == x.shape[normal_axis(axis, x.ndim)] > 0):
+            along = normal_axis(axis, x.ndim) if axis is not None and zeros.size > 1 else 0
+            return builder.emit(Dequantize(Quantization.of(np.ones(zeros.size), zeros, along), FLOAT64.name), x)
+    if zero_point is None:
+        return builder.cast(x, FLOAT64)
+    if zero_point.size == 1:
+        zero_point = builder.reshape(zero_point, ())
+    elif axis is None:
+        raise InputError(f"the zero point of x must be a scalar, got shape {zero_point.shape}")
+    elif zero_point.ndim == 1:
+        zero_point = along_axis(builder, zero_point, normal_axis(axis, x.ndim), x.ndim)
+    y = builder.emit(ops.Sub(), builder.cast(x, FLOAT64), builder.cast(zero_point, FLOAT64))
+    require(y.shape == x.shape, f"the zero point {zero_point.shape} is larger than its tensor {x.shape}")
+    return y
+
+
+def conv_integer(
+    builder: Builder, x: Value, w: Value, x_zero: Value | None, w_zero: Value | None, *, how: ConvAttributes
+) -> Value:
+    y = conv(builder, centered(builder, x, x_zero, None), centered(builder, w, w_zero, 0), how=how)
+    return builder.cast(y, INT32)
+
+
+def matmul_integer(builder: Builder, a: Value, b: Value, a_zero: Value | None, b_zero: Value | None) -> Value:
+    return builder.cast(builder.matmul(centered(builder, a, a_zero, -2), centered(builder, b, b_zero, -1)), INT32)
 
 
 TABLE = (
-    Converter("DequantizeLinear", dequantize_linear),
+    *named(conv_integer, dynamic_quantize_linear, dequantize_linear, quantize_linear),
+    Converter("MatMulInteger", matmul_integer),
     Converter("QLinearConv", qlinear_conv),
     Converter("QLinearMatMul", qlinear_matmul),
-    Converter("QuantizeLinear", quantize_linear),
-    Converter("DequantizeLinear", dequantize_linear, domain=MICROSOFT),
-    Converter("QGemm", qgemm, domain=MICROSOFT),
-    Converter("QLinearAdd", qlinear_binary(Add()), domain=MICROSOFT),
-    Converter("QLinearAveragePool", qlinear_average_pool, domain=MICROSOFT),
-    Converter("QLinearConcat", qlinear_concat, domain=MICROSOFT, reads_data_at=lambda position: position % 3 != 2),
-    Converter("QLinearGlobalAveragePool", qlinear_global_average_pool, domain=MICROSOFT),
-    Converter("QLinearLeakyRelu", qlinear_leaky_relu, domain=MICROSOFT),
-    Converter("QLinearMul", qlinear_binary(Mul()), domain=MICROSOFT),
-    Converter("QLinearSigmoid", qlinear_sigmoid, domain=MICROSOFT),
-    Converter("QLinearSoftmax", qlinear_softmax, domain=MICROSOFT),
-    Converter("QuantizeLinear", quantize_linear, domain=MICROSOFT),
+    *named(quantize_linear, dequantize_linear, domain="com.microsoft."),
+    Converter("com.microsoft.QGemm", qgemm),
+    Converter("com.microsoft.QLinearAdd", partial(qlinear_binary, ops.Add())),
+    Converter("com.microsoft.QLinearAveragePool", qlinear_average_pool),
+    Converter("com.microsoft.QLinearConcat", qlinear_concat),
+    Converter("com.microsoft.QLinearGlobalAveragePool", qlinear_global_average_pool),
+    Converter("com.microsoft.QLinearLeakyRelu", partial(qlinear_unary, op=ops.LeakyRelu(alpha=0.01))),
+    Converter("com.microsoft.QLinearMul", partial(qlinear_binary, ops.Mul())),
+    Converter("com.microsoft.QLinearSigmoid", partial(qlinear_unary, op=ops.Sigmoid())),
+    Converter("com.microsoft.QLinearSoftmax", qlinear_softmax),
 )

@@ -1,22 +1,7 @@
 """The operators that minirt takes from TFLite files: a table for each family, by the names in the schema."""
 
-from minirt.formats.tflite.operators import (
-    custom,
-    elementwise,
-    indexing,
-    matrices,
-    movement,
-    recurrent,
-    reductions,
-    shapes,
-    signal,
-    slicing,
-    windows,
-)
+from minirt.formats.tflite.operators import custom, elementwise, indexing, matrices, movement, reductions, windows
 
-BUILTIN = {
-    kind: converter
-    for family in (elementwise, indexing, matrices, movement, recurrent, reductions, shapes, signal, slicing, windows)
-    for kind, converter in family.CONVERTERS.items()
-}
-CUSTOM = custom.CONVERTERS
+FAMILIES = (elementwise, indexing, matrices, movement, reductions, windows)
+BUILTIN = {row.op_type: row for family in FAMILIES for row in family.TABLE}
+CUSTOM = {row.op_type: row for row in custom.TABLE}

@@ -1,16 +1,21 @@
 """Custom operators: the post-process of SSD detectors, and those of MediaPipe."""
 
 import struct
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import tflite
 
 from minirt.core.dtypes import INT64, Shape, is_float
-from minirt.core.errors import ModelError
-from minirt.formats.tflite.converter import Call, Converter, Weighted
-from minirt.formats.tflite.operators.windows import bias_vector, convolve_transposed, per_axis, pool_op
-from minirt.formats.tflite.options import read_number_map
+from minirt.core.errors import ModelError, UnsupportedError
+from minirt.formats.common import binary, with_scalar
+from minirt.formats.converter import Values
+from minirt.formats.tflite.conversion import LiteConverter, Rank4, Vector
+from minirt.formats.tflite.operators.windows import per_axis, pool, pool_op, transpose_conv
+from minirt.formats.tflite.options import read_flex_map
 from minirt.formats.tflite.schema import MAX_ELEMENTS, Operator, Options, possible_shape
+from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import require, require_shape
 from minirt.opdefs.detection import DetectionPostProcess
@@ -19,7 +24,8 @@ from minirt.opdefs.pool import MaxPool
 from minirt.opdefs.resampler import Resampler
 from minirt.opdefs.unpool import MaxPoolIndices, MaxUnpool
 
-# MediaPipe's options are the bytes of a C struct of int32s, whose padding enum is not the schema's.
+# MediaPipe's options are the bytes of a C struct of int32s, whose padding enum is not the schema's. The rest of a
+# pool's struct is room for the kernel's own workings.
 STRUCT_PADDINGS = {1: tflite.Padding.SAME, 2: tflite.Padding.VALID}
 STRIDE_FIELDS = ("padding", "stride_w", "stride_h")
 POOL_FIELDS = (*STRIDE_FIELDS, "filter_width", "filter_height", "fused_activation_function")
@@ -33,7 +39,7 @@ DETECTION_SCALES = ("y_scale", "x_scale", "h_scale", "w_scale")
 DETECTION_KEYS = (*DETECTION_COUNTS, *DETECTION_SCALES, "nms_score_threshold", "nms_iou_threshold", "use_regular_nms")
 
 
-def read_struct(data: bytes, fields: tuple[str, ...]) -> Options:
+def read_struct(fields: tuple[str, ...], data: bytes) -> Options:
     size = 4 * len(fields)
     if len(data) < size:
         raise ModelError(f"its custom options need {size} bytes, got {len(data)}")
@@ -44,110 +50,96 @@ def read_struct(data: bytes, fields: tuple[str, ...]) -> Options:
     return options
 
 
-def stride_options(data: bytes) -> Options:
-    return read_struct(data, STRIDE_FIELDS)
-
-
-def pool_options(data: bytes) -> Options:
-    """The rest of this struct is room for the kernel's own workings."""
-    return read_struct(data, POOL_FIELDS)
-
-
-def transposed_extent(call: Call, x: Value, w: Value) -> Shape:
+def transposed_extent(x: Value, w: Value, operator: Operator, options: Options) -> Sequence[int]:
     """No input gives the output's size. LiteRT takes it from the file; for other inputs we use MediaPipe's rule."""
-    declared = call.operator.inputs[0]
-    if declared and declared.shape[1:] == x.shape[1:] and len(call.output.shape) == 4:
-        return call.output.shape[1:3]
-    stride, extent = per_axis(call, "stride_{}"), []
+    declared = operator.inputs[0]
+    if declared and declared.shape[1:] == x.shape[1:] and len(operator.outputs[0].shape) == 4:
+        return operator.outputs[0].shape[1:3]
+    stride = per_axis(options, "stride_{}")
     require(min(stride) >= 1, f"stride must be at least 1, got {stride}")
+    extent = []
     for length, taps, step in zip(x.shape[1:3], w.shape[1:3], stride, strict=True):
-        cropped = max(0, taps - 1 - (length - 1) % step) if call.options.padding == tflite.Padding.SAME else 0
+        cropped = max(0, taps - 1 - (length - 1) % step) if options.padding == tflite.Padding.SAME else 0
         extent.append((length - 1) * step + taps - cropped)
-    return tuple(extent)
+    return extent
 
 
-def transpose_conv_bias(call: Call) -> Value:
-    x, w = call.input_of_rank(0, 4), call.input_of_rank(1, 4)
-    return convolve_transposed(call, x, w, bias_vector(call, 2), transposed_extent(call, x, w))
+def transpose_conv_bias(
+    builder: Builder, x: Rank4, w: Rank4, bias: Vector, *, operator: Operator, options: Options
+) -> Value:
+    shape = (x.shape[0], *transposed_extent(x, w, operator, options), w.shape[0])
+    return transpose_conv(builder, shape, w, x, bias, options=options)
 
 
-def transpose_conv_bias_refusal(operator: Operator, options: Options) -> str | None:
-    return "with options beyond padding and strides" if any(options.rest) else None
+def strides_refusal(operator: Operator, options: Options) -> str | None:
+    return "options beyond padding and strides" if any(options.rest) else None
 
 
-def window_corners(call: Call, windows: Shape, width: int, before: Shape = (0, 0)) -> Value:
+def window_corners(builder: Builder, options: Options, windows: Shape, width: int, before: Shape = (0, 0)) -> Value:
     """The position of each window's top left corner in an image `width` wide, as [rows, columns, 1]."""
-    call.builder.require_table(windows)
+    builder.require_table(windows)
     rows, columns = np.indices(windows, np.int64)
-    top, left = rows * call.options.stride_h - before[0], columns * call.options.stride_w - before[1]
-    return call.builder.constant((top * width + left)[..., None])
+    top = rows * options.stride_h - before[0]
+    left = columns * options.stride_w - before[1]
+    return builder.constant((top * width + left)[..., None])
 
 
-def with_row_length(call: Call, positions: Value, old: int, new: int) -> Value:
+def with_row_length(builder: Builder, positions: Value, old: int, new: int) -> Value:
     """Turn `row * old + column` into `row * new + column`."""
-    rows = call.emit(Div(), positions, call.builder.constant(old, INT64))
-    return call.emit(Add(), positions, call.emit(Mul(), rows, call.builder.constant(new - old, INT64)))
+    rows = with_scalar(builder, Div(), positions, old)
+    return builder.emit(Add(), positions, with_scalar(builder, Mul(), rows, new - old))
 
 
-def max_pool_with_argmax(call: Call) -> tuple[Value, Value]:
+def max_pool_with_argmax(builder: Builder, x: Rank4, *, options: Options) -> tuple[Value, Value]:
     """MediaPipe counts an index within its window, and MaxPoolIndices within the image."""
-    op = pool_op(call, MaxPoolIndices)
-    in_image = call.emit(op, call.x)
+    op = pool_op(MaxPoolIndices, x, options)
+    in_image = builder.emit(op, x)
     # With rows as long as the padded image's, no window wraps around the end of one.
-    width = call.x.shape[2]
-    padded_width = width + sum(op.padding[1])
-    corners = window_corners(call, in_image.shape[1:3], padded_width, tuple(before for before, _ in op.padding))
-    from_corner = call.emit(Sub(), with_row_length(call, in_image, width, padded_width), corners)
-    in_window = call.builder.cast(with_row_length(call, from_corner, padded_width, op.window[1]), call.x.dtype)
-    indices = call.emit(Add(), in_window, call.builder.constant(INDEX_MARGIN, call.x.dtype))
-    return call.emit(pool_op(call, MaxPool), call.x), indices
+    padded_width = x.shape[2] + sum(op.padding[1])
+    before = tuple(pair[0] for pair in op.padding)
+    corners = window_corners(builder, options, in_image.shape[1:3], padded_width, before)
+    from_corner = builder.emit(Sub(), with_row_length(builder, in_image, x.shape[2], padded_width), corners)
+    in_window = builder.cast(with_row_length(builder, from_corner, padded_width, op.window[1]), x.dtype)
+    indices = with_scalar(builder, Add(), in_window, INDEX_MARGIN)
+    return pool(MaxPool, builder, x, options=options), indices
 
 
-def max_unpool(call: Call) -> Value:
+def max_unpool(builder: Builder, x: Rank4, indices: Value, *, options: Options) -> Value:
     """Whatever the padding, the output is the input times the window."""
-    x, indices, options = call.input_of_rank(0, 4), call.input(1), call.options
     require_shape("indices", indices, x.shape)
-    window, stride = (options.filter_height, options.filter_width), per_axis(call, "stride_{}")
+    window = options.filter_height, options.filter_width
+    stride = per_axis(options, "stride_{}")
     require(min(window + stride) >= 1, f"window {window} and stride {stride} must be at least 1")
     _, height, width, _ = possible_shape((x.shape[0], x.shape[1] * window[0], x.shape[2] * window[1], x.shape[3]))
-    from_corner = with_row_length(call, call.builder.cast(indices, INT64), window[1], width)
-    positions = call.emit(Add(), from_corner, window_corners(call, x.shape[1:3], width))
-    return call.emit(MaxUnpool((height, width)), x, positions)
+    from_corner = with_row_length(builder, builder.cast(indices, INT64), window[1], width)
+    positions = builder.emit(Add(), from_corner, window_corners(builder, options, x.shape[1:3], width))
+    return builder.emit(MaxUnpool((height, width)), x, positions)
 
 
 def max_unpool_refusal(operator: Operator, options: Options) -> str | None:
     if any(tensor and not is_float(tensor.dtype) for tensor in operator.inputs[1:]):
-        return "with integer indices"  # TensorFlow has an operator of this name too, which counts them differently
+        return "integer indices"  # TensorFlow has an operator of this name too, which counts them differently
     if options.stride_h > options.filter_height or options.stride_w > options.filter_width:
-        return "with a stride larger than its window"
-    if options.fused_activation_function:
-        return "with a fused activation"
-    return None
-
-
-def resampler(call: Call) -> Value:
-    return call.emit(Resampler(), *call.inputs)
+        return "a stride larger than its window"
+    return "a fused activation" if options.fused_activation_function else None
 
 
 def detection_options(data: bytes) -> Options:
-    entries = DETECTION_DEFAULTS | read_number_map(data)
+    entries = DETECTION_DEFAULTS | read_flex_map(data)
     # A key that starts with an underscore is a note that the converter left for itself.
-    options = Options(unknown=sorted(key for key in entries if key not in DETECTION_KEYS and not key.startswith("_")))
+    if unknown := sorted(key for key in entries if key not in DETECTION_KEYS and not key.startswith("_")):
+        raise UnsupportedError(f"the options {', '.join(map(repr, unknown))}")
+    options = Options()
     for key in DETECTION_KEYS:
         number = entries.get(key)
-        if number is None or (key in DETECTION_COUNTS and not 0 <= number <= MAX_ELEMENTS):
-            raise ModelError(f"its custom options need a usable number for {key!r}, got {number}")
+        if not isinstance(number, int | float) or (key in DETECTION_COUNTS and not 0 <= number <= MAX_ELEMENTS):
+            raise ModelError(f"its custom options need a usable number for {key!r}, got {number!r:.40}")
         with np.errstate(all="ignore"):  # in float32, so that a score can equal its threshold
             setattr(options, key, int(number) if key in DETECTION_COUNTS else float(np.float32(number)))
     return options
 
 
-def detection_refusal(operator: Operator, options: Options) -> str | None:
-    return f"with the options {', '.join(map(repr, options.unknown))}" if options.unknown else None
-
-
-def detection_post_process(call: Call) -> tuple[Value, ...]:
-    options = call.options
+def detect(builder: Builder, offsets: Value, scores: Value, anchors: Value, *, options: Options) -> Values:
     possible_shape((options.max_detections, options.max_classes_per_detection, 4))
     op = DetectionPostProcess(
         classes=options.num_classes,
@@ -159,17 +151,15 @@ def detection_post_process(call: Call) -> tuple[Value, ...]:
         per_class=bool(options.use_regular_nms),
         max_per_class=options.detections_per_class,
     )
-    return call.builder.emit_all(op, *call.inputs)
+    return builder.emit_all(op, offsets, scores, anchors)
 
 
-CONVERTERS = {
-    "Convolution2DTransposeBias": Converter(
-        transpose_conv_bias, 3, stride_options, weighted=Weighted(), refusal=transpose_conv_bias_refusal
-    ),
-    "MaxPoolingWithArgmax2D": Converter(max_pool_with_argmax, 1, pool_options, outputs=2),
-    "MaxUnpooling2D": Converter(max_unpool, 2, pool_options, refusal=max_unpool_refusal),
-    "Resampler": Converter(resampler, 2),
-    "TFLite_Detection_PostProcess": Converter(
-        detection_post_process, 3, detection_options, outputs=4, refusal=detection_refusal
-    ),
-}
+read_strides = partial(read_struct, STRIDE_FIELDS)
+read_pool = partial(read_struct, POOL_FIELDS)
+TABLE = (
+    LiteConverter("Convolution2DTransposeBias", transpose_conv_bias, options=read_strides, refusal=strides_refusal),
+    LiteConverter("MaxPoolingWithArgmax2D", max_pool_with_argmax, options=read_pool),
+    LiteConverter("MaxUnpooling2D", max_unpool, options=read_pool, refusal=max_unpool_refusal),
+    LiteConverter("Resampler", partial(binary, Resampler())),
+    LiteConverter("TFLite_Detection_PostProcess", detect, options=detection_options),
+)

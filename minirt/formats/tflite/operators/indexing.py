@@ -1,74 +1,156 @@
-"""Operators that take indices, or find them."""
+"""Operators that take parts of a tensor, put them back, or find them."""
 
-from collections.abc import Sequence
+import math
 
 import numpy as np
 
-from minirt.core.dtypes import FLOAT32
-from minirt.formats.tflite.converter import Call, Converter, Domain, mover
-from minirt.formats.tflite.schema import possible_shape
+from minirt.formats.common import gather_nd, identity, squeeze
+from minirt.formats.converter import Values
+from minirt.formats.tflite.conversion import FlatInts, LiteConverter, Rank1, Rank2, counted, in_capitals, mover
+from minirt.formats.tflite.schema import Operator, Options, possible_shape
 from minirt.graph import compose
-from minirt.graph.control import Evaluation
+from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
-from minirt.opdefs.base import require
+from minirt.opdefs.base import normal_axis, require
 from minirt.opdefs.boxes import SuppressBoxes
-from minirt.opdefs.indexing import GatherND, ScatterND
+from minirt.opdefs.indexing import ScatterND
 from minirt.opdefs.movement import Concat
 
 
-def gather_nd(call: Call) -> Value:
-    return call.emit(GatherND(), *call.all_inputs)
+def slice_(builder: Builder, x: Value, begins: FlatInts, sizes: FlatInts) -> Value:
+    cuts = {}
+    entries = zip(counted("begin", begins, x.ndim), counted("size", sizes, x.ndim), strict=True)
+    for axis, (begin, size) in enumerate(entries):
+        end = x.shape[axis] if size == -1 else begin + size
+        require(0 <= begin <= end <= x.shape[axis], f"begin {begins} and size {sizes} do not fit shape {x.shape}")
+        cuts[axis] = slice(begin, end)
+    return builder.slice(x, cuts)
 
 
-def scatter_nd(call: Call) -> Value:
+def strided_slice(
+    builder: Builder, x: Value, begins: FlatInts, ends: FlatInts, steps: FlatInts, *, options: Options
+) -> Value:
+    """Python's indexing. Bit `i` of a mask makes entry `i` an ellipsis, a new axis or an index, or drops a bound."""
+    entries = zip(begins, counted("end", ends, len(begins)), counted("strides", steps, len(begins)), strict=True)
+
+    def marked(mask: int) -> set[int]:
+        return {entry for entry in range(len(begins)) if mask >> entry & 1}
+
+    ellipses = marked(options.ellipsis_mask)
+    new_axes = marked(options.new_axis_mask) - ellipses
+    skipped = x.ndim - (len(begins) - len(ellipses) - len(new_axes))  # the axes that the ellipsis stands for
+    require(len(ellipses) <= 1, f"ellipsis_mask {options.ellipsis_mask:#b} may have only one bit set")
+    require(skipped >= 0, f"begin {begins} has too many entries for shape {x.shape}")
+
+    axis = 0
+    cuts = {}
+    shape: list[int] = []
+    for entry, (begin, end, step) in enumerate(entries):
+        if entry in ellipses:
+            shape += x.shape[axis : axis + skipped]
+            axis += skipped
+            continue
+        if entry in new_axes:
+            shape.append(1)
+            continue
+        require(step != 0, f"strides {steps} must not hold 0")
+        length = x.shape[axis]
+        start = None if entry in marked(options.begin_mask) else begin
+        first = slice(start, None, step).indices(length)[0]
+        if entry in marked(options.shrink_axis_mask):
+            require(-length <= (start or 0) < length, f"index {begin} is out of range for axis {axis} of {x.shape}")
+            cuts[axis] = slice(first, first + 1)
+        else:
+            stop = None if entry in marked(options.end_mask) else end + (first if options.offset else 0)
+            cuts[axis] = slice(start, stop, step)
+            shape.append(len(range(length)[cuts[axis]]))
+        axis += 1
+    return builder.reshape(builder.slice(x, cuts), possible_shape((*shape, *x.shape[axis:])))
+
+
+def part_count(declared: int, operator: Operator) -> int:
+    count = len(operator.outputs)
+    require(declared == count, f"its options ask for {declared} parts, but it has {count} outputs")
+    return count
+
+
+def split(builder: Builder, axis: int, x: Value, *, num_splits: int, operator: Operator) -> Values:
+    count = part_count(num_splits, operator)
+    return builder.split(x, [x.shape[normal_axis(axis, x.ndim)] // count] * count, axis)
+
+
+def split_v(builder: Builder, x: Value, sizes: FlatInts, axis: int, *, num_splits: int, operator: Operator) -> Values:
+    lengths = list(counted("sizes", sizes, part_count(num_splits, operator)))
+    if -1 in sizes:
+        lengths[sizes.index(-1)] = x.shape[normal_axis(axis, x.ndim)] - (sum(sizes) + 1)
+    return builder.split(x, lengths, axis)
+
+
+def unpack(builder: Builder, x: Value, *, num: int, axis: int, operator: Operator) -> Values:
+    return [squeeze(builder, part, (axis,)) for part in builder.split(x, [1] * part_count(num, operator), axis)]
+
+
+def gather(builder: Builder, x: Value, indices: Value, *, axis: int, batch_dims: int) -> Value:
+    axis = normal_axis(axis, x.ndim)
+    batch_dims += indices.ndim if batch_dims < 0 else 0
+    fits = 0 <= batch_dims <= min(axis, indices.ndim) and x.shape[:batch_dims] == indices.shape[:batch_dims]
+    require(fits, f"batch_dims {batch_dims} does not fit axis {axis}, x {x.shape} and indices {indices.shape}")
+    shape = possible_shape(x.shape[:axis] + indices.shape[batch_dims:] + x.shape[axis + 1 :])
+    count = math.prod(x.shape[:batch_dims])
+    if count == 0:
+        return builder.reshape(x, shape)
+    if count == 1:
+        return builder.reshape(builder.gather(x, indices, axis), shape)
+    parts = count, math.prod(x.shape[batch_dims:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
+    rows = builder.transpose(builder.reshape(x, parts), (0, 2, 1, 3))
+    picked = gather_nd(builder, rows, builder.reshape(indices, (count, indices.size // count, 1)), batch_dims=1)
+    return builder.reshape(builder.transpose(picked, (0, 2, 1, 3)), shape)
+
+
+def reverse_v2(builder: Builder, x: Value, axes: FlatInts) -> Value:
+    return builder.slice(x, dict.fromkeys(axes, slice(None, None, -1)))
+
+
+def scatter_nd(builder: Builder, indices: Value, updates: Value, shape: FlatInts) -> Value:
     """Updates of the same cell add up."""
-    indices, updates = call.input(0), call.input(1)
-    zeros = call.builder.expand(call.builder.constant(0, updates.dtype), possible_shape(call.integers(2)))
-    return call.emit(ScatterND("add"), zeros, indices, updates)
+    zeros = builder.expand(builder.constant(0, updates.dtype), possible_shape(shape))
+    return builder.emit(ScatterND("add"), zeros, indices, updates)
 
 
-def true_places(condition: np.ndarray) -> Sequence[np.ndarray]:
-    return [np.argwhere(condition).astype(np.int64)]
-
-
-def dynamic_update_slice(call: Call) -> Value:
+def dynamic_update_slice(builder: Builder, x: Value, update: Value, begins: FlatInts) -> Value:
     """A start is moved as far as the update needs in order to fit."""
-    x, update = call.x, call.input_of_rank(1, call.x.ndim)
-    room = [size - own for size, own in zip(x.shape, update.shape, strict=True)]
-    require(min(room, default=0) >= 0, f"the update {update.shape} is larger than x {x.shape}")
-    starts = [min(max(start, 0), most) for start, most in zip(call.integers(2, x.ndim), room, strict=True)]
+    room = [size - own for size, own in zip(x.shape, update.shape, strict=False)]
+    fits = update.ndim == x.ndim and min(room, default=0) >= 0
+    require(fits, f"the update {update.shape} does not fit in x {x.shape}")
+    starts = [min(max(start, 0), most) for start, most in zip(counted("starts", begins, x.ndim), room, strict=True)]
     cuts = [slice(start, start + size) for start, size in zip(starts, update.shape, strict=True)]
     for axis in reversed(range(x.ndim)):
-        around = call.builder.slice(x, dict(enumerate(cuts[:axis])))
-        before, _, after = call.builder.split(
-            around, (starts[axis], update.shape[axis], room[axis] - starts[axis]), axis
-        )
-        update = call.emit(Concat(axis), before, update, after) if room[axis] else update
+        around = builder.slice(x, dict(enumerate(cuts[:axis])))
+        before, _, after = builder.split(around, (starts[axis], update.shape[axis], room[axis] - starts[axis]), axis)
+        update = builder.emit(Concat(axis), before, update, after) if room[axis] else update
     return update
 
 
-def one_hot(call: Call) -> Value:
-    return compose.one_hot(call.builder, call.x, call.integer(1), call.input(3), call.input(2), call.options.axis)
+def one_hot(builder: Builder, indices: Value, depth: int, on: Value, off: Value, *, axis: int) -> Value:
+    return compose.one_hot(builder, indices, depth, off, on, axis)
 
 
-def non_max_suppression(call: Call) -> list[Value]:
+def non_max_suppression(
+    builder: Builder, boxes: Rank2, scores: Rank1, most: int, overlap: float, least_score: float, sigma: float | None
+) -> Values:
     """V5 also takes a sigma, and gives the scores. An overlap that equals the threshold suppresses, unlike in ONNX."""
-    builder, numbers = call.builder, call.all_inputs[3:]
-    require(all((x.size, x.dtype) == (1, FLOAT32) for x in numbers), "each threshold must be one float32")
-    overlap, least_score, *sigma = (float(builder.data(x).item()) for x in numbers)
     below = float(np.nextafter(np.float32(overlap), np.float32(0))) if overlap > 0 else -1.0
-    op = SuppressBoxes(possible_shape(call.integers(2, 1))[0], below, least_score, sigma=sum(sigma))
-    operands = builder.with_rank(call.input_of_rank(0, 2), 3), builder.with_rank(call.input_of_rank(1, 1), 3)
-    kept, scores, count = (builder.reshape(y, y.shape[2:]) for y in builder.emit_all(op, *operands))
-    return [kept, scores, count] if sigma else [kept, count]
+    op = SuppressBoxes(possible_shape([most])[0], below, float(least_score), sigma=float(sigma or 0))
+    results = builder.emit_all(op, builder.with_rank(boxes, 3), builder.with_rank(scores, 3))
+    kept, kept_scores, count = (builder.reshape(y, y.shape[2:]) for y in results)
+    return [kept, count] if sigma is None else [kept, kept_scores, count]
 
 
-CONVERTERS = {
-    "GATHER_ND": mover(gather_nd, 2),
-    "SCATTER_ND": Converter(scatter_nd, 3, needs_data=(2,)),
-    "WHERE": Converter(lambda call: call.x, domain=Domain.STORED, then=Evaluation(true_places)),
-    "DYNAMIC_UPDATE_SLICE": mover(dynamic_update_slice, 3, needs_data=(2,)),
-    "ONE_HOT": Converter(one_hot, 4, "OneHotOptions", needs_data=(1,)),
-    "NON_MAX_SUPPRESSION_V4": Converter(non_max_suppression, 5, outputs=2, needs_data=(2, 3, 4)),
-    "NON_MAX_SUPPRESSION_V5": Converter(non_max_suppression, 6, outputs=3, needs_data=(2, 3, 4, 5)),
-}
+TABLE = (
+    *in_capitals(mover, strided_slice, split, split_v, unpack, gather, gather_nd, reverse_v2, dynamic_update_slice),
+    *in_capitals(LiteConverter, scatter_nd, one_hot),
+    mover("SLICE", slice_),
+    LiteConverter("WHERE", identity, then=lambda condition: [np.argwhere(condition).astype(np.int64)]),
+    LiteConverter("NON_MAX_SUPPRESSION_V4", non_max_suppression),
+    LiteConverter("NON_MAX_SUPPRESSION_V5", non_max_suppression),
+)
