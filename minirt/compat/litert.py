@@ -16,7 +16,7 @@ from minirt.core.errors import InputError, KernelError, UnsupportedError
 from minirt.core.limits import DEFAULT_LIMITS
 from minirt.formats.files import read_file
 from minirt.formats.tflite.reader import Reader, SubgraphReader, decoding
-from minirt.formats.tflite.schema import Tensor
+from minirt.formats.tflite.schema import FileTensor as Tensor
 from minirt.graph.program import fits
 from minirt.model.shapes import checked_shapes
 

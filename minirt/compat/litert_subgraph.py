@@ -14,7 +14,8 @@ from minirt.core.immutable import replace
 from minirt.formats.tflite.importer import import_subgraph
 from minirt.formats.tflite.operators import BUILTIN
 from minirt.formats.tflite.reader import Reader
-from minirt.formats.tflite.schema import COMPLEX, RESOURCE, VARIABLE, Tensor
+from minirt.formats.tflite.schema import COMPLEX, RESOURCE, VARIABLE
+from minirt.formats.tflite.schema import FileTensor as Tensor
 from minirt.formats.tflite.scope import RESOURCE_PREFIX, variable_key
 from minirt.graph.program import Program, TensorSpec, fits
 

@@ -22,7 +22,7 @@ from minirt.compat.onnxruntime_options import (
 from minirt.compat.onnxruntime_ports import NodeArg, ShapeInference, declared_axes
 from minirt.core import errors
 from minirt.formats import TFLITE_MAGIC
-from minirt.formats.onnx.header import read_header, text
+from minirt.formats.onnx.schema import read_header, text
 from minirt.graph.program import TensorSpec
 
 __all__ = [

@@ -11,8 +11,7 @@ from minirt.compat.onnxruntime_options import SessionOptions
 from minirt.core.dtypes import TensorType
 from minirt.core.errors import MinirtError
 from minirt.core.limits import Limits
-from minirt.formats.onnx.header import text
-from minirt.formats.onnx.schema import Message
+from minirt.formats.onnx.schema import Message, text
 from minirt.graph.program import Program, TensorSpec
 
 Axes = list[int | str | None]  # each a size, the name of a free one, or None

@@ -14,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 import minirt
 from minirt import ops
 from minirt.dispatch import workbench
-from minirt.formats.tflite.sparse import Level, densify
+from minirt.formats.tflite.tensors import Level, densify
 from minirt.graph.passes.fusion import LONGEST_EPILOGUE
 from tests import tflite_models as lite
 from tests.onnx_models import Net, floats, ints
