@@ -38,7 +38,7 @@ def parse(
     if not model.graph.output:
         raise ModelError("the graph has no outputs")
     reader = GraphReader(model.functions, origin)
-    program = reader.graph(model.graph, Context(opsets))
+    program = reader.graph(model.graph, NodeSite(opsets))
     if reader.unsupported:
         raise UnsupportedError(unsupported_message(reader.unsupported))
     return program
@@ -74,7 +74,7 @@ def read_spec(info: Message, role: str) -> TensorSpec:
     return TensorSpec(info.name, shape if "shape" in vars(kind) else None, dtype)
 
 
-class Context(Record):
+class NodeSite(Record):
     """Where a node stands."""
 
     opsets: dict[str, int]
@@ -83,7 +83,7 @@ class Context(Record):
     attributes: Mapping[str, Message] = {}  # those of the innermost
     absent: frozenset[str] = frozenset()  # and the inputs that its caller left out
 
-    def inner(self, **changes: object) -> "Context":
+    def inner(self, **changes: object) -> "NodeSite":
         if self.depth == MOST_NESTING:
             raise ModelError(f"bodies and functions may be nested at most {MOST_NESTING} deep")
         return replace(self, depth=self.depth + 1, **changes)
@@ -109,34 +109,34 @@ class GraphReader:
         self.unsupported: set[str] = set()
         self.four_bit: set[str] = set()  # the constants that were widened to bytes
 
-    def graph(self, graph: Message, context: Context) -> Program:
+    def graph(self, graph: Message, site: NodeSite) -> Program:
         """A body's inputs are its own, and then what it reads from the graphs around it."""
         self.four_bit.update(tensor.name for tensor in graph.initializer if tensor.data_type in FOUR_BIT)
-        instructions, constants = self.nodes(graph.node, context)
+        instructions, constants = self.nodes(graph.node, site)
         if self.unsupported:
             return Program((), (), {}, ())
         initializers = [(tensor.name, read_initializer(tensor, self.origin)) for tensor in graph.initializer]
         initializers += [(each.values.name, read_sparse_tensor(each, self.origin)) for each in graph.sparse_initializer]
         initialized = {name for name, _ in initializers}  # old files list their weights as inputs too
-        role = "body's input" if context.depth else "input"
+        role = "body's input" if site.depth else "input"
         inputs = tuple(read_spec(info, role) for info in graph.input if info.name not in initialized)
         outputs = tuple(read_spec(info, "output") for info in graph.output)
         if self.four_bit.intersection(spec.name for spec in outputs):
             raise UnsupportedError("an output of 4 bits is not supported")
         constants += initializers
-        if context.depth:
+        if site.depth:
             own = [spec.name for spec in inputs]
             defined = {"", *own, *dict(constants), *(name for each in instructions for name in each.outputs)}
             read = [*(name for each in instructions for name in each.inputs), *(spec.name for spec in outputs)]
             inputs += untyped(dict.fromkeys(name for name in read if name not in defined))
         return checked_program(inputs, outputs, constants, instructions)
 
-    def nodes(self, nodes: Sequence[Message], context: Context) -> tuple[list[Instruction], Constants]:
+    def nodes(self, nodes: Sequence[Message], site: NodeSite) -> tuple[list[Instruction], Constants]:
         self.node_count += len(nodes)
         self.origin.budget.limits.check("nodes", self.node_count, "the model has")
         instructions: list[Instruction] = []
         constants: Constants = []
-        for node in map(context.resolved, nodes):
+        for node in map(site.resolved, nodes):
             domain = domain_of(node)
             name = node.name or next(filter(None, node.output), "")
             full_type = f"{domain}.{node.op_type}" if domain else node.op_type
@@ -147,16 +147,16 @@ class GraphReader:
                     raise UnsupportedError("a 4-bit input")
                 if full_type == "Constant":
                     constants.append((node.output[0], read_constant(node, self.origin)))
-                elif domain not in context.opsets and find_converter(full_type, 1):
+                elif domain not in site.opsets and find_converter(full_type, 1):
                     raise ModelError(f"the file is truncated or damaged: it names no opset for {domain or 'ai.onnx'}")
-                elif converter := find_converter(full_type, context.opsets.get(domain, 1)):
+                elif converter := find_converter(full_type, site.opsets.get(domain, 1)):
                     instructions += bind(converter, node, self.origin).instructions(name, node.op_type, node.output)
                 elif kind := find_custom_op(full_type, node.op_type):
                     instructions += bind_custom(kind, node, self.origin).instructions(name, node.op_type, node.output)
                 elif full_type in CONTROL_FLOW:
-                    instructions += self.control_flow(node, name, context)
+                    instructions += self.control_flow(node, name, site)
                 elif function := self.functions.get((domain, node.op_type, node.overload)):
-                    call = self.call(function, node, context)
+                    call = self.call(function, node, site)
                     instructions += [*call.instructions, *renaming(name, (y.name for y in call.outputs), node.output)]
                     constants += call.constants.items()
                 else:
@@ -167,24 +167,24 @@ class GraphReader:
                 raise with_context(error, f"{node.op_type} node {name!r}") from None
         return instructions, constants
 
-    def control_flow(self, node: Message, name: str, context: Context) -> list[Instruction]:
+    def control_flow(self, node: Message, name: str, site: NodeSite) -> list[Instruction]:
         graphs = {each.name: each.g for each in node.attribute if "g" in vars(each)}
-        bodies = {key: Body(self.graph(graph, context.inner()), len(graph.input)) for key, graph in graphs.items()}
+        bodies = {key: Body(self.graph(graph, site.inner()), len(graph.input)) for key, graph in graphs.items()}
         if self.unsupported:
             return []
         lists = {each.name: tuple(each.ints) or (each.i,) for each in node.attribute if each.name not in graphs}
-        control = ControlNode(name, node.input, node.output, bodies, lists, context.opsets.get("", 1))
+        control = ControlNode(name, node.input, node.output, bodies, lists, site.opsets.get("", 1))
         return CONTROL_FLOW[node.op_type](control)
 
-    def call(self, function: Message, node: Message, context: Context) -> Program:
-        if any(function is caller for caller in context.calls):
+    def call(self, function: Message, node: Message, site: NodeSite) -> Program:
+        if any(function is caller for caller in site.calls):
             raise ModelError("the function calls itself")
         if len(node.input) > len(function.input) or len(node.output) > len(function.output):
             raise ModelError(f"the function has {len(function.input)} inputs and {len(function.output)} outputs")
         given = [*node.input, *[""] * len(function.input)]
-        inner = context.inner(
-            opsets=context.opsets | {domain_of(entry): entry.version for entry in function.opset_import},
-            calls=(*context.calls, function),
+        inner = site.inner(
+            opsets=site.opsets | {domain_of(entry): entry.version for entry in function.opset_import},
+            calls=(*site.calls, function),
             attributes={each.name: each for each in (*function.attribute_proto, *node.attribute)},
             absent=frozenset(own for own, name in zip(function.input, given, strict=False) if not name),
         )

@@ -6,7 +6,7 @@ from minirt.core.errors import ModelError, UnsupportedError
 from minirt.core.immutable import replace
 from minirt.core.limits import DEFAULT_LIMITS, Limits
 from minirt.formats.tflite.reader import Reader
-from minirt.formats.tflite.schema import EntryPoint, FileTensor
+from minirt.formats.tflite.schema import FileSignature, FileTensor
 from minirt.formats.tflite.scope import Importer, Scope
 from minirt.graph.control import renaming
 from minirt.graph.program import Program, TensorSpec, Variable
@@ -48,7 +48,7 @@ def input_spec(tensor: FileTensor) -> TensorSpec:
     return replace(spec(tensor), shape=tensor.signature or ())
 
 
-def with_signature_names(program: Program, entry: EntryPoint) -> Program:
+def with_signature_names(program: Program, entry: FileSignature) -> Program:
     """An input takes its new name outright. An output may share an input's name, so it only stands for a tensor."""
     inputs = {tensor.name: name for name, tensor in entry.inputs.items()}
     if inputs.keys() != {each.name for each in program.inputs} or len(inputs) < len(entry.inputs) or not entry.outputs:

@@ -17,7 +17,7 @@ from minirt.core.errors import InputError, MinirtError, ModelError, OutOfMemoryE
 from minirt.core.limits import Budget, Limits
 from minirt.formats import TFLITE_MAGIC
 from minirt.formats.tflite.options import DECODING_ERRORS, enum_names, has_newer_fields, read_options, vector
-from minirt.formats.tflite.schema import NUMBER_BYTES, EntryPoint, FileGraph, FileTensor, Operator, Options
+from minirt.formats.tflite.schema import NUMBER_BYTES, FileGraph, FileSignature, FileTensor, Operator, Options
 from minirt.formats.tflite.tensors import read_tensor
 
 SCHEMA_VERSION = 3
@@ -92,7 +92,7 @@ class Reader:
                 self.subgraphs[index] = SubgraphReader(self, table)
         return self.subgraphs[index]
 
-    def signature(self, key: str) -> EntryPoint:
+    def signature(self, key: str) -> FileSignature:
         if key not in self.signatures:
             known = ", ".join(map(repr, self.signatures)) or "none"
             raise InputError(f"there is no signature {key!r}; the file's signatures are {known}")
@@ -101,7 +101,7 @@ class Reader:
             graph = self.subgraph(table.SubgraphIndex())
             sides = self.tables(table, "Inputs"), self.tables(table, "Outputs")
             ports = ({self.string(x._tab, PORT_SLOT): graph.tensor(x.TensorIndex()) for x in side} for side in sides)
-            return EntryPoint(table.SubgraphIndex(), *ports)
+            return FileSignature(table.SubgraphIndex(), *ports)
 
     def charge(self, nbytes: int) -> None:
         self.budget.spend(nbytes, "unpacked, the model")

@@ -60,7 +60,7 @@ class FileGraph(Record):
     operators: tuple[Operator, ...]
 
 
-class EntryPoint(Record):
+class FileSignature(Record):
     """An entry point: a subgraph, and its own names for that one's tensors."""
 
     subgraph: int
