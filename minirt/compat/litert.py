@@ -16,7 +16,7 @@ from minirt.core.errors import InputError, KernelError, UnsupportedError
 from minirt.core.limits import DEFAULT_LIMITS
 from minirt.formats.files import read_file
 from minirt.formats.tflite.reader import Reader, SubgraphReader, decoding
-from minirt.formats.tflite.schema import Tensor
+from minirt.formats.tflite.schema import FileTensor
 from minirt.graph.program import fits
 from minirt.model.shapes import checked_shapes
 
@@ -35,14 +35,14 @@ def load_delegate(library: object, options: object = None) -> NoReturn:
     raise InputError(f"minirt cannot load the delegate {library}; run without it")
 
 
-def tensor_at(reader: SubgraphReader, index: int) -> Tensor:
+def tensor_at(reader: SubgraphReader, index: int) -> FileTensor:
     if not isinstance(index, int | np.integer) or not 0 <= index < len(reader.names):
         raise InputError(f"there is no tensor {index!r}; the subgraph has {len(reader.names)}")
     with decoding(reader.file.data):
         return reader.tensor(int(index))
 
 
-def port_details(subgraph: LiveSubgraph, tensor: Tensor) -> Details:
+def port_details(subgraph: LiveSubgraph, tensor: FileTensor) -> Details:
     return details(subgraph.reader, subgraph.reader.names.index(tensor.name), subgraph.shape_of(tensor.name))
 
 

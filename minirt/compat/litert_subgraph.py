@@ -12,7 +12,7 @@ from minirt.core.errors import InputError, KernelError, MinirtError, ModelError
 from minirt.formats.tflite.importer import import_subgraph
 from minirt.formats.tflite.operators import BUILTIN
 from minirt.formats.tflite.reader import Reader
-from minirt.formats.tflite.schema import COMPLEX, RESOURCE, VARIABLE, Tensor
+from minirt.formats.tflite.schema import COMPLEX, RESOURCE, VARIABLE, FileTensor
 from minirt.formats.tflite.scope import RESOURCE_PREFIX, variable_key
 from minirt.graph.program import TensorSpec, fits
 from minirt.model import Model
@@ -80,7 +80,7 @@ class LiveSubgraph:
         self.arrays: Arrays = {}
         self.latest_feeds: Arrays | None = None
 
-    def resize(self, tensor: Tensor, shape: Shape) -> None:
+    def resize(self, tensor: FileTensor, shape: Shape) -> None:
         self.workspace.require_no_views()
         if shape != self.input_types[tensor.name].shape:
             self.input_types[tensor.name] = TensorType(shape, tensor.dtype)
@@ -110,7 +110,7 @@ class LiveSubgraph:
             if not each.name.startswith(RESOURCE_PREFIX):
                 self.workspace.variables.setdefault(each.name, each.initial.copy())[...] = each.initial
 
-    def set(self, tensor: Tensor, value: ArrayLike) -> None:
+    def set(self, tensor: FileTensor, value: ArrayLike) -> None:
         if tensor.name not in self.input_types and tensor.kind != VARIABLE:
             raise InputError(f"{tensor.name!r} is not an input or a variable, and minirt can change only those")
         array = np.asarray(value)
@@ -158,7 +158,7 @@ class LiveSubgraph:
                 self.inferred = inferred_types(self.program, self.allocated_types)
         return self.inferred
 
-    def contents(self, tensor: Tensor) -> np.ndarray:
+    def contents(self, tensor: FileTensor) -> np.ndarray:
         name = tensor.name
         array = tensor.data
         if tensor.kind == VARIABLE:
