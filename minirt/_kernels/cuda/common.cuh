@@ -4,14 +4,16 @@
 // So one kernel reads a dense image, some channels of a larger one, or a channels-first one, and a tensor of another
 // rank just has axes of size 1. Indices are 32 bits wide: the host refuses a tensor that needs more.
 //
-// A kernel is a function template of one struct. The host reads the layout of that struct from these files, so it
-// holds only plain fields, one to a line.
+// A KERNEL is a function template, for whose instances the host writes the __global__ functions. It reads the
+// parameters from these files, and the structs among them, which therefore hold only plain fields. A kernel that starts
+// with `Position at` has a thread for each position: see `at_own_position`.
 #pragma once
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
 #define DEVICE __device__ __forceinline__
+#define KERNEL DEVICE
 
 // Element types go by their NumPy names.
 using float16 = __half;
@@ -70,24 +72,30 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
     }
 };
 
-template <int N, class T>
-DEVICE Vector<T, N> splat(T x) {
-    Vector<T, N> result;
+// A vector with `function` of the others in each lane. The loop is unrolled, so all of them stay in registers.
+template <int N, class Function, class... T>
+DEVICE auto each_lane(Function function, const Vector<T, N>&... vectors) {
+    Vector<decltype(function(vectors[0]...)), N> result;
 #pragma unroll
     for (int lane = 0; lane < N; lane++) {
-        result[lane] = x;
+        result[lane] = function(vectors[lane]...);
     }
     return result;
 }
 
+template <int N, class T>
+DEVICE Vector<T, N> splat(T x) {
+    return each_lane<N>([x] { return x; });
+}
+
 template <class To, class From, int N>
 DEVICE Vector<To, N> convert_lanes(const Vector<From, N>& x) {
-    Vector<To, N> result;
-#pragma unroll
-    for (int lane = 0; lane < N; lane++) {
-        result[lane] = convert<To>(x[lane]);
-    }
-    return result;
+    return each_lane([](From lane) { return convert<To>(lane); }, x);
+}
+
+template <class T, int N>
+DEVICE void accumulate(Vector<T, N>& sum, const Vector<T, N>& x, const Vector<T, N>& w) {
+    sum = each_lane([](T sum, T x, T w) { return sum + x * w; }, sum, x, w);
 }
 
 template <int N, class T>
@@ -133,11 +141,11 @@ DEVICE int take_digit(int& n, const Divisor& divisor) {
 }
 
 struct Position {
-    int n;
-    int d;
-    int h;
-    int w;
-    int c;
+    int32 n;
+    int32 d;
+    int32 h;
+    int32 w;
+    int32 c;
 };
 
 // The positions that a launch covers, numbered in row-major order. `c` counts vectors.
@@ -167,6 +175,14 @@ DEVICE bool is_below(int index, int length) {
 
 DEVICE int thread_index() {
     return blockIdx.x * blockDim.x + threadIdx.x;
+}
+
+// Gives each thread one position of a domain, with N channels. The last block may have threads to spare.
+template <int N, auto kernel, class... Arguments>
+DEVICE void at_own_position(const Domain& domain, const Arguments&... arguments) {
+    if (thread_index() < domain.count) {
+        kernel(position_in<N>(domain, thread_index()), arguments...);
+    }
 }
 
 struct Tensor {

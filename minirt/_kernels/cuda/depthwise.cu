@@ -13,7 +13,6 @@
 #include "window.cuh"
 
 struct DepthwiseParams {
-    Domain domain;  // its axis w counts a thread's runs of pixels
     Tensor x;
     Tensor w;
     Output output;
@@ -35,32 +34,16 @@ DEVICE Vector<Real<T>, N> load_or_zero(const DepthwiseParams& p, const Position&
     if (is_inside(p.window, cell)) {
         x = load<Real<T>, T, N>(p.x, cell);
         if constexpr (sizeof(T) == 1) {
-#pragma unroll
-            for (int lane = 0; lane < N; lane++) {
-                x[lane] -= p.zero_point;
-            }
+            x = each_lane([&](Real<T> lane) { return lane - p.zero_point; }, x);
         }
     }
     return x;
 }
 
-template <class T, int N>
-DEVICE void accumulate(Vector<T, N>& sum, const Vector<T, N>& x, const Vector<T, N>& w) {
-#pragma unroll
-    for (int lane = 0; lane < N; lane++) {
-        sum[lane] += x[lane] * w[lane];
-    }
-}
-
 // Any window, one output pixel to a thread. With a multiplier the vector is one channel.
 template <class T, class Epilogue>
-DEVICE void depthwise(const DepthwiseParams& p) {
+KERNEL void depthwise(Position at, const DepthwiseParams& p) {
     constexpr int N = Epilogue::VECTOR;
-    int index = thread_index();
-    if (index >= p.domain.count) {
-        return;
-    }
-    Position at = position_in<N>(p.domain, index);
     Vector<Real<T>, N> sum = {};
     for_each_tap(p.window, at, [&](Position cell, Position tap) {
         cell.c = at.c / p.multiplier;
@@ -70,16 +53,11 @@ DEVICE void depthwise(const DepthwiseParams& p) {
 }
 
 // The common square windows, undilated. Knowing the size unrolls the loops, so many loads are in flight at once, and
-// a run of PIXELS outputs in a row loads each input and each weight only once.
+// a run of PIXELS outputs in a row loads each input and each weight only once. `at.w` counts those runs.
 template <class T, int SIZE, int STRIDE, int PIXELS, class Epilogue>
-DEVICE void depthwise_square(const DepthwiseParams& p) {
+KERNEL void depthwise_square(Position at, const DepthwiseParams& p) {
     constexpr int N = Epilogue::VECTOR;
     constexpr int SPAN = (PIXELS - 1) * STRIDE + SIZE;
-    int index = thread_index();
-    if (index >= p.domain.count) {
-        return;
-    }
-    Position at = position_in<N>(p.domain, index);
     at.w *= PIXELS;
     Position corner = cell_under(p.window, at, 0, 0, 0);
     corner.c = at.c / p.multiplier;

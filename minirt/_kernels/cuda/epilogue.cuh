@@ -22,12 +22,14 @@ struct Output {
 
 template <class Function>
 struct Unary {
+    template <class T>
+    static DEVICE T of_one(const Stage& stage, T x) {
+        return Function::apply(x, value_of<T>(stage.alpha), value_of<T>(stage.beta));
+    }
+
     template <class T, int N>
     static DEVICE void apply(const Stage& stage, const Position&, Vector<T, N>& x) {
-#pragma unroll
-        for (int lane = 0; lane < N; lane++) {
-            x[lane] = Function::apply(x[lane], value_of<T>(stage.alpha), value_of<T>(stage.beta));
-        }
+        x = each_lane([&](T lane) { return of_one(stage, lane); }, x);
     }
 };
 
@@ -36,12 +38,8 @@ struct Binary {
     template <class T, int N>
     static DEVICE void apply(const Stage& stage, const Position& at, Vector<T, N>& x) {
         Vector<T, N> operand = load_broadcast<T, Operand, N>(stage.operand, at);
-#pragma unroll
-        for (int lane = 0; lane < N; lane++) {
-            T a = OPERAND_FIRST ? operand[lane] : x[lane];
-            T b = OPERAND_FIRST ? x[lane] : operand[lane];
-            x[lane] = Function::apply(a, b, value_of<T>(stage.alpha));
-        }
+        auto of_lane = [&](T a, T b) { return Function::apply(a, b, value_of<T>(stage.alpha)); };
+        x = OPERAND_FIRST ? each_lane(of_lane, operand, x) : each_lane(of_lane, x, operand);
     }
 };
 

@@ -57,19 +57,12 @@ DEVICE T multiply_add(T a, T b, T sum) {
 
 // A thread's rows come in runs of up to 4, and so do its columns. The runs of neighbouring threads are adjacent, so
 // that a warp reads shared memory without bank conflicts.
-template <class T, class Sum_, int ROWS_, int COLUMNS_, int DEPTH_, int THREAD_ROWS_, int THREAD_COLUMNS_>
-struct RegisterTile {
-    using Sum = Sum_;
-    static constexpr int ROWS = ROWS_;
-    static constexpr int COLUMNS = COLUMNS_;
-    static constexpr int DEPTH = DEPTH_;
-    static constexpr int THREAD_ROWS = THREAD_ROWS_;
-    static constexpr int THREAD_COLUMNS = THREAD_COLUMNS_;
+template <class T, class Sum, int ROWS, int COLUMNS, int DEPTH, int THREAD_ROWS, int THREAD_COLUMNS>
+struct RegisterTile : TileShape<Sum, ROWS, COLUMNS, DEPTH, THREAD_ROWS, THREAD_COLUMNS> {
     static constexpr int ROW_RUN = THREAD_ROWS < 4 ? THREAD_ROWS : 4;
     static constexpr int COLUMN_RUN = 4;
     static constexpr int DOWN = ROWS / THREAD_ROWS;
     static constexpr int ACROSS = COLUMNS / THREAD_COLUMNS;
-    static constexpr int THREADS = DOWN * ACROSS;
 
     struct alignas(16) Slab {
         Wide<T> x[DEPTH][ROWS + 4];  // transposed, so that a thread's rows are a vector. The 4 spreads the banks
@@ -216,13 +209,11 @@ struct PatchLoader {
         }
 #pragma unroll
         for (int i = 0; i < LOADS; i++) {
-#pragma unroll
-            for (int lane = 0; lane < VECTOR; lane++) {
-                if constexpr (GATED) {
-                    held[i][lane] = convert<T>(convert<Wide<T>>(held[i][lane]) * convert<Wide<T>>(gates[i][lane]));
-                } else if constexpr (is_same<T, Int8x4>) {
-                    held[i][lane].word ^= p.flip;
-                }
+            if constexpr (GATED) {
+                auto gated = [](T x, T gate) { return convert<T>(convert<Wide<T>>(x) * convert<Wide<T>>(gate)); };
+                held[i] = each_lane(gated, held[i], gates[i]);
+            } else if constexpr (is_same<T, Int8x4>) {
+                held[i] = each_lane([&](T x) { return T{int32(x.word ^ p.flip)}; }, held[i]);
             }
             slab.put_x(i * ROWS_AT_ONCE + threadIdx.x / LANES, threadIdx.x % LANES * VECTOR, held[i]);
         }
@@ -343,7 +334,7 @@ DEVICE void store_tile(const GemmParams& p, const Assignment& block, const Tile&
 }
 
 template <class T, class Bias, class Tile, int X_VECTOR, int W_VECTOR, bool WINDOWED, bool GATED, class Epilogue>
-DEVICE void gemm(const GemmParams& p) {
+KERNEL void gemm(const GemmParams& p) {
     __shared__ typename Tile::Slab slabs[2];
     Assignment block = assignment<Tile>(p);
     PatchLoader<T, Tile, X_VECTOR, WINDOWED, GATED> x(p, block);

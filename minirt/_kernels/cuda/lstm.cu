@@ -9,12 +9,8 @@
 // The gates are in the order input, output, forget, candidate.
 #pragma once
 
+#include "epilogue.cuh"
 #include "team.cuh"
-
-struct Attributes {
-    Scalar alpha;
-    Scalar beta;
-};
 
 struct LstmParams {
     const void* from_inputs;
@@ -30,16 +26,11 @@ struct LstmParams {
     int32 step;
     int32 couple_gates;
     Scalar clip;
-    Attributes activations[3];
+    Stage activations[3];
 };
 
-template <class Function, class Value>
-DEVICE Value activate(const Attributes& attributes, Value x) {
-    return Function::apply(x, value_of<Value>(attributes.alpha), value_of<Value>(attributes.beta));
-}
-
 template <class T, class OfGates, class OfCandidate, class OfCell, class Team>
-DEVICE void lstm_step(const LstmParams& p) {
+KERNEL void lstm_step(const LstmParams& p) {
     using Value = Wide<T>;
     int units = p.units.value;
     int sequence = Team::line();
@@ -75,13 +66,13 @@ DEVICE void lstm_step(const LstmParams& p) {
         auto gate = [&](int which) {
             Value peephole = convert<Value>(static_cast<const T*>(p.peepholes)[which * units + unit]);
             Value total = sums[which] + from_inputs[which * units] + peephole * cell;
-            return activate<OfGates>(p.activations[0], clip(total, -bound, bound));
+            return OfGates::of_one(p.activations[0], clip(total, -bound, bound));
         };
         Value input = gate(0);
         Value forget = p.couple_gates ? 1 - input : gate(2);
         Value candidate = clip(sums[3] + from_inputs[3 * units], -bound, bound);
-        cell = forget * cell + input * activate<OfCandidate>(p.activations[1], candidate);
-        state = gate(1) * activate<OfCell>(p.activations[2], cell);
+        cell = forget * cell + input * OfCandidate::of_one(p.activations[1], candidate);
+        state = gate(1) * OfCell::of_one(p.activations[2], cell);
     }
     static_cast<Value*>(p.next_hidden)[own] = state;
     static_cast<T*>(p.y)[own] = convert<T>(live ? state : Value(0));

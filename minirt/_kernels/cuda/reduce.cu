@@ -49,7 +49,7 @@ struct Line {
 };
 
 template <class T, class Sum, class Function, class Team, class Epilogue>
-DEVICE void reduce(const LineParams& p) {
+KERNEL void reduce(const LineParams& p) {
     Line<T, Team> line(p);
     Sum result = line.template fold<Function>(p, value_of<Sum>(p.start), [](Sum x) { return x; });
     if (gridDim.y > 1) {
@@ -73,7 +73,7 @@ DEVICE void reduce(const LineParams& p) {
 
 // Subtracting the maximum first keeps exp from overflowing.
 template <class T, bool LOGARITHM, class Team, class Epilogue>
-DEVICE void softmax(const LineParams& p) {
+KERNEL void softmax(const LineParams& p) {
     using Value = typename Epilogue::Value;
     Line<T, Team> line(p);
     Value top = line.template fold<Maximum>(p, value_of<Value>(p.start), [](Value x) { return x; });
@@ -87,7 +87,7 @@ DEVICE void softmax(const LineParams& p) {
 
 // Finds the extreme, and then the first or the last index that holds it. NaN is the extreme wherever there is one.
 template <class T, class Function, bool LAST, class Team, class Epilogue>
-DEVICE void arg_extreme(const LineParams& p) {
+KERNEL void arg_extreme(const LineParams& p) {
     using Value = Wide<T>;
     Line<T, Team> line(p);
     Value extreme = line.template fold<Function>(p, value_of<Value>(p.start), [](Value x) { return x; });

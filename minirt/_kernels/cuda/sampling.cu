@@ -14,12 +14,8 @@ struct Table {
     int32 taps;
 };
 
-struct TableParams {
-    Domain domain;
-    Tensor x;
-    Output output;
-    Table tables[5];
-    Scalar fill;
+struct Tables {
+    Table axes[5];
 };
 
 DEVICE int cell_of(const Table& table, int output, int tap = 0) {
@@ -28,116 +24,73 @@ DEVICE int cell_of(const Table& table, int output, int tap = 0) {
 
 // Each output copies one input, or is `fill` where a table says -1.
 template <class T, class Epilogue>
-DEVICE void pick(const TableParams& p) {
+KERNEL void pick(Position at, const Tensor& x, const Output& output, const Tables& tables, Scalar fill) {
     constexpr int N = Epilogue::VECTOR;
-    int index = thread_index();
-    if (index >= p.domain.count) {
-        return;
-    }
-    Position at = position_in<N>(p.domain, index);
     Position cell;
-    cell.n = cell_of(p.tables[0], at.n);
-    cell.d = cell_of(p.tables[1], at.d);
-    cell.h = cell_of(p.tables[2], at.h);
-    cell.w = cell_of(p.tables[3], at.w);
-    cell.c = cell_of(p.tables[4], at.c);
+    cell.n = cell_of(tables.axes[0], at.n);
+    cell.d = cell_of(tables.axes[1], at.d);
+    cell.h = cell_of(tables.axes[2], at.h);
+    cell.w = cell_of(tables.axes[3], at.w);
+    cell.c = cell_of(tables.axes[4], at.c);
     bool outside = (cell.n | cell.d | cell.h | cell.w | cell.c) < 0;
-    Epilogue::store(p.output, at, outside ? splat<N>(value_of<T>(p.fill)) : load<T, T, N>(p.x, cell));
+    Epilogue::store(output, at, outside ? splat<N>(value_of<T>(fill)) : load<T, T, N>(x, cell));
 }
 
-// The weighted sum over the taps of axis AXIS and, within each, of the axes after it.
-template <class T, class Value, int N, int AXIS>
-DEVICE Vector<Value, N> blend_from(const TableParams& p, const Position& at, const T* x) {
+// The weighted sum over the taps of axis AXIS and, within each, of the axes after it. The earlier axes led to `start`.
+template <class Value, int N, int AXIS, class T>
+DEVICE Vector<Value, N> blend_from(const Position& at, const Tensor& x, const Tables& tables, const T* start) {
     if constexpr (AXIS == 5) {
-        return convert_lanes<Value>(load_vector<N>(x));
+        return convert_lanes<Value>(load_vector<N>(start));
     } else {
-        const Table& table = p.tables[AXIS];
+        const Table& table = tables.axes[AXIS];
         const int outputs[] = {at.n, at.d, at.h, at.w, at.c};
-        const int strides[] = {p.x.n, p.x.d, p.x.h, p.x.w, p.x.c};
+        const int strides[] = {x.n, x.d, x.h, x.w, x.c};
         Vector<Value, N> sum = {};
 #pragma unroll 1
         for (int tap = 0; tap < table.taps; tap++) {
-            const T* line = x + cell_of(table, outputs[AXIS], tap) * strides[AXIS];
-            Vector<Value, N> inner = blend_from<T, Value, N, AXIS + 1>(p, at, line);
+            const T* line = start + cell_of(table, outputs[AXIS], tap) * strides[AXIS];
+            Vector<Value, N> inner = blend_from<Value, N, AXIS + 1>(at, x, tables, line);
             Value weight = table.cells ? static_cast<const Value*>(table.weights)[outputs[AXIS] * table.taps + tap] : 1;
-#pragma unroll
-            for (int lane = 0; lane < N; lane++) {
-                sum[lane] += weight * inner[lane];
-            }
+            accumulate(sum, splat<N>(weight), inner);
         }
         return sum;
     }
 }
 
 template <class T, class Epilogue>
-DEVICE void blend(const TableParams& p) {
-    constexpr int N = Epilogue::VECTOR;
-    int index = thread_index();
-    if (index < p.domain.count) {
-        Position at = position_in<N>(p.domain, index);
-        const T* x = static_cast<const T*>(p.x.data);
-        Epilogue::store(p.output, at, blend_from<T, typename Epilogue::Value, N, 0>(p, at, x));
-    }
+KERNEL void blend(Position at, const Tensor& x, const Output& output, const Tables& tables) {
+    const T* start = static_cast<const T*>(x.data);
+    Epilogue::store(output, at, blend_from<typename Epilogue::Value, Epilogue::VECTOR, 0>(at, x, tables, start));
 }
 
 // Gathers along w. An index that is out of range fails the run, and reads nothing.
-struct GatherParams {
-    Domain domain;
-    Tensor x;
-    const void* indices;
-    Tensor y;
-    int32 length;
-};
-
 template <class T, class Index, int N>
-DEVICE void gather(const GatherParams& p) {
-    int index = thread_index();
-    if (index < p.domain.count) {
-        Position at = position_in<N>(p.domain, index);
-        Position cell = at;
-        cell.w = static_cast<const Index*>(p.indices)[at.w];
-        cell.w += cell.w < 0 ? p.length : 0;
-        if (is_below(cell.w, p.length)) {
-            store_vector(address_of<T>(p.y, at), load<T, T, N>(p.x, cell));
-        }
+KERNEL void gather(Position at, const Tensor& x, const void* indices, const Tensor& y, int32 length) {
+    Position cell = at;
+    cell.w = static_cast<const Index*>(indices)[at.w];
+    cell.w += cell.w < 0 ? length : 0;
+    if (is_below(cell.w, length)) {
+        store_vector(address_of<T>(y, at), load<T, T, N>(x, cell));
     }
 }
 
-// Bilinear samples of an image at the (x, y) pairs of `warp`, [n][1][1][samples][2]. Outside the image lie zeros.
-struct ResamplerParams {
-    Domain domain;
-    Tensor x;
-    Tensor warp;
-    Output output;
-    int32 height;
-    int32 width;
-};
-
+// Bilinear samples at the (x, y) pairs of `warp`, [n][1][1][samples][2]. The image, of shape `end`, lies among zeros.
 template <class T, class Epilogue>
-DEVICE void resampler(const ResamplerParams& p) {
+KERNEL void resampler(Position at, const Tensor& x, const Tensor& warp, const Output& output, Position end) {
     using Value = Wide<T>;
     constexpr int N = Epilogue::VECTOR;
-    int index = thread_index();
-    if (index >= p.domain.count) {
-        return;
-    }
-    Position at = position_in<N>(p.domain, index);
-    Value across = convert<Value>(*address_of<T>(p.warp, {at.n, 0, 0, at.w, 0}));
-    Value down = convert<Value>(*address_of<T>(p.warp, {at.n, 0, 0, at.w, 1}));
+    Value across = convert<Value>(*address_of<T>(warp, {at.n, 0, 0, at.w, 0}));
+    Value down = convert<Value>(*address_of<T>(warp, {at.n, 0, 0, at.w, 1}));
     Vector<Value, N> sum = {};
 #pragma unroll
     for (int corner = 0; corner < 4; corner++) {
         Value row = floor(down) + corner / 2;
         Value column = floor(across) + corner % 2;
         // Compared as floats, so that NaN and positions beyond any integer are outside too.
-        if (row >= 0 && row < p.height && column >= 0 && column < p.width) {
+        if (row >= 0 && row < end.h && column >= 0 && column < end.w) {
             Value weight = (1 - fabs(down - row)) * (1 - fabs(across - column));
-            Vector<Value, N> x = load<Value, T, N>(p.x, {at.n, 0, int(row), int(column), at.c});
-#pragma unroll
-            for (int lane = 0; lane < N; lane++) {
-                sum[lane] += weight * x[lane];
-            }
+            accumulate(sum, splat<N>(weight), load<Value, T, N>(x, {at.n, 0, int(row), int(column), at.c}));
         }
     }
-    Epilogue::store(p.output, at, sum);
+    Epilogue::store(output, at, sum);
 }

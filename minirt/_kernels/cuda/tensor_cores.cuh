@@ -34,8 +34,9 @@ struct Factor<float32> {
 };
 #endif
 
-template <class T, class Sum_, int ROWS_, int COLUMNS_, int DEPTH_, int THREAD_ROWS_, int THREAD_COLUMNS_>
-struct WarpTile {
+// What gemm.cu knows of either microkernel: a block's share of y, the depth of a slab, and a thread's share.
+template <class Sum_, int ROWS_, int COLUMNS_, int DEPTH_, int THREAD_ROWS_, int THREAD_COLUMNS_>
+struct TileShape {
     using Sum = Sum_;
     static constexpr int ROWS = ROWS_;
     static constexpr int COLUMNS = COLUMNS_;
@@ -43,6 +44,10 @@ struct WarpTile {
     static constexpr int THREAD_ROWS = THREAD_ROWS_;
     static constexpr int THREAD_COLUMNS = THREAD_COLUMNS_;
     static constexpr int THREADS = ROWS / THREAD_ROWS * COLUMNS / THREAD_COLUMNS;
+};
+
+template <class T, class Sum, int ROWS, int COLUMNS, int DEPTH, int THREAD_ROWS, int THREAD_COLUMNS>
+struct WarpTile : TileShape<Sum, ROWS, COLUMNS, DEPTH, THREAD_ROWS, THREAD_COLUMNS> {
     static constexpr int SIDE = 16;
     static constexpr int STEP = Factor<T>::DEPTH;
     static constexpr int DOWN = THREAD_ROWS / 2;  // a warp's fragments
@@ -57,22 +62,13 @@ struct WarpTile {
         T w[DEPTH][W_STRIDE];
 
         template <int N>
-        static DEVICE void put(T* target, Vector<T, N> run) {
-#pragma unroll
-            for (int lane = 0; lane < N; lane++) {
-                run[lane] = Factor<T>::rounded(run[lane]);
-            }
-            store_vector(target, run);
-        }
-
-        template <int N>
         DEVICE void put_x(int row, int k, const Vector<T, N>& run) {
-            put(&x[row][k], run);
+            store_vector(&x[row][k], each_lane([](T lane) { return Factor<T>::rounded(lane); }, run));
         }
 
         template <int N>
         DEVICE void put_w(int k, int column, const Vector<T, N>& run) {
-            put(&w[k][column], run);
+            store_vector(&w[k][column], each_lane([](T lane) { return Factor<T>::rounded(lane); }, run));
         }
     };
 
@@ -124,7 +120,7 @@ struct WarpTile {
 
     // Fills `sums`. The slabs are no longer needed, so each warp takes room for a fragment there.
     DEVICE void finish(Slab (&slabs)[2]) {
-        static_assert(THREADS / 32 * SIDE * SIDE * sizeof(Sum) <= sizeof(slabs));
+        static_assert(WarpTile::THREADS / 32 * SIDE * SIDE * sizeof(Sum) <= sizeof(slabs));
         Sum* room = reinterpret_cast<Sum*>(slabs) + threadIdx.x / 32 * SIDE * SIDE;
         __syncthreads();
 #pragma unroll

@@ -17,7 +17,7 @@
 #include "window.cuh"
 
 struct WinogradParams {
-    Domain domain;  // the tiles
+    Domain tiles;
     float32* points;
     Tensor x;
     Window window;
@@ -25,19 +25,22 @@ struct WinogradParams {
     int32 height;  // of the output
     int32 width;
     int32 channels;  // of the input
+    Divisor outputs;
     uint8* is_even;  // for each tile
     float32* gains;  // what each input channel's squares count for
     float32 most_ratio;
     float32* filter;  // [3][3][in][out]
 };
 
+DEVICE Position in_tile(const Position& tile, int row = 0, int column = 0) {
+    return {tile.n, tile.d, 4 * tile.h + row, 4 * tile.w + column, tile.c};
+}
+
 // A warp takes a patch.
-DEVICE void winograd_screen(const WinogradParams& p) {
+KERNEL void winograd_screen(const WinogradParams& p) {
     using Warp = Team<32, true>;
-    bool exists = Warp::line() < p.domain.count;
-    Position corner = position_in(p.domain, exists ? Warp::line() : 0);
-    corner.h *= 4;
-    corner.w *= 4;
+    bool exists = Warp::line() < p.tiles.count;
+    Position corner = in_tile(position_in(p.tiles, exists ? Warp::line() : 0));
     auto energy_of = [&](Position cell) {
         float energy = 0;
         for (cell.c = Warp::member(); cell.c < p.channels && is_inside(p.window, cell); cell.c += Warp::SIZE) {
@@ -66,10 +69,10 @@ DEVICE void winograd_screen(const WinogradParams& p) {
 DEVICE float direct_sum(const WinogradParams& p, const Position& at) {
     float sum = 0;
     for_each_tap(p.window, at, [&](Position cell, Position tap) {
-        const float* w = p.filter + (3 * tap.h + tap.w) * p.channels * p.domain.c.value + at.c;
+        const float* w = p.filter + (3 * tap.h + tap.w) * p.channels * p.outputs.value + at.c;
         float part = 0;
         for (cell.c = 0; cell.c < p.channels && is_inside(p.window, cell); cell.c++) {
-            part += *address_of<float>(p.x, cell) * w[cell.c * p.domain.c.value];
+            part += *address_of<float>(p.x, cell) * w[cell.c * p.outputs.value];
         }
         sum += part;
     });
@@ -102,20 +105,13 @@ DEVICE void from_points(float& x0, float& x1, float& x2, float& x3, float x4, fl
     x3 = odd_at_one + 8 * odd_at_two + x5;
 }
 
-DEVICE void winograd_input(const WinogradParams& p) {
-    int index = thread_index();
-    if (index >= p.domain.count) {
-        return;
-    }
-    Position corner = position_in(p.domain, index);
-    corner.h *= 4;
-    corner.w *= 4;
+KERNEL void winograd_input(Position at, const WinogradParams& p) {
     float m[6][6];
 #pragma unroll
     for (int i = 0; i < 6; i++) {
 #pragma unroll
         for (int j = 0; j < 6; j++) {
-            Position cell = cell_under(p.window, corner, 0, i, j);
+            Position cell = cell_under(p.window, in_tile(at), 0, i, j);
             m[i][j] = is_inside(p.window, cell) ? *address_of<float>(p.x, cell) : 0;
         }
         to_points(m[i][0], m[i][1], m[i][2], m[i][3], m[i][4], m[i][5]);
@@ -125,23 +121,18 @@ DEVICE void winograd_input(const WinogradParams& p) {
         to_points(m[0][j], m[1][j], m[2][j], m[3][j], m[4][j], m[5][j]);
 #pragma unroll
         for (int i = 0; i < 6; i++) {
-            p.points[(6 * i + j) * p.domain.count + index] = m[i][j];
+            p.points[(6 * i + j) * p.tiles.count * p.channels + thread_index()] = m[i][j];
         }
     }
 }
 
 template <class Epilogue>
-DEVICE void winograd_output(const WinogradParams& p) {
-    int index = thread_index();
-    if (index >= p.domain.count) {
-        return;
-    }
-    Position tile = position_in(p.domain, index);
-    if (!p.is_even[index / p.domain.c]) {
+KERNEL void winograd_output(Position at, const WinogradParams& p) {
+    if (!p.is_even[thread_index() / p.outputs]) {
         for (int i = 0; i < 16; i++) {
-            Position at = {tile.n, tile.d, 4 * tile.h + i / 4, 4 * tile.w + i % 4, tile.c};
-            if (at.h < p.height && at.w < p.width) {
-                Epilogue::store(p.output, at, splat<1>(direct_sum(p, at)));
+            Position pixel = in_tile(at, i / 4, i % 4);
+            if (pixel.h < p.height && pixel.w < p.width) {
+                Epilogue::store(p.output, pixel, splat<1>(direct_sum(p, pixel)));
             }
         }
         return;
@@ -151,7 +142,7 @@ DEVICE void winograd_output(const WinogradParams& p) {
     for (int j = 0; j < 6; j++) {
 #pragma unroll
         for (int i = 0; i < 6; i++) {
-            m[i][j] = p.points[(6 * i + j) * p.domain.count + index];
+            m[i][j] = p.points[(6 * i + j) * p.tiles.count * p.outputs.value + thread_index()];
         }
         from_points(m[0][j], m[1][j], m[2][j], m[3][j], m[4][j], m[5][j]);
     }
@@ -160,9 +151,9 @@ DEVICE void winograd_output(const WinogradParams& p) {
         from_points(m[i][0], m[i][1], m[i][2], m[i][3], m[i][4], m[i][5]);
 #pragma unroll
         for (int j = 0; j < 4; j++) {
-            Position at = {tile.n, tile.d, 4 * tile.h + i, 4 * tile.w + j, tile.c};
-            if (at.h < p.height && at.w < p.width) {
-                Epilogue::store(p.output, at, splat<1>(m[i][j]));
+            Position pixel = in_tile(at, i, j);
+            if (pixel.h < p.height && pixel.w < p.width) {
+                Epilogue::store(p.output, pixel, splat<1>(m[i][j]));
             }
         }
     }

@@ -2,7 +2,6 @@
 
 import ctypes
 import math
-from typing import Any
 
 import numpy as np
 
@@ -47,7 +46,7 @@ class CudaArray(DeviceArray):
             gpu.wait()  # before anyone reuses the source
         return copy
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return upload, (self.numpy(), self.device)
 
 

@@ -3,25 +3,51 @@
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from minirt.backends.cuda.arrays import CudaArray, upload
-from minirt.backends.cuda.gpu import gpu_count, gpu_named
-from minirt.backends.cuda.layers import TENSOR_CORES
-from minirt.backends.cuda.link import Program
+from minirt.backends.cuda.declarations import TENSOR_CORES
+from minirt.backends.cuda.epilogue import Output
+from minirt.backends.cuda.gemm import CudaGemm
+from minirt.backends.cuda.gpu import Gpu, gpu_count, gpu_named
+from minirt.backends.cuda.link import CudaExecutable, run_once
+from minirt.backends.cuda.memory import Block
 from minirt.backends.cuda.passes import fuse_gates, fuse_shuffles
-from minirt.backends.cuda.self_check import tensor_cores_work
-from minirt.core.device import CUDA
+from minirt.backends.cuda.tiles import Cores
+from minirt.core.device import CUDA, on_cpu
 from minirt.core.dtypes import FLOAT16, FLOAT32
 from minirt.core.errors import DeviceError
 from minirt.core.immutable import replace
 from minirt.dispatch.backend import FAST, HALF, Backend, Caches, Executable
 from minirt.dispatch.plan import Plan
 from minirt.dispatch.registry import has_fast_kernel, kernels_of
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Graph, Node
 from minirt.graph.passes.half_precision import in_half_precision
+
+FIRST_CAPABILITY = {FLOAT16: 70, FLOAT32: 80}  # with tensor cores for each type
+TRIAL_SHAPES = {"x": (45, 88), "w": (88, 40)}  # several fragments along each axis, and a part of one
+
+
+@functools.cache
+def tensor_cores_work(gpu: Gpu, dtype: np.dtype) -> bool:
+    """Try them once against the plain kernel. The factors are small whole numbers, so both must be exact."""
+    if gpu.capability < FIRST_CAPABILITY[dtype]:
+        return False
+    bench = Workbench()
+    random = np.random.default_rng(0)
+    x, w = (bench.temporary(shape, dtype) for shape in TRIAL_SHAPES.values())
+    outputs = {name: bench.temporary((x.shape[0], w.shape[1]), dtype) for name in ("plain", "tensor")}
+    for name, y in outputs.items():  # one multiprocessor needs no slices, and so no temporaries
+        CudaGemm(Cores(1, tensor_cores=name == "tensor")).matmul(bench, x, w, Output.of(y))
+    feeds = {name: random.integers(-4, 5, shape).astype(dtype) for name, shape in TRIAL_SHAPES.items()}
+    results = run_once(gpu, bench, {"x": x, "w": w}, outputs, feeds)
+    if np.array_equal(on_cpu(results["plain"]), on_cpu(results["tensor"])):
+        return True
+    message = f"the tensor cores of {gpu.name} got a {dtype.name} test product wrong, so the plain kernels run instead"
+    warnings.warn(f"{message}; please report this", RuntimeWarning, stacklevel=2)
+    return False
 
 
 class CudaBackend:
@@ -31,7 +57,7 @@ class CudaBackend:
 
     def __init__(self, device: str) -> None:
         self.device = device
-        self.idle_arenas: list[Any] = []
+        self.idle_arenas: list[Block] = []
         self._warned_of: set[str] = set()  # the ops that are known to leave the GPU
 
     def processor(self) -> str:
@@ -58,13 +84,13 @@ class CudaBackend:
         return replace(graph, nodes=nodes)
 
     def link(self, plan: Plan) -> Executable:
-        program = Program(gpu_named(self.device), plan, self.idle_arenas)
+        executable = CudaExecutable(gpu_named(self.device), plan, self.idle_arenas)
         strays = {each.node.op.name for each in plan.nodes if each.runs_in_python and not each.node.pin}
         if new := sorted(strays - self._warned_of):
             self._warned_of.update(new)
             message = f"no {CUDA} kernel takes a node of {', '.join(new)}, so it runs on the CPU between copies"
             warnings.warn(f"{message}; model.explain() shows where", RuntimeWarning, stacklevel=2)
-        return program
+        return executable
 
 
 def device_names() -> list[str]:

@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from minirt.backends.cuda.fused_ops import Interleave
-from minirt.backends.cuda.launch import scalar
+from minirt.backends.cuda.launch import Fields, launch_over, scalar
+from minirt.backends.cuda.passes import Interleave
 from minirt.backends.cuda.sources import Argument, function_names, spelled
 from minirt.backends.cuda.views import optional_view, vector_width, wide
 from minirt.core.dtypes import highest, lowest
@@ -33,8 +32,9 @@ class Term(Record):
             return spelled("Unary", self.function)
         return spelled("Binary", self.function, self.operand.dtype, self.operand_first)
 
-    def attribute_fields(self, dtype: np.dtype) -> dict[str, Any]:
-        return {name: scalar(number, dtype) for name, number in zip(("alpha", "beta"), self.attributes, strict=False)}
+    def fields(self, dtype: np.dtype) -> Fields:
+        numbers = (scalar(number, dtype) for number in self.attributes)
+        return {"operand": self.operand, **dict(zip(("alpha", "beta"), numbers, strict=False))}
 
 
 def has_function(kind: type[Op]) -> bool:
@@ -111,6 +111,14 @@ class Output(Record):
         return spelled("Epilogue", *types)
 
     @property
-    def fields(self) -> dict[str, Any]:
-        stages = [{"operand": term.operand, **term.attribute_fields(self.working)} for term in self.terms]
-        return {"y": self.y, "stages": stages}
+    def fields(self) -> Fields:
+        return {"y": self.y, "stages": [term.fields(self.working) for term in self.terms]}
+
+    def launch(self, bench: Workbench, template: str, *arguments: Argument, lanes: int = 1, **fields: object) -> None:
+        """A kernel with a thread for each vector of this output. Its last template argument is the epilogue."""
+        instance = spelled(template, *arguments, self.type(lanes))
+        launch_over(bench, instance, self.y.shape, lanes, output=self.fields, **fields)
+
+
+def layer_output(node: Node, bench: Workbench) -> Output:
+    return Output.of(bench.view(node.y), bias_terms(node, bench))

@@ -1,16 +1,15 @@
 """Emits gemm.cu: lays convolutions and matmuls out as its products."""
 
+import functools
 import math
-from typing import Any
 
 import numpy as np
 
 from minirt.backends.cuda.epilogue import Output
-from minirt.backends.cuda.launch import launch, slices_fields
+from minirt.backends.cuda.launch import Fields, launch, slices_fields, window_fields
 from minirt.backends.cuda.sources import spelled
 from minirt.backends.cuda.tiles import SUM_BYTES, Cores, Tile
 from minirt.backends.cuda.views import RANK, VECTOR_BYTES, entry, five_axes, image, is_vectorised, vector_width, wide
-from minirt.backends.cuda.windows import window_fields
 from minirt.core.dtypes import FLOAT16
 from minirt.core.immutable import Record, replace
 from minirt.core.rounding import ceil_div
@@ -18,7 +17,7 @@ from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench
 from minirt.opdefs.window import Window
 
-EACH_BYTE = 0x01010101
+EACH_BYTE = 0x01010101  # times a byte, it gives a word of four of them
 
 
 class Bytes(Record):
@@ -40,7 +39,7 @@ def without_bias(output: Output, dtype: np.dtype) -> tuple[View | None, Output]:
     return bias, replace(output, terms=output.terms[1:])
 
 
-class Gemm(Record):
+class CudaGemm(Record):
     """One way to multiply."""
 
     cores: Cores
@@ -49,43 +48,42 @@ class Gemm(Record):
 
     def convolution(self, bench: Workbench, x: View, w: View, output: Output, window: Window, groups: int) -> None:
         """`w` is the filter as a matrix, [taps * in / groups, out]."""
-        extent, outputs = x.shape[1:-1], output.y.shape[1:-1]
-        fields: dict[str, Any] | None = window_fields(window, extent, outputs)
-        steps = zip(outputs, window.stride, extent, strict=True)
-        if (
-            window.taps == 1
-            and not any(before for before, _ in window.padding)
-            and all((n - 1) * s < e for n, s, e in steps)
-        ):
-            met = (slice(0, n * s, s) for n, s in zip(outputs, window.stride, strict=True))
-            x, fields = x[(slice(None), *met)], None
+        fields: Fields | None = window_fields(window, x, output.y)
+        met = x[(slice(None), *(slice(0, n * s, s) for n, s in zip(output.y.shape[1:-1], window.stride, strict=True)))]
+        is_shifted = any(before for before, _ in window.padding)
+        if window.taps == 1 and not is_shifted and met.shape[:-1] == output.y.shape[:-1]:  # a row is a pixel's channels
+            x = met
+            fields = None
         self.products(bench, image(x), w, output.through(image), groups, fields)
 
     def matmul(self, bench: Workbench, a: View, b: View, output: Output) -> None:
         """The batches broadcast. Where all share one `b`, they are just more rows."""
         batch = output.y.shape[:-2]
-        a, b = a.broadcast_to((*batch, *a.shape[-2:])), b.broadcast_to((*batch, *b.shape[-2:]))
+        a = a.broadcast_to((*batch, *a.shape[-2:]))
+        b = b.broadcast_to((*batch, *b.shape[-2:]))
         if len(batch) > RANK - 2:
             for index in range(batch[0]):
-                part = output.with_views([entry(view, index) for view in output.views])
-                self.matmul(bench, entry(a, index), entry(b, index), part)
+                part = functools.partial(entry, index=index)
+                self.matmul(bench, part(a), part(b), output.through(part))
             return
         if not any(b.strides[:-2]):
             b = replace(b, shape=b.shape[-2:], strides=b.strides[-2:])
         self.products(bench, five_axes(a), b, output.through(five_axes))
 
     def products(
-        self, bench: Workbench, x: View, w: View, output: Output, groups: int = 1, window: dict[str, Any] | None = None
+        self, bench: Workbench, x: View, w: View, output: Output, groups: int = 1, window: Fields | None = None
     ) -> None:
         """Matrix products of one size, which step along the output's pixels (a batch) or its channels (groups).
 
         w: [*batch, depth, columns of all the groups]
         """
-        pixels, (*batch, depth, _) = output.y.shape[:-1], w.shape
-        batches, channels, columns = math.prod(batch), x.shape[-1] // groups, output.y.shape[-1] // groups
-        rows, sums, gate = math.prod(pixels) // batches, wide(x.dtype), self.gate and image(self.gate)
-        schedule = self.cores.best_schedule(batches * groups, rows, columns, depth, x.dtype)
-        tile, slices = schedule.tile, schedule.slices
+        *batch, depth, _ = w.shape
+        batches = math.prod(batch)
+        channels = x.shape[-1] // groups
+        rows = math.prod(output.y.shape[:-1]) // batches
+        columns = output.y.shape[-1] // groups
+        gate = self.gate and image(self.gate)
+        _, tile, slice_depth, slices = self.cores.best_schedule(batches * groups, rows, columns, depth, x.dtype)
         tiles = {"row_tiles": ceil_div(rows, tile.rows), "column_tiles": ceil_div(columns, tile.columns)}
         blocks = batches * groups * math.prod(tiles.values())
         partials = blocks * tile.rows * tile.columns
@@ -98,7 +96,7 @@ class Gemm(Record):
             "bias": bias,
             "output": output.fields,
             "window": window,
-            "pixels": (*pixels, 1),
+            "pixels": (*output.y.shape[:-1], 1),
             "channels": channels,
             "rows": rows,
             "columns": columns,
@@ -106,19 +104,17 @@ class Gemm(Record):
             "row_step": rows if batches > 1 else 0,
             "column_step": columns if groups > 1 else 0,
             "channel_step": channels if groups > 1 else 0,
-            "slices": slices_fields(bench, slices, schedule.slice_depth, blocks, partials, sums),
+            "slices": slices_fields(bench, slices, slice_depth, blocks, partials, wide(x.dtype)),
             **tiles,
             **(self.packed.fields if self.packed else {}),
         }
         element = "Int8x4" if self.packed else x.dtype
         lanes = self.lanes([x, gate] if gate else [x], channels), self.lanes([w], columns)
-        microkernel = spelled(
-            "WarpTile" if self.cores.tensor_cores else "RegisterTile", element, sums, *vars(tile).values()
-        )
+        microkernel = spelled("WarpTile" if self.cores.tensor_cores else "RegisterTile", element, wide(x.dtype), *tile)
         epilogue = output.type(output.vector_width(dividing=columns))
-        arguments = (element, x.dtype, microkernel, *lanes, window is not None, gate is not None, epilogue)
-        resident = self.resident_blocks(tile, x.dtype, lanes, window is not None)
-        launch(bench, "gemm", arguments, fields, blocks, tile.threads, slices=slices, resident=resident)
+        instance = spelled("gemm", element, x.dtype, microkernel, *lanes, bool(window), bool(gate), epilogue)
+        resident = self.resident_blocks(tile, x.dtype, lanes, bool(window))
+        launch(bench, instance, {"p": fields}, blocks, tile.threads, slices, resident)
 
     def lanes(self, views: list[View], length: int) -> int:
         """Tensor cores are fast enough to need the widest loads for float16 too."""

@@ -6,13 +6,12 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from minirt.backends.cuda.driver import Driver
-from minirt.backends.cuda.exit_gate import Gate
-from minirt.backends.cuda.memory import Pool
+from minirt.backends.cuda.driver import Driver, Gate
+from minirt.backends.cuda.memory import MemoryPool
 from minirt.core.errors import DeviceError, OutOfMemoryError
 
 NON_BLOCKING = 1  # a stream that ignores the default stream
@@ -21,6 +20,12 @@ MULTIPROCESSOR_COUNT = 16  # an attribute of cuDeviceGetAttribute
 CONTEXT_OF_POINTER = 1  # an attribute of cuPointerGetAttribute
 AS_GRAPH_NODE = 1  # without this flag a captured event only orders work, and takes no time stamp
 MOST_HELD = 256  # sources of uploads, before a wait lets them go
+
+
+class Queue(Protocol):
+    """A stream of PyCUDA's."""
+
+    handle: int
 
 
 class Gpu:
@@ -43,8 +48,8 @@ class Gpu:
         self.memory = self._pool(self.device, self.cuda.mem_alloc, lambda memory: memory.free())
         pinned = functools.partial(self.cuda.pagelocked_empty, dtype=np.uint8)
         self.staging = self._pool("pinned memory", pinned, lambda memory: memory.base.free())
-        self.modules: dict[Any, Any] = {}  # by their name, if they came from the cache
-        self.functions: dict[Any, Any] = {}  # the kernels that are loaded
+        self.modules: dict[object, Any] = {}  # by their name, if they came from the cache
+        self.functions: dict[object, Any] = {}  # the kernels that are loaded
         self.constants = weakref.WeakValueDictionary[int, Any]()  # by the identity of their bytes on the host
         self._dropped: deque[tuple[str, ctypes.c_void_p]] = deque()  # handles, with the calls that destroy them
         self._held: list[np.ndarray] = []
@@ -78,18 +83,18 @@ class Gpu:
             return OutOfMemoryError(f"{self.device} is out of memory ({error}); use a smaller batch, or free some")
         return DeviceError(f"{self.device} failed ({error}); after a fault in a kernel, restart the process")
 
-    def _pool(self, name: str, allocate: Callable[[int], Any], free: Callable[[Any], None]) -> Pool:
-        def try_allocate(nbytes: int) -> Any:
+    def _pool(self, name: str, allocate: Callable[[int], object], free: Callable[[Any], None]) -> MemoryPool:
+        def try_allocate(nbytes: int) -> object:
             try:
                 return allocate(nbytes)
             except (self.cuda.MemoryError, OverflowError):
                 return None
 
-        def free_when_unused(memory: Any) -> None:
+        def free_when_unused(memory: object) -> None:
             self.stream.synchronize()
             free(memory)
 
-        return Pool(name, try_allocate, free_when_unused)
+        return MemoryPool(name, try_allocate, free_when_unused)
 
     def wait(self) -> None:
         """For all that minirt has queued."""
@@ -122,7 +127,7 @@ class Gpu:
         """The next capture does it, since the thread that drops the owner may have no context."""
         weakref.finalize(owner, self._dropped.append, (call, handle))
 
-    def capture(self, launches: Sequence[Callable[[Any], None]]) -> Callable[[], None]:
+    def capture(self, launches: Sequence[Callable[[Queue], None]]) -> Callable[[], None]:
         """Record launches, each a function of a stream, as a CUDA Graph. Gives a function that queues them all."""
         call, stream = self.driver.call, ctypes.c_void_p(self._capture_stream.handle)
         recording, graph = ctypes.c_void_p(), ctypes.c_void_p()
@@ -152,7 +157,7 @@ class Event:
         self.gpu, self.handle = gpu, ctypes.c_void_p(gpu.driver.query("cuEventCreate", 0, kind=ctypes.c_void_p))
         gpu.destroy_with(self, "cuEventDestroy_v2", self.handle)
 
-    def record(self, stream: Any) -> None:
+    def record(self, stream: Queue) -> None:
         flags = 0 if stream is self.gpu.stream else AS_GRAPH_NODE
         self.gpu.driver.call("cuEventRecordWithFlags", self.handle, ctypes.c_void_p(stream.handle), flags)
 

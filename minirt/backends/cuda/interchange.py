@@ -7,23 +7,21 @@ import numpy as np
 
 from minirt.backends.cuda.arrays import CudaArray, upload
 from minirt.backends.cuda.gpu import Gpu, driver, gpu_named
-from minirt.backends.cuda.link import Program
-from minirt.backends.cuda.loops import copy
+from minirt.backends.cuda.kernels.elementwise import dense
+from minirt.backends.cuda.link import run_once
 from minirt.backends.cuda.views import reach
 from minirt.core import dlpack
+from minirt.core.device import DeviceArray
 from minirt.core.dtypes import Shape, as_dtype
 from minirt.core.errors import DTypeError, InputError
 from minirt.core.strides import dense_strides, is_dense
-from minirt.dispatch.plan import bare_plan
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench
-from minirt.graph.ir import Node
-from minirt.opdefs.movement import Reshape
 
 DEVICE_OF_POINTER = 9  # an attribute of cuPointerGetAttribute
 
 
-def borrow(data: Any) -> CudaArray:
+def borrow(data: Any) -> DeviceArray:
     """A dense array is shared. Any other is copied, within the GPU."""
     if dlpack.device_kind(data) is not None:
         try:
@@ -34,20 +32,18 @@ def borrow(data: Any) -> CudaArray:
     return through_interface(data)
 
 
-def through_dlpack(data: Any) -> CudaArray:
+def through_dlpack(data: Any) -> DeviceArray:
     gpu = gpu_named(f"cuda:{int(data.__dlpack_device__()[1])}")
     # The producer makes the default stream wait for the contents, and ours waits for that one.
     array = dlpack.adopt(data, stream=dlpack.LEGACY_STREAM)
     return shared(gpu, array.ctypes.data, array.shape, array.strides, array.dtype, array)
 
 
-def through_interface(data: Any) -> CudaArray:
+def through_interface(data: Any) -> DeviceArray:
     interface = data.__cuda_array_interface__
-    address, shape, dtype = (
-        int(interface["data"][0]),
-        tuple(map(int, interface["shape"])),
-        np.dtype(interface["typestr"]),
-    )
+    address = int(interface["data"][0])
+    shape = tuple(map(int, interface["shape"]))
+    dtype = np.dtype(interface["typestr"])
     if interface.get("mask") is not None or not dtype.isnative:
         raise DTypeError(f"a {type(data).__name__} on a GPU must have no mask, and the machine's byte order")
     gpu = gpu_named("cuda:0") if 0 in shape else wait_for_contents(ctypes.c_uint64(address), interface.get("stream"))
@@ -62,7 +58,7 @@ def wait_for_contents(pointer: ctypes.c_uint64, stream: int | None) -> Gpu:
     return gpu
 
 
-def shared(gpu: Gpu, address: int, shape: Shape, byte_strides: Shape, dtype: np.dtype, owner: object) -> CudaArray:
+def shared(gpu: Gpu, address: int, shape: Shape, byte_strides: Shape, dtype: np.dtype, owner: object) -> DeviceArray:
     dtype = as_dtype(dtype)
     if 0 in shape:
         return upload(np.empty(shape, dtype), gpu.device)
@@ -73,10 +69,9 @@ def shared(gpu: Gpu, address: int, shape: Shape, byte_strides: Shape, dtype: np.
         return CudaArray(gpu, address, shape, dtype, owner)
     lowest, highest = reach(View(0, dtype, shape, strides))
     bench = Workbench()
-    span, result = bench.temporary((highest - lowest,), dtype), bench.temporary(shape, dtype)
-    copy(bench, View(span.slot, dtype, shape, strides, -lowest), result)
-    plan = bare_plan(Node(Reshape(shape), (), (), ""), bench, {"span": span}, {"result": result})
+    span = bench.temporary((highest - lowest,), dtype)
+    result = dense(bench, View(span.slot, dtype, shape, strides, -lowest))
     source = CudaArray(gpu, address + lowest * dtype.itemsize, span.shape, dtype, owner)
-    results = Program(gpu, plan, []).run({"span": source})
-    assert results is not None
-    return results["result"]
+    copy = run_once(gpu, bench, {"span": span}, {"result": result}, {"span": source})["result"]
+    assert isinstance(copy, DeviceArray)
+    return copy

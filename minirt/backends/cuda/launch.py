@@ -2,12 +2,12 @@
 
 import ctypes
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 import numpy as np
 
-from minirt.backends.cuda.sources import Argument, Function, entry_point, spelled, template_named
+from minirt.backends.cuda.sources import EntryPoint, entry_point, template_named
 from minirt.backends.cuda.views import reach
 from minirt.core.dtypes import Shape
 from minirt.core.errors import UnsupportedError
@@ -15,28 +15,32 @@ from minirt.core.immutable import Record
 from minirt.core.rounding import ceil_div, round_up
 from minirt.dispatch.steps import Step, View
 from minirt.dispatch.workbench import Workbench
+from minirt.opdefs.window import Window
 
 THREADS = 256  # in a block, for the kernels that give each thread a position of its own
 WARP = 32
+ENOUGH_THREADS = 1 << 15  # to keep a large GPU busy
 INDEX_LIMIT = 2**31 - 2**16  # leaves room for the threads that a last block has to spare
 COUNTERS = 1024  # come in lots of this many, so that most launches share one
 AXES = "ndhwc"
-
-
-class Fault:
-    """Stands for the address of a word that a kernel sets to fail the run."""
-
+FLAT = {"length": 1, "taps": 1, "stride": 1, "dilation": 1, "before": 0}  # an axis that a window does not have
 
 Dimensions = tuple[int, int, int]
+Fields = Mapping[str, object]  # of a struct, by name
+
+
+class Fault(Record, eq=False):
+    """Stands for the address of a word that a kernel sets to fail the run."""
+
+    message: str
 
 
 class Launch(Record):
-    function: Function
+    function: EntryPoint
     grid: Dimensions
     block: Dimensions
     arguments: bytes
     pointers: tuple[tuple[int, View | Fault], ...]  # where in the arguments each address goes, once it is known
-    failure: str = ""  # what it means if the kernel sets its fault
 
 
 def indexable(count: int) -> int:
@@ -48,7 +52,7 @@ def indexable(count: int) -> int:
     return count
 
 
-def scalar(number: Any, dtype: np.dtype) -> Any:
+def scalar(number: float, dtype: np.dtype) -> object:
     with np.errstate(all="ignore"):
         return np.array(number, dtype)[()]
 
@@ -60,59 +64,62 @@ def divisor_fields(value: int) -> dict[str, int]:
     return {"value": value, "multiplier": 2**32 * (2**shift - value) // value + 1, "shift": shift}
 
 
-def domain_fields(shape: Shape) -> dict[str, int]:
-    return {"count": math.prod(shape), **dict(zip(AXES[1:], shape[1:], strict=True))}
-
-
-def tensor_fields(view: View) -> dict[str, Any]:
+def tensor_fields(view: View) -> Fields:
     lowest, highest = reach(view)
     indexable(highest - lowest)
     strides = (stride if size > 1 else 0 for size, stride in zip(view.shape, view.strides, strict=True))
     return {"data": view, **dict(zip(AXES, strides, strict=True))}
 
 
-def scalar_fields(number: np.generic) -> dict[str, int]:
-    return {"bits": int.from_bytes(number.tobytes(), "little")}
+def window_fields(window: Window, x: View, y: View) -> Fields:
+    """The Window of window.cuh, which slides over `x` and takes a position for each pixel of `y`."""
+    axes = [FLAT] * (3 - len(window.size))
+    for length, count, taps, stride, dilation, (before, _) in zip(
+        x.shape[1:-1], y.shape[1:-1], window.size, window.stride, window.dilation, window.padding, strict=True
+    ):
+        indexable(length + count * stride + taps * abs(dilation) + abs(before))
+        axes.append({"length": length, "taps": taps, "stride": stride, "dilation": dilation, "before": before})
+    return dict(zip("dhw", axes, strict=True))
 
 
 # The structs of common.cuh that are given as something simpler than a dict of their fields.
-SHORTHANDS: dict[str, Callable[[Any], Mapping[str, Any]]] = {
+SHORTHANDS: dict[str, Callable[..., Fields]] = {
     "Divisor": divisor_fields,
-    "Domain": domain_fields,
     "Tensor": tensor_fields,
-    "Scalar": scalar_fields,
+    "Position": lambda shape: dict(zip(AXES, shape, strict=True)),
+    "Domain": lambda shape: {"count": math.prod(shape), **dict(zip(AXES[1:], shape[1:], strict=True))},
+    "Scalar": lambda number: {"bits": int.from_bytes(number.tobytes(), "little")},
 }
 
 
-class Packer:
-    """Writes values into a struct. What is left out, or None, stays zero."""
+def packed(struct: type[ctypes.Structure], fields: Fields) -> tuple[bytes, tuple[tuple[int, View | Fault], ...]]:
+    """The `arguments` and `pointers` of a Launch. What is left out, or None, stays zero."""
+    data = bytearray(ctypes.sizeof(struct))
+    pointers = []
 
-    def __init__(self, size: int) -> None:
-        self.bytes = bytearray(size)
-        self.pointers: list[tuple[int, View | Fault]] = []
-
-    def put(self, kind: Any, offset: int, value: Any) -> None:
+    def put(kind: Any, offset: int, value: Any) -> None:
         if value is None:
             return
         if kind is ctypes.c_void_p:
             if isinstance(value, View):
                 indexable(reach(value)[1] - value.offset)
-            self.pointers.append((offset, value))
+            pointers.append((offset, value))
         elif issubclass(kind, ctypes.Structure):
             types = dict(kind._fields_)
             for name, item in SHORTHANDS.get(kind.__name__, dict)(value).items():
-                self.put(types[name], offset + getattr(kind, name).offset, item)
+                put(types[name], offset + getattr(kind, name).offset, item)
         elif issubclass(kind, ctypes.Array):
             assert len(value) <= kind._length_
             for index, item in enumerate(value):
-                self.put(kind._type_, offset + index * ctypes.sizeof(kind._type_), item)
+                put(kind._type_, offset + index * ctypes.sizeof(kind._type_), item)
         else:
-            kind.from_buffer(self.bytes, offset).value = indexable(value) if kind is ctypes.c_int32 else value
+            kind.from_buffer(data, offset).value = indexable(value) if kind is ctypes.c_int32 else value
+
+    put(struct, 0, fields)
+    return bytes(data), tuple(pointers)
 
 
-def slices_fields(
-    bench: Workbench, slices: int, length: int, blocks: int, results: int, dtype: np.dtype
-) -> dict[str, Any]:
+def slices_fields(bench: Workbench, slices: int, length: int, blocks: int, results: int, dtype: np.dtype) -> Fields:
     """The Slices of common.cuh, where each slice has that many blocks and partial results."""
     if slices == 1:
         return {"length": length}
@@ -127,24 +134,22 @@ def add_launch(bench: Workbench, step: Launch) -> None:
 
 def launch(
     bench: Workbench,
-    template: str,
-    arguments: Sequence[Argument],
-    fields: Mapping[str, Any],
-    blocks: int | None = None,
+    instance: str,
+    fields: Fields,
+    blocks: int,
     threads: int = THREADS,
-    failure: str = "",
     slices: int = 1,
     resident: int = 1,
+    lanes: int = 1,
 ) -> None:
-    """Emit `template<arguments>(fields)`. Without `blocks`, there is a thread for each position of the domain.
-
-    Each block comes once for each of the `slices`, and `resident` of them are to fit on a multiprocessor.
-    """
-    blocks = ceil_div(math.prod(fields["domain"]), threads) if blocks is None else blocks
+    """Each block comes once for each of the `slices`, and `resident` of them are to fit on a multiprocessor."""
     if blocks:
-        struct = template_named(template)[1]
-        packer = Packer(ctypes.sizeof(struct))
-        packer.put(struct, 0, fields)
-        function = entry_point(spelled(template, *arguments), threads, resident)
-        grid, block = (indexable(blocks), slices, 1), (threads, 1, 1)
-        add_launch(bench, Launch(function, grid, block, bytes(packer.bytes), tuple(packer.pointers), failure))
+        function = entry_point(instance, threads, resident, lanes)
+        arguments, pointers = packed(template_named(instance.partition("<")[0]).struct, fields)
+        add_launch(bench, Launch(function, (indexable(blocks), slices, 1), (threads, 1, 1), arguments, pointers))
+
+
+def launch_over(bench: Workbench, instance: str, shape: Shape, lanes: int = 1, /, **fields: object) -> None:
+    """With a thread for each position of a shape, or for each vector of that many channels."""
+    domain = (*shape[:-1], shape[-1] // lanes)
+    launch(bench, instance, fields | {"domain": domain}, ceil_div(math.prod(domain), THREADS), lanes=lanes)

@@ -9,38 +9,41 @@ A timed run has its events inside the graph. Between launches that Python issues
 arena: [activations][inputs][a fault word for each step that can fail][outputs]
 """
 
+import contextlib
 import functools
 import itertools
 import struct
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 
 from minirt.backends.cuda.arrays import CudaArray, as_bytes, empty, read, upload, write
 from minirt.backends.cuda.compiler import load_functions
-from minirt.backends.cuda.gpu import Event, Gpu
+from minirt.backends.cuda.gpu import Event, Gpu, Queue
 from minirt.backends.cuda.launch import Fault, Launch
 from minirt.backends.cuda.memory import Block
 from minirt.backends.cuda.views import VECTOR_BYTES
 from minirt.core.allocation import ALIGNMENT
+from minirt.core.device import Array, on_cpu
 from minirt.core.dtypes import INT32
 from minirt.core.errors import InputError, MinirtError, with_context
 from minirt.core.immutable import Record
 from minirt.core.rounding import round_up
-from minirt.dispatch.plan import Plan
-from minirt.dispatch.steps import View
+from minirt.dispatch.plan import Plan, bare_plan
+from minirt.dispatch.steps import PythonStep, View
+from minirt.dispatch.workbench import Workbench
+from minirt.graph.ir import Node
+from minirt.opdefs.movement import Reshape
 
 WORD = INT32
 ARENAS_REMEMBERED = 16  # a graph is for one arena, and there is an arena for each run at a time
-
 FAULTS = -1  # the slot of the fault words
 
 Addresses = Mapping[int, int]  # by slot
-Action = Callable[[Any], None]  # queues something on a stream
+Arrays = Mapping[str, Array]
 
 
-class Recording(Record):
+class CapturedRun(Record):
     segments: list[Callable[[], None]]
     spans: list[tuple[Event, Event]]  # around each step, if it is timed
 
@@ -54,18 +57,21 @@ def resident_constant(gpu: Gpu, data: np.ndarray) -> CudaArray:
     return array
 
 
-class Program:
+class CudaExecutable:
     """Any number of threads may call `run` at once."""
 
     def __init__(self, gpu: Gpu, plan: Plan, arenas: list[Block]) -> None:
         """`arenas` holds those that no run is using; plans may share it."""
-        self.gpu, self.inputs, self.outputs, self.arenas = gpu, plan.inputs, plan.outputs, arenas
-        self.steps: list[tuple[str, Any]] = [(str(each.node), step) for each in plan.nodes for step in each.steps]
-        launches = [step for _, step in self.steps if isinstance(step, Launch)]
+        self.gpu = gpu
+        self.inputs = plan.inputs
+        self.outputs = plan.outputs
+        self.arenas = arenas
+        self.steps = list[object](plan.steps)  # launches, and steps in Python
+        launches = [step for step in self.steps if isinstance(step, Launch)]
         load_functions(gpu, (step.function for step in launches))
         self.constants = {slot: resident_constant(gpu, data) for slot, data in plan.constants.items()}
-        self.fallible = [index for index, (_, step) in enumerate(self.steps) if getattr(step, "failure", "")]
-        self.sizes = {**plan.sizes, FAULTS: len(self.fallible) * WORD.itemsize}
+        self.faults = [target for step in launches for _, target in step.pointers if isinstance(target, Fault)]
+        self.sizes = {**plan.sizes, FAULTS: len(self.faults) * WORD.itemsize}
 
         inputs, outputs = ([view.slot for view in ports.values()] for ports in (plan.inputs, plan.outputs))
         self.start = self.end = round_up(plan.arena_bytes, ALIGNMENT)
@@ -74,9 +80,9 @@ class Program:
             self.offsets[slot] = self.end
             self.end += round_up(self.sizes[slot], ALIGNMENT)
         self.worth_copying = len(launches) > len(inputs) + len(outputs) + 1
-        self.recordings: dict[tuple[int, bool], Recording] = {}  # by the address of the arena, and whether timed
+        self.captured: dict[tuple[int, bool], CapturedRun] = {}  # by the address of the arena, and whether timed
 
-    def run(self, feeds: dict[str, Any], seconds: np.ndarray | None = None) -> dict[str, Any] | None:
+    def run(self, feeds: Arrays, seconds: np.ndarray | None = None) -> dict[str, Array] | None:
         """The outputs, which stay on the GPU if any feed is there. None unless the feeds have the planned types."""
         ports = self.inputs
         if len(feeds) != len(ports) or not all(self.fits(feeds.get(name), view) for name, view in ports.items()):
@@ -89,28 +95,27 @@ class Program:
             finally:
                 self.arenas.append(arena)
 
-    def fits(self, feed: Any, port: View) -> bool:
-        usable = type(feed) is np.ndarray or (isinstance(feed, CudaArray) and feed.gpu is self.gpu)
-        return usable and feed.shape == port.shape and feed.dtype == port.dtype
+    def fits(self, feed: object, port: View) -> bool:
+        if type(feed) is np.ndarray or (isinstance(feed, CudaArray) and feed.gpu is self.gpu):
+            return feed.shape == port.shape and feed.dtype == port.dtype
+        return False
 
     def take_arena(self) -> Block:
-        try:
-            arena = self.arenas.pop()
-        except IndexError:
-            return self.gpu.memory.take(self.end)
-        if arena.nbytes >= self.end:
-            return arena
-        del arena  # so that the pool can free it, if it needs the room
+        with contextlib.suppress(IndexError):
+            if (arena := self.arenas.pop()).nbytes >= self.end:
+                return arena
+            del arena  # so that the pool can free it, if it needs the room
         return self.gpu.memory.take(self.end)
 
-    def run_arrays(self, feeds: dict[str, np.ndarray], arena: int, seconds: np.ndarray | None) -> dict[str, Any]:
-        gpu, block = self.gpu, self.gpu.staging.take(self.end - self.start)
+    def run_arrays(self, feeds: Arrays, arena: int, seconds: np.ndarray | None) -> dict[str, Array]:
+        gpu = self.gpu
+        block = gpu.staging.take(self.end - self.start)
 
         def staged(slot: int) -> np.ndarray:
             return block.memory[self.offsets[slot] - self.start : self.end - self.start]
 
         for name, view in self.inputs.items():
-            np.copyto(view.array(staged(view.slot)), feeds[name])
+            np.copyto(view.array(staged(view.slot)), on_cpu(feeds[name]))
         results = staged(FAULTS)
         results[: self.sizes[FAULTS]] = 0
         sent = block.memory[: self.offsets[FAULTS] - self.start + self.sizes[FAULTS]]
@@ -125,9 +130,9 @@ class Program:
         self.raise_faults(results[: self.sizes[FAULTS]])
         return {name: view.array(staged(view.slot)).copy() for name, view in self.outputs.items()}
 
-    def run_tensors(self, feeds: dict[str, Any], arena: int, seconds: np.ndarray | None) -> dict[str, Any]:
+    def run_tensors(self, feeds: Arrays, arena: int, seconds: np.ndarray | None) -> dict[str, Array]:
         gpu = self.gpu
-        tensors = {name: x if isinstance(x, CudaArray) else upload(x, gpu.device) for name, x in feeds.items()}
+        tensors = {name: x if isinstance(x, CudaArray) else upload(on_cpu(x), gpu.device) for name, x in feeds.items()}
         results = {name: empty(gpu, view.shape, view.dtype) for name, view in self.outputs.items()}
         inputs = {view.slot: tensors[name].address for name, view in self.inputs.items()}
         outputs = {view.slot: results[name].address for name, view in self.outputs.items()}
@@ -142,84 +147,86 @@ class Program:
                 self.copy(address, arena + self.offsets[slot], slot)
         else:
             addresses = self.addresses(arena) | inputs | outputs
-            for index in range(len(self.steps)):
-                self.action(index, addresses)(gpu.stream)
+            for step in self.steps:
+                self.issue(step, addresses, gpu.stream)
         if not all(isinstance(x.owner, Block) for x in tensors.values()):
             gpu.wait()  # once a borrowed array is dropped, its library may reuse it on another stream
         read(gpu, arena + self.offsets[FAULTS], faults)
         self.raise_faults(faults)
-        return results
+        return dict(results)
 
     def copy(self, target: int, source: int, slot: int) -> None:
         if self.sizes[slot]:
             self.gpu.cuda.memcpy_dtod_async(target, source, self.sizes[slot], self.gpu.stream)
 
     def raise_faults(self, words: np.ndarray) -> None:
-        for index in itertools.compress(self.fallible, words.view(WORD)):
-            node, step = self.steps[index]
-            raise InputError(f"{node}: {step.failure}")
+        for fault in itertools.compress(self.faults, words.view(WORD)):
+            raise InputError(fault.message)
 
     def addresses(self, arena: int) -> dict[int, int]:
         placed = {slot: arena + offset for slot, offset in self.offsets.items()}
         return placed | {slot: array.address for slot, array in self.constants.items()}
 
     def run_in_arena(self, arena: int, seconds: np.ndarray | None) -> None:
-        key = arena, seconds is not None
-        recording = self.recordings.get(key)
-        if recording is None:
-            if len(self.recordings) >= ARENAS_REMEMBERED:
-                self.recordings.clear()
-            recording = self.recordings[key] = self.record(self.addresses(arena), is_timed=key[1])
-        for segment in recording.segments:
+        is_timed = seconds is not None
+        run = self.captured.get((arena, is_timed))
+        if run is None:
+            if len(self.captured) >= ARENAS_REMEMBERED:
+                self.captured.clear()
+            run = self.captured[arena, is_timed] = self.capture(self.addresses(arena), is_timed)
+        for segment in run.segments:
             segment()
         if seconds is not None:
             self.gpu.wait()
-            seconds[:] = [start.seconds_until(end) for start, end in recording.spans]
+            seconds[:] = [start.seconds_until(end) for start, end in run.spans]
 
-    def record(self, addresses: Addresses, is_timed: bool) -> Recording:
+    def capture(self, addresses: Addresses, is_timed: bool) -> CapturedRun:
         """A graph for each run of launches, between the steps on the CPU."""
-        gpu, recording = self.gpu, Recording([], [])
-        for on_gpu, run in itertools.groupby(range(len(self.steps)), lambda i: isinstance(self.steps[i][1], Launch)):
-            actions = [self.action(index, addresses) for index in run]
+        run = CapturedRun([], [])
+        for on_gpu, steps in itertools.groupby(self.steps, lambda step: isinstance(step, Launch)):
+            actions: list[Callable[[Queue], None]] = [functools.partial(self.issue, step, addresses) for step in steps]
             if is_timed:
-                first, *later = events = [Event(gpu) for _ in range(len(actions) + 1)]
-                recording.spans.extend(itertools.pairwise(events))
+                first, *later = events = [Event(self.gpu) for _ in range(len(actions) + 1)]
+                run.spans.extend(itertools.pairwise(events))
                 pairs = zip(actions, (event.record for event in later), strict=True)
                 actions = [first.record, *itertools.chain(*pairs)]
             if on_gpu:
-                recording.segments.append(gpu.capture(actions))
+                run.segments.append(self.gpu.capture(actions))
             else:
-                recording.segments.extend(functools.partial(action, gpu.stream) for action in actions)
-        return recording
+                run.segments.extend(functools.partial(action, self.gpu.stream) for action in actions)
+        return run
 
-    def action(self, index: int, addresses: Addresses) -> Action:
-        node, step = self.steps[index]
-        if isinstance(step, Launch):
-            return functools.partial(self.launch, index, addresses)
-        return functools.partial(run_on_cpu, self.gpu, node, step, addresses)
-
-    def launch(self, index: int, addresses: Addresses, stream: Any) -> None:
-        step = self.steps[index][1]
-        arguments = bytearray(step.arguments)
-        for offset, target in step.pointers:
+    def issue(self, step: object, addresses: Addresses, stream: Queue) -> None:
+        def address_of(target: View | Fault) -> int:
             if isinstance(target, Fault):
-                address = addresses[FAULTS] + self.fallible.index(index) * WORD.itemsize
-            else:
-                address = addresses[target.slot] + target.offset * target.dtype.itemsize
-            struct.pack_into("Q", arguments, offset, address % 2**64)
-        self.gpu.functions[step.function].prepared_async_call(step.grid, step.block, stream, bytes(arguments))
+                return addresses[FAULTS] + self.faults.index(target) * WORD.itemsize
+            return addresses[target.slot] + target.offset * target.dtype.itemsize
+
+        if isinstance(step, Launch):
+            arguments = bytearray(step.arguments)
+            for offset, target in step.pointers:
+                struct.pack_into("Q", arguments, offset, address_of(target) % 2**64)
+            self.gpu.functions[step.function].prepared_async_call(step.grid, step.block, stream, bytes(arguments))
+        else:
+            assert isinstance(step, PythonStep)
+            run_on_cpu(self.gpu, step, address_of)
 
 
-def run_on_cpu(gpu: Gpu, node: str, step: Any, addresses: Addresses, stream: Any) -> None:
+def run_on_cpu(gpu: Gpu, step: PythonStep, address_of: Callable[[View], int]) -> None:
     """Download the inputs, call the function, and upload its results. Each is dense."""
-
-    def address_of(view: View) -> int:
-        return addresses[view.slot] + view.offset * view.dtype.itemsize
-
-    inputs = [view and CudaArray(gpu, address_of(view), view.shape, view.dtype, None).numpy() for view in step.inputs]
+    inputs = [CudaArray(gpu, address_of(x), x.shape, x.dtype, None).numpy() if x else None for x in step.inputs]
     try:
         results = step.function(inputs)
     except MinirtError as error:
-        raise with_context(error, node) from error.__cause__
+        raise with_context(error, step.title) from error.__cause__
     for view, result in zip(step.outputs, results, strict=True):
         write(gpu, address_of(view), as_bytes(np.asarray(result, view.dtype)))
+
+
+def run_once(gpu: Gpu, bench: Workbench, inputs: dict[str, View], outputs: dict[str, View], feeds: Arrays) -> Arrays:
+    """For steps that were put together by hand."""
+    assert len(bench.buffers) == len(inputs) + len(outputs), "there is no arena for temporaries"
+    plan = bare_plan(Node(Reshape(()), (), (), ""), bench, inputs, outputs)
+    results = CudaExecutable(gpu, plan, []).run(feeds)
+    assert results is not None
+    return results

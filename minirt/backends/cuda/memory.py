@@ -25,20 +25,20 @@ def size_class(nbytes: int) -> int:
 class Block:
     """Goes back to its pool when it is dropped. That makes no CUDA call, so any thread may do it at any time."""
 
-    def __init__(self, memory: Any, nbytes: int, returned: deque[tuple[Any, int]]) -> None:
+    def __init__(self, memory: Any, nbytes: int, returned: deque[tuple[object, int]]) -> None:
         self.memory, self.nbytes, self._returned = memory, nbytes, returned
 
     def __del__(self) -> None:
         self._returned.append((self.memory, self.nbytes))
 
 
-class Pool:
+class MemoryPool:
     """`allocate` gives None when there is no room. The GPU's context must be current for `take`."""
 
-    def __init__(self, name: str, allocate: Callable[[int], Any], free: Callable[[Any], None]) -> None:
+    def __init__(self, name: str, allocate: Callable[[int], object], free: Callable[[object], None]) -> None:
         self.name, self._allocate, self._free = name, allocate, free
-        self._returned: deque[tuple[Any, int]] = deque()
-        self._idle: dict[int, list[Any]] = defaultdict(list)
+        self._returned: deque[tuple[object, int]] = deque()
+        self._idle: dict[int, list[object]] = defaultdict(list)
         self._lock = threading.Lock()
         self.bytes_held = 0
 
@@ -51,7 +51,7 @@ class Pool:
             memory = self._idle[size].pop() if self._idle[size] else self._grow(size)
         return Block(memory, size, self._returned)
 
-    def _grow(self, size: int) -> Any:
+    def _grow(self, size: int) -> object:
         idle = sum(size * len(blocks) for size, blocks in self._idle.items())
         memory = None if idle > max(MOST_IDLE, self.bytes_held - idle) else self._allocate(size)
         if memory is None:

@@ -1,15 +1,47 @@
-"""Two fusions that save launches, which set the pace of a small batch. Both merge a node into a 1x1 convolution."""
+"""Two fusions that save launches, which set the pace of a small batch. Both merge a node into a 1x1 convolution.
+
+The ops that they make stay out of OPS, so no file and no user can name them.
+"""
 
 import math
 from collections.abc import Iterator
 
-from minirt.backends.cuda.fused_ops import GatedConv, Interleave
+import numpy as np
+from numpy.typing import ArrayLike
+
+from minirt.core.dtypes import TensorType
 from minirt.core.immutable import replace
 from minirt.graph.ir import Graph, Node, Stage, Value
 from minirt.graph.passes.rewrite import HasKernel, Neighbourhood, both_orders, rewrite
+from minirt.opdefs.base import Op
 from minirt.opdefs.conv import Conv
 from minirt.opdefs.elementwise import Mul
 from minirt.opdefs.movement import Concat, Reshape, Transpose
+
+
+class GatedConv(Conv, abstract=True):
+    """A Conv of `x * gate`, where the gate has a factor for each image and channel."""
+
+    def infer(self, x: TensorType, w: TensorType, bias: TensorType | None = None, gate: object = None) -> TensorType:
+        return super().infer(x, w, bias)
+
+    def reference(
+        self, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None, gate: ArrayLike = 1
+    ) -> np.ndarray:
+        return super().reference(np.multiply(x, gate), w, bias)
+
+
+GatedConv.name = Conv.name  # it takes the same kernels
+
+
+class Interleave(Op, abstract=True):
+    """The channels of `a` and `b` in turns. As the last stage of an epilogue, it doubles the node's channels."""
+
+    def infer(self, a: TensorType, b: TensorType) -> TensorType:
+        return TensorType((*a.shape[:-1], 2 * a.shape[-1]), a.dtype)
+
+    def reference(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.stack([a, b], -1).reshape(*a.shape[:-1], 2 * a.shape[-1])
 
 
 def is_pointwise(node: Node) -> bool:
@@ -24,10 +56,8 @@ def fuse_gates(graph: Graph, has_kernel: HasKernel) -> Graph:
         for x, gate in both_orders(product) if product else ():
             if x.shape == node.x.shape and gate.shape == (x.shape[0], *(1,) * (x.ndim - 2), x.shape[-1]):
                 inputs = (x, node.input(1), node.optional_input(2), gate)
-                fused = replace(
-                    node, op=GatedConv(**node.op.attributes), inputs=inputs, absorbed=("Mul", *node.absorbed)
-                )
-                if has_kernel(fused):
+                op = GatedConv(**node.op.attributes)
+                if has_kernel(fused := replace(node, op=op, inputs=inputs, absorbed=("Mul", *node.absorbed))):
                     yield fused
 
     return rewrite(graph, fuse, has_kernel)

@@ -4,13 +4,15 @@ Only the number of multiprocessors is the card's own. The other estimates follow
 latencies, and have not been fitted to measurements.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from minirt.backends.cuda.launch import WARP
 from minirt.backends.cuda.views import wide
 from minirt.backends.sums import DEEPEST_SUM
 from minirt.core.dtypes import FLOAT32
-from minirt.core.immutable import Record, replace
+from minirt.core.immutable import Record
 from minirt.core.rounding import ceil_div
 
 TYPICAL_MULTIPROCESSORS = 100  # for a node that was not planned for any card
@@ -29,7 +31,7 @@ SUM_BYTES = 256  # of registers that a thread has for its sums
 WORD = 4
 
 
-class Tile(Record):
+class Tile(NamedTuple):
     """As in gemm.cu: the block's share of y, the depth of a slab, and a thread's share."""
 
     rows: int
@@ -74,11 +76,13 @@ TENSOR_TILES = (
 )
 
 
-class Schedule(Record):
+class Schedule(NamedTuple):
+    """The least is the quickest, and the other fields settle a tie."""
+
     cycles: float
     tile: Tile
-    slices: int
     slice_depth: int
+    slices: int
 
 
 class Cores(Record):
@@ -89,7 +93,7 @@ class Cores(Record):
 
     def tiles(self, dtype: np.dtype) -> list[Tile]:
         if self.tensor_cores:
-            return [replace(tile, depth=tile.depth * 2 // dtype.itemsize) for tile in TENSOR_TILES]
+            return [tile._replace(depth=tile.depth * 2 // dtype.itemsize) for tile in TENSOR_TILES]
         return [tile for tile in TILES if tile.fits(wide(dtype).itemsize)]
 
     def best_schedule(self, products: int, rows: int, columns: int, depth: int, dtype: np.dtype) -> Schedule:
@@ -104,9 +108,8 @@ class Cores(Record):
             if slices > 1:  # the partial sums go out, the count goes there and back, and one block reads them all
                 cycles += 3 * LOAD_CYCLES + (turns + slices) * tile.rows * tile.columns / FETCHED_WORDS_PER_CYCLE
             weights = products * depth * columns * dtype.itemsize / BYTES_PER_CYCLE
-            return Schedule(cycles + weights, tile, slices, slabs * tile.depth)
+            return Schedule(cycles + weights, tile, slabs * tile.depth, slices)
 
         fewest = ceil_div(depth, DEEPEST_SUM) if dtype == FLOAT32 and not self.tensor_cores else 1
         counts = {max(slices, min(fewest, MOST_SLICES)) for slices in SLICES}
-        schedules = (schedule(tile, slices) for tile in self.tiles(dtype) for slices in counts)
-        return min(schedules, key=lambda each: (each.cycles, *vars(each.tile).values(), each.slice_depth))
+        return min(schedule(tile, slices) for tile in self.tiles(dtype) for slices in counts)

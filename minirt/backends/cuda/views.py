@@ -1,21 +1,21 @@
 """Views as the kernels see them: with five axes, and with channels in vectors where that is safe."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from minirt.core.dtypes import FLOAT32, Shape, is_float
+from minirt.core.dtypes import FLOAT32, is_float
 from minirt.core.immutable import replace
-from minirt.core.strides import Strides, memory_order, merge_axes
+from minirt.core.strides import memory_order, merge_axes
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench
-from minirt.graph.ir import Node, Value
+from minirt.graph.ir import Value
 from minirt.opdefs.base import reordered
 
 RANK = 5
 VECTORS = (4, 2, 1)
 VECTOR_BYTES = 16  # the widest access of any kernel
-MOST_PLANES = 4  # a few channels, as an image has, are read well enough from planes of their own
 
 
 def wide(dtype: np.dtype) -> np.dtype:
@@ -57,6 +57,11 @@ def image(view: View) -> View:
     return five_axes(view, 1)
 
 
+def as_one_row(view: View) -> View:
+    """From [batch, *spatial, channels] to [n, 1, 1, pixels, c]."""
+    return image(view.reshape((view.shape[0], math.prod(view.shape[1:-1]), view.shape[-1])))
+
+
 def merged(views: Sequence[View]) -> list[View]:
     """Views of one shape with the fewest axes, in the order in which the first lies in memory."""
     first = views[0]
@@ -88,12 +93,3 @@ def vector_width(*views: View, broadcast: Sequence[View] = (), dividing: int = 0
     """The most channels that one aligned access can move. Those in `broadcast` may also repeat one element."""
     checked = [*views, *(view for view in broadcast if view.strides[-1])]
     return next(n for n in VECTORS if dividing % n == 0 and all(is_vectorised(view, n) for view in checked))
-
-
-def in_vectors(shape: Shape, lanes: int) -> Shape:
-    return (*shape[:-1], shape[-1] // lanes)
-
-
-def adjacent_channels(node: Node, value: Value, strides: Strides) -> bool:
-    """The stride rule of most kernels. Any strides work, but a transposition is faster as a copy of its own."""
-    return value.ndim == 0 or value.shape[-1] <= MOST_PLANES or strides[-1] in (0, 1)

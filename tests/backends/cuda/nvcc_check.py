@@ -18,10 +18,9 @@ from pathlib import Path
 
 import minirt
 from minirt.backends.cuda import sources
-from minirt.backends.cuda.compiler import OPTIONS, module_source
+from minirt.backends.cuda.backend import FIRST_CAPABILITY, tensor_cores_work
+from minirt.backends.cuda.compiler import OPTIONS, find_nvcc, module_source
 from minirt.backends.cuda.gpu import gpu_named
-from minirt.backends.cuda.self_check import FIRST_CAPABILITY, tensor_cores_work
-from minirt.backends.cuda.toolkit import find_nvcc
 from minirt.runtime.threads import thread_count
 from tests.backends.cuda import emulator
 from tests.backends.cuda.compiling import functions_of, in_modules
@@ -84,7 +83,7 @@ def functions_of_models():
 def main():
     print(f"Using {find_nvcc()}")
     functions = functions_of_models().union(*(variant.functions() for group in GROUPS.values() for variant in group()))
-    templates = set(re.findall(r"\nDEVICE void (\w+)\(const \w+& p\)", "".join(sources.files().values())))
+    templates = set(re.findall(r"\nKERNEL void (\w+)\(", "".join(sources.files().values())))
     unused = templates - {function.name.rpartition("_")[0] for function in functions}
     problems = [f"nothing launches {template}" for template in sorted(unused)]
     jobs = [(module, architecture) for module in in_modules(functions) for architecture in ARCHITECTURES]

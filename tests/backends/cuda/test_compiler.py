@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from minirt.backends.cuda import compiler, sources
+from minirt.backends.cuda.compiler import find_nvcc
 from minirt.backends.cuda.gpu import gpu_named
 from minirt.backends.cuda.launch import divisor_fields
-from minirt.backends.cuda.toolkit import find_nvcc
 from minirt.core.errors import DeviceError
 from minirt.core.immutable import replace
 from tests.backends.cuda.nvcc_check import ARCHITECTURES, find_nvdisasm, problems_of

@@ -6,7 +6,7 @@ import pytest
 import minirt
 from benchmarks.launches import launches
 from benchmarks.models import write_model
-from minirt.backends.cuda import compiler, self_check
+from minirt.backends.cuda import backend, compiler
 from minirt.backends.cuda.gpu import gpu_named
 from minirt.backends.cuda.tiles import Cores
 from minirt.core.dtypes import FLOAT32
@@ -43,9 +43,9 @@ def test_only_a_lower_precision_uses_tensor_cores(device, precision, kernel, lea
 
 @pytest.fixture
 def unchecked_gpu(mock_driver, monkeypatch):
-    self_check.tensor_cores_work.cache_clear()
+    backend.tensor_cores_work.cache_clear()
     yield gpu_named("cuda:0")
-    self_check.tensor_cores_work.cache_clear()
+    backend.tensor_cores_work.cache_clear()
 
 
 def test_tensor_cores_that_get_a_product_wrong_are_not_used(unchecked_gpu, monkeypatch, tmp_path):
@@ -61,7 +61,7 @@ def test_tensor_cores_that_get_a_product_wrong_are_not_used(unchecked_gpu, monke
 
 def test_a_card_without_tf32_stays_with_float32(unchecked_gpu, monkeypatch):
     monkeypatch.setattr(unchecked_gpu, "capability", 75)
-    assert not self_check.tensor_cores_work(unchecked_gpu, FLOAT32)
+    assert not backend.tensor_cores_work(unchecked_gpu, FLOAT32)
 
 
 def test_the_work_is_cut_for_the_cards_multiprocessors(mock_driver, monkeypatch):

@@ -7,8 +7,8 @@ import random
 from typing import NamedTuple
 from unittest import mock
 
-from minirt.backends.cuda import lines, tiles
-from minirt.backends.cuda.kernels import depthwise
+from minirt.backends.cuda import tiles
+from minirt.backends.cuda.kernels import layers, reduce
 from minirt.backends.cuda.views import VECTORS
 from minirt.core.dtypes import as_dtype
 from minirt.dispatch.registry import REFERENCE, all_kernels, kernels_of
@@ -40,8 +40,8 @@ class Variant(NamedTuple):
             table = "TENSOR_TILES" if self.trial.subject.kernel.rounds else "TILES"
             stack.enter_context(mock.patch.multiple(tiles, **{table: (self.tile,)}, SLICES=(self.slices,)))
             if self.as_if_large:
-                stack.enter_context(mock.patch.multiple(lines, LONG_SHARE=1, SHORT_SHARE=1))
-                stack.enter_context(mock.patch.object(depthwise, "ENOUGH_THREADS", 0))
+                stack.enter_context(mock.patch.multiple(reduce, LONG_SHARE=1, SHORT_SHARE=1))
+                stack.enter_context(mock.patch.object(layers, "ENOUGH_THREADS", 0))
             yield
 
     def functions(self):
@@ -116,7 +116,7 @@ def every_tensor_tile():
 def every_unrolled_window():
     variants = []
     for dtype in ("float32",) if IS_SAMPLE else ("float16", "float32", "float64"):
-        for (size, stride), as_if_large in itertools.product(sorted(depthwise.UNROLLED), (False, True)):
+        for (size, stride), as_if_large in itertools.product(sorted(layers.UNROLLED), (False, True)):
             op = DepthwiseConv((stride, stride), (1, 1), ((size // 2,) * 2,) * 2)
             trial = layer(op, dtype, (2, 7, 13, 8), (size, size, 1, 8))
             variants.append(Variant(trial, tiles.TILES[0], as_if_large=as_if_large))

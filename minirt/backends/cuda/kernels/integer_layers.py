@@ -8,14 +8,13 @@ import math
 
 import numpy as np
 
-from minirt.backends.cuda.declarations import epilogue_refusal, on_cuda
+from minirt.backends.cuda.declarations import adjacent_channels, channels_last, epilogue_refusal
 from minirt.backends.cuda.epilogue import Output, Term, fused_terms, rounding_terms
-from minirt.backends.cuda.gemm import Bytes, Gemm
-from minirt.backends.cuda.kernels.conv import filter_matrix
-from minirt.backends.cuda.kernels.depthwise import emit_depthwise
-from minirt.backends.cuda.loops import copy, emit_map, filled, reshaped
+from minirt.backends.cuda.gemm import Bytes, CudaGemm
+from minirt.backends.cuda.kernels.elementwise import copy, emit_map, filled, reshaped
+from minirt.backends.cuda.kernels.layers import emit_depthwise, filter_matrix
 from minirt.backends.cuda.tiles import Cores
-from minirt.backends.cuda.views import adjacent_channels, is_vectorised, optional_view
+from minirt.backends.cuda.views import is_vectorised, optional_view
 from minirt.backends.quantized import (
     BYTES,
     arithmetic_refusal,
@@ -84,7 +83,7 @@ def sum_may_overflow(node: Node) -> str | None:
     return f"sums at most {MOST_INT8_TERMS} int8 products" if too_deep else None
 
 
-@on_cuda("FusedConv", "direct").strides(adjacent_channels).unless(sum_may_overflow).register
+@channels_last("FusedConv", "direct").unless(sum_may_overflow).register
 def fused_convolution(node: Node[FusedConv], bench: Workbench) -> None:
     op, x, w, y = node.op, bench.view(node.x), node.input(1), bench.view(node.y)
     bias, scale, side = (optional_view(bench, node.optional_input(index)) for index in (2, 3, 4))
@@ -94,9 +93,11 @@ def fused_convolution(node: Node[FusedConv], bench: Workbench) -> None:
     if x.dtype == INT8:
         output = Output.of(y, terms + rounding_terms(INT8), FLOAT32)
         x, words = packed_image(bench, x, op.groups), packed_filter(bench, w)
-        Gemm(Cores(node.cores), packed=Bytes()).convolution(bench, x, words, output, window, op.groups)
+        CudaGemm(Cores(node.cores), packed=Bytes()).convolution(bench, x, words, output, window, op.groups)
     else:
-        Gemm(Cores(node.cores)).convolution(bench, x, filter_matrix(bench, w), Output.of(y, terms), window, op.groups)
+        CudaGemm(Cores(node.cores)).convolution(
+            bench, x, filter_matrix(bench, w), Output.of(y, terms), window, op.groups
+        )
 
 
 def quantized_refusal(node: Node) -> str | None:
@@ -109,7 +110,7 @@ def quantized_refusal(node: Node) -> str | None:
 
 
 def quantized_layer(op: str) -> BuiltIn:
-    return on_cuda(op, "integer").dtype(*BYTES).quantized().fuses().unless(quantized_refusal).strides(adjacent_channels)
+    return channels_last(op, "integer").dtype(*BYTES).quantized().fuses().unless(quantized_refusal)
 
 
 def dp4a_refusal(node: Node) -> str | None:
@@ -141,7 +142,7 @@ def quantized_product(node: Node, bench: Workbench) -> None:
     op, w, reading = node.op, centred_filter(node), Bytes(per_tensor(node)[1], node.x.dtype != INT8)
     surplus = (reading.zero_point - 128 * reading.is_unsigned) * w.sum(tuple(range(w.ndim - 1)), INT32)
     output = requantized(node, bench, Term("Add", bench.constant(-surplus)))
-    gemm, words = Gemm(Cores(node.cores), packed=reading), packed_filter(bench, Value.of(w.astype(INT8)))
+    gemm, words = CudaGemm(Cores(node.cores), packed=reading), packed_filter(bench, Value.of(w.astype(INT8)))
     if isinstance(op, Conv):
         x = packed_image(bench, bench.view(node.x), op.groups)
         gemm.convolution(bench, x, words, output, op.window_of(w.shape), op.groups)

@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from minirt.backends.cuda.declarations import fusing, on_cuda
+from minirt.backends.cuda.declarations import channels_last, fusing, on_cuda
 from minirt.backends.cuda.epilogue import Output, Term, fused_terms
-from minirt.backends.cuda.launch import indexable, launch
-from minirt.backends.cuda.loops import check_range, copy, filled
-from minirt.backends.cuda.views import adjacent_channels, as_bits, image, in_vectors, wide
-from minirt.backends.cuda.windows import window_fields
-from minirt.core.dtypes import INT32, lowest
+from minirt.backends.cuda.kernels.elementwise import check_range, dense, filled
+from minirt.backends.cuda.kernels.reduce import fold_of
+from minirt.backends.cuda.launch import Fault, indexable, launch_over, window_fields
+from minirt.backends.cuda.sources import spelled
+from minirt.backends.cuda.views import as_bits, as_one_row, image, wide
+from minirt.core.dtypes import INT32
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
@@ -21,63 +22,54 @@ def divisors(op: Averaging, bench: Workbench, x_shape: tuple[int, ...], dtype: n
     return bench.constant(op.divisors(x_shape[1:-1])[None, ..., None].astype(dtype))
 
 
-@fusing("MaxPool", "direct").strides(adjacent_channels).register
-@fusing("AvgPool", "direct").strides(adjacent_channels).register
+@fusing("MaxPool", "direct").register
+@fusing("AvgPool", "direct").register
 def pool(node: Node[Pool], bench: Workbench) -> None:
-    op, x, y = node.op, bench.view(node.x), bench.view(node.y)
-    window, working = window_fields(op.geometry, x.shape[1:-1], y.shape[1:-1]), wide(x.dtype)
-    function, start, terms = "Maximum", lowest(x.dtype), []
-    if isinstance(op, Averaging):
-        function, start, terms = "Add", 0, [Term("Div", divisors(op, bench, x.shape, working))]
-    output = Output.of(y, terms + fused_terms(node, bench)).through(image)
+    x = bench.view(node.x)
+    y = bench.view(node.y)
+    terms = fused_terms(node, bench)
+    if isinstance(node.op, Averaging):
+        terms = [Term("Div", divisors(node.op, bench, x.shape, wide(x.dtype))), *terms]
+    function, start = fold_of(node)
+    window = window_fields(node.op.geometry, x, y)
+    output = Output.of(y, terms).through(image)
     lanes = output.vector_width(x)
-    fields = {"x": image(x), "output": output.fields, "window": window, "start": working.type(start)}
-    launch(
-        bench, "pool", (x.dtype, function, output.type(lanes)), {"domain": in_vectors(output.y.shape, lanes), **fields}
-    )
+    output.launch(bench, "pool", x.dtype, function, lanes=lanes, x=image(x), window=window, start=start)
 
 
 def emit_indices(bench: Workbench, op: Pool, x: View, y: View) -> None:
-    output, window = Output.of(image(y)), window_fields(op.geometry, x.shape[1:-1], y.shape[1:-1])
     indexable(math.prod(x.shape[1:-1]))
-    fields = {"domain": output.y.shape, "x": image(x), "output": output.fields, "window": window}
-    launch(bench, "max_pool_indices", (x.dtype, output.type()), fields)
+    Output.of(image(y)).launch(bench, "max_pool_indices", x.dtype, x=image(x), window=window_fields(op.geometry, x, y))
 
 
-@on_cuda("MaxPoolIndices", "direct").strides(adjacent_channels).register
+@channels_last("MaxPoolIndices", "direct").register
 def max_pool_indices(node: Node[Pool], bench: Workbench) -> None:
     emit_indices(bench, node.op, bench.view(node.x), bench.view(node.y))
 
 
-@on_cuda("MaxPoolGrad", "direct").strides(adjacent_channels).register
-@on_cuda("AvgPoolGrad", "direct").strides(adjacent_channels).register
+@channels_last("MaxPoolGrad", "direct").register
+@channels_last("AvgPoolGrad", "direct").register
 def pool_gradient(node: Node[Pool], bench: Workbench) -> None:
-    op, y = node.op, bench.view(node.y)
+    y = bench.view(node.y)
     gradient = bench.view(node.input(len(node.inputs) - 1))
-    window = window_fields(op.geometry, y.shape[1:-1], gradient.shape[1:-1])
-    if isinstance(op, Averaging):
-        shares = divisors(op, bench, y.shape, INT32).broadcast_to(gradient.shape)
+    window = window_fields(node.op.geometry, y, gradient)
+    if isinstance(node.op, Averaging):
+        shares = divisors(node.op, bench, y.shape, INT32).broadcast_to(gradient.shape)
     else:
         shares = bench.temporary(gradient.shape, INT32)
-        emit_indices(bench, op, bench.view(node.x), shares)
-    output, gradient = Output.of(image(y)), image(gradient)
+        emit_indices(bench, node.op, bench.view(node.x), shares)
+    output = Output.of(image(y))
     lanes = output.vector_width(gradient, broadcast=[shares])
-    fields = {"gradient": gradient, "shares": image(shares), "window": window, "windows": gradient.shape[1:-1]}
-    fields |= {"domain": in_vectors(output.y.shape, lanes), "output": output.fields}
-    launch(bench, "pool_gradient", (y.dtype, not isinstance(op, Averaging), output.type(lanes)), fields)
+    fields = {"gradient": image(gradient), "shares": image(shares), "window": window, "end": image(gradient).shape}
+    output.launch(bench, "pool_gradient", y.dtype, not isinstance(node.op, Averaging), lanes=lanes, **fields)
 
 
 @on_cuda("MaxUnpool", "direct").register
 def max_unpool(node: Node, bench: Workbench) -> None:
-    x, indices, y = (
-        image(bench.view(value).reshape((value.shape[0], math.prod(value.shape[1:-1]), value.shape[-1])))
-        for value in (*node.reads(), node.y)
-    )
+    x, indices, y = (as_one_row(bench.view(value)) for value in (*node.reads(), node.y))
     pixels = y.shape[-2]
-    failure = f"indices holds an entry that is out of range for an image of {node.y.shape[1:-1]}"
-    check_range(bench, node.input(1), 0, pixels - 1, failure)
-    claims = bench.temporary(y.shape, INT32)
-    copy(bench, filled(bench, -1, INT32, y.shape), claims)
-    fields = {"x": x, "indices": indices, "claims": claims, "y": y, "pixels": pixels}
-    launch(bench, "unpool_claim", (indices.dtype,), {"domain": x.shape, **fields})
-    launch(bench, "unpool_collect", (as_bits(x).dtype,), {"domain": y.shape, **fields})
+    fault = Fault(f"{node}: indices holds an entry that is out of range for an image of {node.y.shape[1:-1]}")
+    check_range(bench, node.input(1), 0, pixels - 1, fault)
+    claims = dense(bench, filled(bench, -1, INT32, y.shape))
+    launch_over(bench, spelled("unpool_claim", indices.dtype), x.shape, indices=indices, claims=claims, pixels=pixels)
+    launch_over(bench, spelled("unpool_collect", as_bits(x).dtype), y.shape, x=x, claims=claims, y=y)

@@ -104,7 +104,7 @@ def memcpy_dtod_async(target, source, nbytes, stream):
     call("cuMemcpyDtoDAsync_v2", c_void_p(target), c_void_p(source), c_size_t(nbytes), stream)
 
 
-class Function:
+class DeviceFunction:
     def __init__(self, handle):
         self.handle = handle
 
@@ -124,7 +124,7 @@ class Module:
     def get_function(self, name):
         function = c_void_p()
         call("cuModuleGetFunction", byref(function), self.handle, name.encode())
-        return Function(function)
+        return DeviceFunction(function)
 
 
 module_from_buffer = Module
