@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from minirt.backends.cuda.launch import Dimensions, Launch, add_launch
-from minirt.backends.cuda.sources import Function
+from minirt.backends.cuda.sources import EntryPoint
 from minirt.core.device import CUDA
 from minirt.core.errors import InputError, KernelError
 from minirt.core.immutable import Record
@@ -48,7 +48,7 @@ def dimensions(name: str, given: Any, largest: Dimensions) -> Dimensions:
 
 
 class Launcher(Record):
-    function: Function
+    function: EntryPoint
     parameters: list[Parameter]
 
     def __call__(self, bench: Any, *arguments: Any, grid: Any, block: Any) -> None:
@@ -86,7 +86,7 @@ def build(path: Path) -> SimpleNamespace:
     plugin, launchers = Plugin(path.parent), {}
     for _, name, declarations in DECLARATION.findall(code):
         parameters, size = parameters_of(name, declarations)
-        launchers[name] = Launcher(Function(name, source, size, plugin), parameters)
+        launchers[name] = Launcher(EntryPoint(name, source, size, plugin), parameters)
     if not launchers:
         raise KernelError(f"{path} has no kernel: expected a function declared as `__global__ void name(...)`")
     check_syntax(path, source)
