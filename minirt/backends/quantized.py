@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from minirt.core.dtypes import FLOAT32, INT16, Quantization
 from minirt.dispatch.registry import BuiltIn, Refusal, built_in
@@ -90,7 +90,7 @@ def per_tensor(node: Node, position: int = 0) -> tuple[float, int]:
     return quantization.scale, quantization.zero_point
 
 
-def centred_weights(w: np.ndarray, zero_point: Any) -> np.ndarray:
+def centred_weights(w: np.ndarray, zero_point: ArrayLike) -> np.ndarray:
     return np.subtract(w, np.asarray(zero_point, INT16), dtype=INT16)
 
 
@@ -108,7 +108,7 @@ def output_scale(node: Node) -> float:
     return scale
 
 
-def output_range_of(node: Node) -> dict[str, Any]:
+def output_range_of(node: Node) -> dict[str, int]:
     """Bounds around the zero point. Rounding keeps order, so a clamp before it is a clamp to rounded bounds."""
     assert node.scales and node.scales.output
     output = node.scales.output
@@ -122,12 +122,13 @@ def layer_factors(node: Node) -> tuple[np.ndarray, np.ndarray]:
     channels = node.y.shape[-1:]
     scales = per_tensor(node)[0] * np.asarray(quantization_of(node, 1).scale)
     bias = node.optional_input(2)
-    biases: Any = Scales(node.scales.inputs[2:3], None).reals([bias.constant])[0] if bias else 0
-    scales, biases = (np.broadcast_to(np.divide(real, output_scale(node)), channels) for real in (scales, biases))
+    (biases,) = Scales(node.scales.inputs[2:3], None).reals([bias.constant]) if bias else (None,)
+    reals = (scales, 0 if biases is None else biases)
+    scales, biases = (np.broadcast_to(np.divide(real, output_scale(node)), channels) for real in reals)
     return finite_float32(scales), finite_float32(biases)
 
 
 def finite_float32(factors: np.ndarray | Sequence[float]) -> np.ndarray:
     """An infinite factor would turn a sum of zero into NaN."""
-    limit = math.ldexp(1, 90)
+    limit = math.ldexp(1, 90)  # times any sum of 32 bits, it is still finite
     return np.clip(factors, -limit, limit).astype(FLOAT32)

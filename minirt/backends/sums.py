@@ -1,4 +1,4 @@
-"""How long a sum of floats may be. Each term is rounded to the sum's last digit, so equal terms make it drift."""
+"""How long a sum may be. In floats each term is rounded to the sum's last digit, so equal terms make it drift."""
 
 import math
 
@@ -8,7 +8,11 @@ from minirt.graph.ir import Node
 DEEPEST_SUM = 2048  # which drifts by up to 3e-5. A longer one goes in parts
 
 
+def depth_refusal(node: Node, most: int) -> str | None:
+    """For a convolution's kernel whose sums may have that many terms."""
+    return f"sums at most {most:,} products" if math.prod(node.input(1).shape[:-1]) > most else None
+
+
 def deep_sum_refusal(node: Node) -> str | None:
-    """For a convolution's kernel that keeps one sum for each output."""
-    is_deep = node.x.dtype != FLOAT64 and math.prod(node.input(1).shape[:-1]) > DEEPEST_SUM
-    return f"sums at most {DEEPEST_SUM:,} products" if is_deep else None
+    """For one that keeps a single sum of floats for each output."""
+    return None if node.x.dtype == FLOAT64 else depth_refusal(node, DEEPEST_SUM)

@@ -82,7 +82,7 @@ struct RegisterTile : TileShape<Sum, ROWS, COLUMNS, DEPTH, THREAD_ROWS, THREAD_C
         }
     };
 
-    Sum sums[THREAD_ROWS][THREAD_COLUMNS] = {};
+    Vector<Sum, COLUMN_RUN> sums[THREAD_ROWS][THREAD_COLUMNS / COLUMN_RUN] = {};
 
     // Where in the tile this thread's i-th row and j-th column are.
     static DEVICE int row(int i) {
@@ -110,7 +110,7 @@ struct RegisterTile : TileShape<Sum, ROWS, COLUMNS, DEPTH, THREAD_ROWS, THREAD_C
             for (int i = 0; i < THREAD_ROWS; i++) {
 #pragma unroll
                 for (int j = 0; j < THREAD_COLUMNS; j++) {
-                    Sum& sum = sums[i][j];
+                    Sum& sum = sums[i][j / COLUMN_RUN][j % COLUMN_RUN];
                     sum = multiply_add(x[i / ROW_RUN][i % ROW_RUN], w[j / COLUMN_RUN][j % COLUMN_RUN], sum);
                 }
             }
@@ -271,13 +271,8 @@ DEVICE bool join_slices(const Slices& slices, Tile& tile) {
     Run* partials = static_cast<Run*>(slices.partials) + (blockIdx.x * gridDim.y * RUNS * Tile::THREADS + threadIdx.x);
 #pragma unroll
     for (int i = 0; i < RUNS; i++) {
-        Run run;
-#pragma unroll
-        for (int lane = 0; lane < 4; lane++) {
-            run[lane] = tile.sums[i / ACROSS][i % ACROSS * 4 + lane];
-            tile.sums[i / ACROSS][i % ACROSS * 4 + lane] = 0;
-        }
-        partials[(blockIdx.y * RUNS + i) * Tile::THREADS] = run;
+        partials[(blockIdx.y * RUNS + i) * Tile::THREADS] = tile.sums[i / ACROSS][i % ACROSS];
+        tile.sums[i / ACROSS][i % ACROSS] = {};
     }
     if (!is_last_slice(slices)) {
         return false;
@@ -286,11 +281,9 @@ DEVICE bool join_slices(const Slices& slices, Tile& tile) {
     for (int slice = 0; slice < gridDim.y; slice++) {
 #pragma unroll
         for (int i = 0; i < RUNS; i++) {
+            Run& sum = tile.sums[i / ACROSS][i % ACROSS];
             Run run = partials[(slice * RUNS + i) * Tile::THREADS];
-#pragma unroll
-            for (int lane = 0; lane < 4; lane++) {
-                tile.sums[i / ACROSS][i % ACROSS * 4 + lane] += run[lane];
-            }
+            sum = each_lane([](auto a, auto b) { return a + b; }, sum, run);
         }
     }
     return true;
@@ -305,7 +298,7 @@ DEVICE void add_bias(const GemmParams& p, const Assignment& block, Tile& tile) {
         auto bias = load<typename Tile::Sum, Bias, 1>(p.bias, {0, 0, 0, 0, channel})[0];
 #pragma unroll
         for (int i = 0; i < Tile::THREAD_ROWS; i++) {
-            tile.sums[i][j] += bias;
+            tile.sums[i][j / 4][j % 4] += bias;
         }
     }
 }
@@ -324,7 +317,7 @@ DEVICE void store_tile(const GemmParams& p, const Assignment& block, const Tile&
                 Vector<typename Tile::Sum, VECTOR> result;
 #pragma unroll
                 for (int lane = 0; lane < VECTOR; lane++) {
-                    result[lane] = tile.sums[i][j + lane];
+                    result[lane] = tile.sums[i][j / 4][j % 4 + lane];
                 }
                 at.c = block.product * p.column_step + column;
                 Epilogue::store(p.output, at, result);

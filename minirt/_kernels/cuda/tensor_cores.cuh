@@ -73,7 +73,7 @@ struct WarpTile : TileShape<Sum, ROWS, COLUMNS, DEPTH, THREAD_ROWS, THREAD_COLUM
     };
 
     wmma::fragment<wmma::accumulator, SIDE, SIDE, STEP, Sum> fragments[DOWN][ACROSS];
-    Sum sums[THREAD_ROWS][THREAD_COLUMNS];
+    Vector<Sum, 4> sums[THREAD_ROWS][ACROSS];
 
     DEVICE WarpTile() {
 #pragma unroll
@@ -131,11 +131,7 @@ struct WarpTile : TileShape<Sum, ROWS, COLUMNS, DEPTH, THREAD_ROWS, THREAD_COLUM
             __syncwarp();
 #pragma unroll
             for (int half = 0; half < 2; half++) {
-                Vector<Sum, 4> run = load_vector<4>(room + half * 8 * SIDE + threadIdx.x % 32 * 4);
-#pragma unroll
-                for (int lane = 0; lane < 4; lane++) {
-                    sums[2 * i + half][4 * j + lane] = run[lane];
-                }
+                sums[2 * i + half][j] = load_vector<4>(room + half * 8 * SIDE + threadIdx.x % 32 * 4);
             }
             __syncwarp();
         }

@@ -57,12 +57,6 @@ def fused_terms(node: Node, bench: Workbench) -> list[Term]:
     return [term_of(s.op, node.y.dtype, optional_view(bench, s.operand), s.operand_first) for s in node.epilogue]
 
 
-def bias_terms(node: Node, bench: Workbench) -> list[Term]:
-    """A layer's bias, which is its third input, and what is fused after it."""
-    bias = node.optional_input(2)
-    return ([Term("Add", bench.view(bias))] if bias else []) + fused_terms(node, bench)
-
-
 def rounding_terms(dtype: np.dtype) -> list[Term]:
     """To the nearest integer of a type, half to even."""
     return [Term("Round"), Term("Saturate", None, (lowest(dtype), highest(dtype)))]
@@ -121,4 +115,6 @@ class Output(Record):
 
 
 def layer_output(node: Node, bench: Workbench) -> Output:
-    return Output.of(bench.view(node.y), bias_terms(node, bench))
+    """After a layer's bias, which is its third input, and what is fused after that."""
+    bias = node.optional_input(2)
+    return Output.of(bench.view(node.y), ([Term("Add", bench.view(bias))] if bias else []) + fused_terms(node, bench))

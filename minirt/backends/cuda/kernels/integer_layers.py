@@ -9,12 +9,13 @@ import math
 import numpy as np
 
 from minirt.backends.cuda.declarations import adjacent_channels, channels_last, epilogue_refusal
-from minirt.backends.cuda.epilogue import Output, Term, fused_terms, rounding_terms
+from minirt.backends.cuda.epilogue import Output, Term, fused_terms, layer_output, rounding_terms
 from minirt.backends.cuda.gemm import Bytes, CudaGemm
 from minirt.backends.cuda.kernels.elementwise import copy, emit_map, filled, reshaped
-from minirt.backends.cuda.kernels.layers import emit_depthwise, filter_matrix
+from minirt.backends.cuda.kernels.layers import convolution, emit_depthwise
 from minirt.backends.cuda.tiles import Cores
-from minirt.backends.cuda.views import is_vectorised, optional_view
+from minirt.backends.cuda.views import is_vectorised
+from minirt.backends.fused_conv import as_conv
 from minirt.backends.quantized import (
     BYTES,
     arithmetic_refusal,
@@ -29,7 +30,9 @@ from minirt.backends.quantized import (
     per_tensor,
     result_refusal,
 )
+from minirt.backends.sums import depth_refusal
 from minirt.core.dtypes import FLOAT32, INT8, INT32
+from minirt.core.immutable import replace
 from minirt.core.rounding import ceil_div
 from minirt.dispatch.registry import BuiltIn
 from minirt.dispatch.steps import View
@@ -78,26 +81,30 @@ def packed_filter(bench: Workbench, w: Value) -> View:
     return reshaped(bench, padded_to_words(bench, matrices.transpose((0, 2, 1))).transpose((0, 2, 1)), shape)
 
 
+def emit_products(node: Node, bench: Workbench, w: Value, output: Output, reading: Bytes) -> None:
+    """Those of a Conv or a MatMul of bytes, with int8 weights."""
+    gemm = CudaGemm(Cores(node.cores), packed=reading)
+    words = packed_filter(bench, w)
+    if isinstance(node.op, Conv):
+        x = packed_image(bench, bench.view(node.x), node.op.groups)
+        gemm.convolution(bench, x, words, output, node.op.window_of(w.shape), node.op.groups)
+    else:
+        gemm.matmul(bench, packed_image(bench, bench.view(node.x), 1), words, output)
+
+
 def sum_may_overflow(node: Node) -> str | None:
-    too_deep = node.x.dtype == INT8 and math.prod(node.input(1).shape[:-1]) > MOST_INT8_TERMS
-    return f"sums at most {MOST_INT8_TERMS} int8 products" if too_deep else None
+    return depth_refusal(node, MOST_INT8_TERMS) if node.x.dtype == INT8 else None
 
 
 @channels_last("FusedConv", "direct").unless(sum_may_overflow).register
 def fused_convolution(node: Node[FusedConv], bench: Workbench) -> None:
-    op, x, w, y = node.op, bench.view(node.x), node.input(1), bench.view(node.y)
-    bias, scale, side = (optional_view(bench, node.optional_input(index)) for index in (2, 3, 4))
-    steps = (Term("Mul", scale), Term("AddScaled", side, (op.side_scale,)), Term("Add", bias))
-    terms = [*(term for term in steps if term.operand), Term("Clip", None, op.bounds)]
-    window = op.window_of(w.shape)
-    if x.dtype == INT8:
-        output = Output.of(y, terms + rounding_terms(INT8), FLOAT32)
-        x, words = packed_image(bench, x, op.groups), packed_filter(bench, w)
-        CudaGemm(Cores(node.cores), packed=Bytes()).convolution(bench, x, words, output, window, op.groups)
+    conv = as_conv(node)
+    if node.x.dtype == INT8:
+        output = layer_output(conv, bench)
+        rounded = replace(output, terms=(*output.terms, *rounding_terms(INT8)), working=FLOAT32)
+        emit_products(conv, bench, conv.input(1), rounded, Bytes())
     else:
-        CudaGemm(Cores(node.cores)).convolution(
-            bench, x, filter_matrix(bench, w), Output.of(y, terms), window, op.groups
-        )
+        convolution(conv, bench)
 
 
 def quantized_refusal(node: Node) -> str | None:
@@ -139,22 +146,14 @@ def as_bytes(node: Node, bench: Workbench, terms: list[Term]) -> Output:
 @quantized_layer("Conv").unless(dp4a_refusal).register
 @quantized_layer("MatMul").unless(dp4a_refusal).register
 def quantized_product(node: Node, bench: Workbench) -> None:
-    op, w, reading = node.op, centred_filter(node), Bytes(per_tensor(node)[1], node.x.dtype != INT8)
+    w = centred_filter(node)
+    reading = Bytes(per_tensor(node)[1], node.x.dtype != INT8)
     surplus = (reading.zero_point - 128 * reading.is_unsigned) * w.sum(tuple(range(w.ndim - 1)), INT32)
     output = requantized(node, bench, Term("Add", bench.constant(-surplus)))
-    gemm, words = CudaGemm(Cores(node.cores), packed=reading), packed_filter(bench, Value.of(w.astype(INT8)))
-    if isinstance(op, Conv):
-        x = packed_image(bench, bench.view(node.x), op.groups)
-        gemm.convolution(bench, x, words, output, op.window_of(w.shape), op.groups)
-    else:
-        gemm.matmul(bench, packed_image(bench, bench.view(node.x), 1), words, output)
+    emit_products(node, bench, Value.of(w.astype(INT8)), output, reading)
 
 
-def wide_window(node: Node) -> str | None:
-    return f"sums at most {MOST_FLOAT_TERMS} taps" if math.prod(node.input(1).shape[:-1]) > MOST_FLOAT_TERMS else None
-
-
-@quantized_layer("DepthwiseConv").unless(wide_window).register
+@quantized_layer("DepthwiseConv").unless(lambda node: depth_refusal(node, MOST_FLOAT_TERMS)).register
 def quantized_depthwise(node: Node[DepthwiseConv], bench: Workbench) -> None:
     w = bench.constant(centred_filter(node).astype(FLOAT32))
     emit_depthwise(node, bench, w, requantized(node, bench), per_tensor(node)[1])
