@@ -19,7 +19,7 @@
 #include <string>
 #include <vector>
 
-#include "threads.h"
+#include "include/emulator.h"
 
 enum Result {
     SUCCESS = 0,
@@ -36,8 +36,6 @@ enum Result {
     CAPTURE_UNSUPPORTED = 900,
 };
 
-using emulator::Traffic;
-
 // Python reads and writes this.
 struct Controls {
     int64_t devices;
@@ -50,15 +48,16 @@ struct Controls {
     int64_t launches;
     int64_t replays;
     int64_t graphs;  // that are alive
-    Traffic loads_and_stores;
+    int64_t accesses[2];  // to global memory: loads, and stores
+    int64_t accessed_bytes[2];
 };
 
 Controls controls = {atoi(getenv("MINIRT_EMULATED_GPUS") ?: "0"), 16ll << 30, 13000};
-Traffic& emulator::traffic = controls.loads_and_stores;
 
 namespace {
 
-constexpr size_t PAGE = 64 << 10;
+constexpr size_t PAGE = 64 << 10;  // an allocation has a guard of this size on each side, so it shares no page
+constexpr size_t PAGE_ENTRIES = 1 << 20;
 constexpr size_t ALIGNMENT = 256;
 
 constexpr int CAPABILITY = 90;
@@ -116,6 +115,7 @@ thread_local bool capturing;
 double host_clock, device_clock;
 const char* fault;
 const char* reported_fault = "";
+uintptr_t global_pages[PAGE_ENTRIES];  // each page of global memory, at its number modulo the size
 
 bool is_current(Context context) {
     return !contexts.empty() && contexts.back() == context;
@@ -135,6 +135,19 @@ bool is_on(const Stream* stream, const void* address, size_t bytes) {
     return allocation && device_of(allocation->context) == device_of(stream->context);
 }
 
+void mark_global(const char* start, size_t bytes, bool is_global) {
+    for (uintptr_t page = uintptr_t(start) / PAGE; page <= uintptr_t(start + bytes - 1) / PAGE; page++) {
+        global_pages[page % PAGE_ENTRIES] = is_global ? page : 0;
+    }
+}
+
+void count(uintptr_t address, size_t bytes, bool is_store) {
+    if (global_pages[address / PAGE % PAGE_ENTRIES] == address / PAGE) {
+        controls.accesses[is_store]++;
+        controls.accessed_bytes[is_store] += bytes;
+    }
+}
+
 Result allocate(char** address, size_t bytes, Context context) {
     if (bytes == 0) {
         return INVALID_VALUE;
@@ -152,7 +165,7 @@ Result allocate(char** address, size_t bytes, Context context) {
     allocations[*address] = {bytes, context, pages, usable + 2 * PAGE};
     controls.memory_used += context ? bytes : 0;
     controls.allocations++;
-    emulator::mark_global(*address, bytes, context != 0);
+    mark_global(*address, bytes, context != 0);
     return SUCCESS;
 }
 
@@ -162,7 +175,7 @@ Result release(char* address) {
         return INVALID_VALUE;
     }
     controls.memory_used -= found->second.context ? found->second.bytes : 0;
-    emulator::mark_global(address, found->second.bytes, false);
+    mark_global(address, found->second.bytes, false);
     munmap(found->second.pages, found->second.mapped);
     allocations.erase(found);
     return SUCCESS;
@@ -194,6 +207,20 @@ Result finish(Stream* stream) {
 }
 
 }  // namespace
+
+// To count the traffic, the mock nvcc has g++ call one of these for each access.
+#define HOOKS(suffix, size, ...)                                                                                    \
+    extern "C" void __asan_load##suffix##_noabort(uintptr_t address, ##__VA_ARGS__) { count(address, size, false); } \
+    extern "C" void __asan_store##suffix##_noabort(uintptr_t address, ##__VA_ARGS__) { count(address, size, true); }
+
+HOOKS(1, 1)
+HOOKS(2, 2)
+HOOKS(4, 4)
+HOOKS(8, 8)
+HOOKS(16, 16)
+HOOKS(N, bytes, size_t bytes)
+
+extern "C" void __asan_handle_no_return() {}
 
 #define REQUIRE(condition, result) \
     if (!(condition)) {            \

@@ -44,7 +44,7 @@ def folder() -> Path:
     """With the mock driver in it. Its name changes with all that goes into it."""
     if sys.platform != "linux" or not shutil.which("g++"):
         raise DeviceError("the emulator needs Linux and g++; on Windows use WSL, and on macOS a Linux container")
-    paths = sorted(path for pattern in ("*.cpp", "*.h", "bin/*", "include/*") for path in HERE.glob(pattern))
+    paths = sorted(path for pattern in ("*.cpp", "bin/*", "include/*") for path in HERE.glob(pattern))
     recipe = repr(([path.read_bytes() for path in paths], pycuda_imports(), str(HERE), platform.node()))
     found = cache_folder("emulator") / hashlib.sha256(recipe.encode()).hexdigest()[:12]
     try:

@@ -3,7 +3,7 @@
 // A thread runs as far as it can before the next one starts, and alternate launches take the opposite order. So a
 // missing barrier gives stale or poisoned data, and results that differ from run to run.
 
-#include "threads.h"
+#include "include/emulator.h"
 
 #include <sys/mman.h>
 #include <ucontext.h>

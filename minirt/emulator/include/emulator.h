@@ -93,6 +93,9 @@ inline int atomicMax(int* address, int x) {
 
 namespace emulator {
 
+constexpr int MOST_THREADS = 1024;
+constexpr int POISON = 0xff;  // repeated, it is NaN in every float type
+
 void barrier(int line);
 void warp_barrier(int line);
 void fail(const char* why);
@@ -111,6 +114,9 @@ struct Kernel {
     char* shared_start;
     char* shared_end;
 };
+
+// Gives what went wrong, or null.
+const char* run(const Kernel& kernel, dim3 grid, dim3 block, const char* arguments, bool backwards);
 
 // Reads the arguments as CUDA packs them: in order, each at its own alignment.
 template <class... Parameters>

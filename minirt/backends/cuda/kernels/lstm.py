@@ -23,9 +23,9 @@ def lstm_refusal(node: Node[LSTM]) -> str | None:
 
 @on_cuda("LSTM", "steps").unless(lstm_refusal).register
 def lstm(node: Node[LSTM], bench: Workbench) -> None:
-    op, dtype, working = node.op, node.x.dtype, wide(node.x.dtype)
-    inputs = [optional_view(bench, node.optional_input(index)) for index in range(8)]
-    x, w, r, bias, lengths, hidden, cell, peepholes = inputs
+    dtype = node.x.dtype
+    working = wide(dtype)
+    x, w, r, bias, lengths, hidden, cell, peepholes = (optional_view(bench, node.optional_input(i)) for i in range(8))
     y, last_hidden, last_cell = map(bench.view, node.outputs)
     assert x and w and r
     steps, passes, batch, units = y.shape
@@ -36,14 +36,15 @@ def lstm(node: Node[LSTM], bench: Workbench) -> None:
     hidden, cell = (
         dense(bench, (steps and given) or filled(bench, 0, dtype, last_cell.shape), working) for given in (hidden, cell)
     )
-    from_inputs, spare = bench.temporary((steps, batch, 4 * units), working), bench.temporary((batch, units), working)
+    from_inputs = bench.temporary((steps, batch, 4 * units), working)
+    spare = bench.temporary((batch, units), working)
     gemm = CudaGemm(Cores(node.cores))
     team = team_size(batch * units, units, adjacent=True)
-    for index, backwards in enumerate(DIRECTIONS[op.direction]):
+    for index, backwards in enumerate(DIRECTIONS[node.op.direction]):
         biases = [Term("Add", entry(bias, index).narrow(0, start, 4 * units)) for start in (0, 4 * units) if bias]
         if steps:
             gemm.matmul(bench, x, entry(w, index).transpose((1, 0)), Output.of(from_inputs, biases))
-        functions = [term_of(f, dtype) for f in op.activations_of(index)]
+        functions = [term_of(f, dtype) for f in node.op.activations_of(index)]
         instance = spelled("lstm_step", dtype, *(term.type for term in functions), spelled("Team", team, True))
         fields = {
             "r": entry(r, index),
@@ -52,11 +53,12 @@ def lstm(node: Node[LSTM], bench: Workbench) -> None:
             "cell": entry(cell, index),
             "batch": batch,
             "units": units,
-            "couple_gates": int(op.couple_gates),
-            "clip": scalar(op.clip, working),
+            "couple_gates": int(node.op.couple_gates),
+            "clip": scalar(node.op.clip, working),
             "activations": [term.fields(working) for term in functions],
         }
-        now, following = entry(hidden, index), spare
+        now = entry(hidden, index)
+        following = spare
         for step in range(steps)[:: -1 if backwards else 1]:
             moving = {"from_inputs": entry(from_inputs, step), "y": entry(entry(y, step), index), "step": step}
             moving |= {"hidden": now, "next_hidden": following}
