@@ -265,7 +265,8 @@ struct WeightLoader {
 // partials: [blockIdx.x][slice][a thread's runs of 4 sums][thread]
 template <class Tile>
 DEVICE bool join_slices(const Slices& slices, Tile& tile) {
-    using Run = Vector<typename Tile::Sum, 4>;
+    using Sum = typename Tile::Sum;
+    using Run = Vector<Sum, 4>;
     constexpr int ACROSS = Tile::THREAD_COLUMNS / 4;
     constexpr int RUNS = Tile::THREAD_ROWS * ACROSS;
     Run* partials = static_cast<Run*>(slices.partials) + (blockIdx.x * gridDim.y * RUNS * Tile::THREADS + threadIdx.x);
@@ -283,7 +284,7 @@ DEVICE bool join_slices(const Slices& slices, Tile& tile) {
         for (int i = 0; i < RUNS; i++) {
             Run& sum = tile.sums[i / ACROSS][i % ACROSS];
             Run run = partials[(slice * RUNS + i) * Tile::THREADS];
-            sum = each_lane([](auto a, auto b) { return a + b; }, sum, run);
+            sum = each_lane([](Sum a, Sum b) { return a + b; }, sum, run);
         }
     }
     return true;

@@ -62,13 +62,22 @@ struct WarpTile : TileShape<Sum, ROWS, COLUMNS, DEPTH, THREAD_ROWS, THREAD_COLUM
         T w[DEPTH][W_STRIDE];
 
         template <int N>
+        static DEVICE void put(T* target, Vector<T, N> run) {
+#pragma unroll
+            for (int lane = 0; lane < N; lane++) {
+                run[lane] = Factor<T>::rounded(run[lane]);
+            }
+            store_vector(target, run);
+        }
+
+        template <int N>
         DEVICE void put_x(int row, int k, const Vector<T, N>& run) {
-            store_vector(&x[row][k], each_lane([](T lane) { return Factor<T>::rounded(lane); }, run));
+            put(&x[row][k], run);
         }
 
         template <int N>
         DEVICE void put_w(int k, int column, const Vector<T, N>& run) {
-            store_vector(&w[k][column], each_lane([](T lane) { return Factor<T>::rounded(lane); }, run));
+            put(&w[k][column], run);
         }
     };
 

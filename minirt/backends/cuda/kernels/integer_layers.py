@@ -84,12 +84,12 @@ def packed_filter(bench: Workbench, w: Value) -> View:
 def emit_products(node: Node, bench: Workbench, w: Value, output: Output, reading: Bytes) -> None:
     """Those of a Conv or a MatMul of bytes, with int8 weights."""
     gemm = CudaGemm(Cores(node.cores), packed=reading)
+    x = packed_image(bench, bench.view(node.x), getattr(node.op, "groups", 1))
     words = packed_filter(bench, w)
     if isinstance(node.op, Conv):
-        x = packed_image(bench, bench.view(node.x), node.op.groups)
         gemm.convolution(bench, x, words, output, node.op.window_of(w.shape), node.op.groups)
     else:
-        gemm.matmul(bench, packed_image(bench, bench.view(node.x), 1), words, output)
+        gemm.matmul(bench, x, words, output)
 
 
 def sum_may_overflow(node: Node) -> str | None:
