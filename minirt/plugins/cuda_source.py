@@ -10,7 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from minirt.backends.cuda.launch import Dimensions, Launch, add_launch
-from minirt.backends.cuda.sources import Function
+from minirt.backends.cuda.sources import EntryPoint
 from minirt.core.device import CUDA
 from minirt.core.dtypes import Shape
 from minirt.core.errors import InputError, KernelError
@@ -46,9 +46,8 @@ def dimensions(name: str, given: int | Shape, largest: Dimensions) -> Dimensions
 
 
 class Launcher(Record):
-    name: str
-    parameters: list[CParameter]
-    plugin: Plugin
+    function: EntryPoint
+    parameters: list[Parameter]
 
     def __call__(self, bench: Bench, *arguments: object, grid: int | Shape, block: int | Shape) -> None:
         """Add a launch to the plan. A pointer takes an operand, or None for null. Sizes are ints or tuples."""
@@ -81,10 +80,12 @@ def check_syntax(path: Path, source: str) -> None:
 def build(path: Path) -> SimpleNamespace:
     """It needs no GPU. The file is compiled with the first plan that launches one of its kernels."""
     code = code_of(path)
-    kernels = functions_in(code, GLOBAL)
-    if not kernels:
-        raise KernelError(f"{path} has no kernel: expected UTF-8 text that declares `__global__ void name(...)`")
-    unmangled = re.sub(rf'(?:extern\s+"C"\s+)?({GLOBAL})', r'extern "C" \1', code)
-    plugin = Plugin(path.parent, f"#line 1 {json.dumps(path.name)}\n{unmangled}")
-    check_syntax(path, plugin.source)
-    return SimpleNamespace(**{name: Launcher(name, parameters, plugin) for name, parameters in kernels.items()})
+    source = f"#line 1 {json.dumps(path.name)}\n" + DECLARATION.sub(r'extern "C" \1', code)
+    plugin, launchers = Plugin(path.parent), {}
+    for _, name, declarations in DECLARATION.findall(code):
+        parameters, size = parameters_of(name, declarations)
+        launchers[name] = Launcher(EntryPoint(name, source, size, plugin), parameters)
+    if not launchers:
+        raise KernelError(f"{path} has no kernel: expected a function declared as `__global__ void name(...)`")
+    check_syntax(path, source)
+    return SimpleNamespace(**launchers)

@@ -57,19 +57,12 @@ DEVICE T multiply_add(T a, T b, T sum) {
 
 // A thread's rows come in runs of up to 4, and so do its columns. The runs of neighbouring threads are adjacent, so
 // that a warp reads shared memory without bank conflicts.
-template <class T, class Sum_, int ROWS_, int COLUMNS_, int DEPTH_, int THREAD_ROWS_, int THREAD_COLUMNS_>
-struct RegisterTile {
-    using Sum = Sum_;
-    static constexpr int ROWS = ROWS_;
-    static constexpr int COLUMNS = COLUMNS_;
-    static constexpr int DEPTH = DEPTH_;
-    static constexpr int THREAD_ROWS = THREAD_ROWS_;
-    static constexpr int THREAD_COLUMNS = THREAD_COLUMNS_;
+template <class T, class Sum, int ROWS, int COLUMNS, int DEPTH, int THREAD_ROWS, int THREAD_COLUMNS>
+struct RegisterTile : TileShape<Sum, ROWS, COLUMNS, DEPTH, THREAD_ROWS, THREAD_COLUMNS> {
     static constexpr int ROW_RUN = THREAD_ROWS < 4 ? THREAD_ROWS : 4;
     static constexpr int COLUMN_RUN = 4;
     static constexpr int DOWN = ROWS / THREAD_ROWS;
     static constexpr int ACROSS = COLUMNS / THREAD_COLUMNS;
-    static constexpr int THREADS = DOWN * ACROSS;
 
     struct alignas(16) Slab {
         Wide<T> x[DEPTH][ROWS + 4];  // transposed, so that a thread's rows are a vector. The 4 spreads the banks
@@ -89,7 +82,7 @@ struct RegisterTile {
         }
     };
 
-    Sum sums[THREAD_ROWS][THREAD_COLUMNS] = {};
+    Vector<Sum, COLUMN_RUN> sums[THREAD_ROWS][THREAD_COLUMNS / COLUMN_RUN] = {};
 
     // Where in the tile this thread's i-th row and j-th column are.
     static DEVICE int row(int i) {
@@ -117,7 +110,7 @@ struct RegisterTile {
             for (int i = 0; i < THREAD_ROWS; i++) {
 #pragma unroll
                 for (int j = 0; j < THREAD_COLUMNS; j++) {
-                    Sum& sum = sums[i][j];
+                    Sum& sum = sums[i][j / COLUMN_RUN][j % COLUMN_RUN];
                     sum = multiply_add(x[i / ROW_RUN][i % ROW_RUN], w[j / COLUMN_RUN][j % COLUMN_RUN], sum);
                 }
             }
@@ -216,13 +209,11 @@ struct PatchLoader {
         }
 #pragma unroll
         for (int i = 0; i < LOADS; i++) {
-#pragma unroll
-            for (int lane = 0; lane < VECTOR; lane++) {
-                if constexpr (GATED) {
-                    held[i][lane] = convert<T>(convert<Wide<T>>(held[i][lane]) * convert<Wide<T>>(gates[i][lane]));
-                } else if constexpr (is_same<T, Int8x4>) {
-                    held[i][lane].word ^= p.flip;
-                }
+            if constexpr (GATED) {
+                auto gated = [](T x, T gate) { return convert<T>(convert<Wide<T>>(x) * convert<Wide<T>>(gate)); };
+                held[i] = each_lane(gated, held[i], gates[i]);
+            } else if constexpr (is_same<T, Int8x4>) {
+                held[i] = each_lane([&](T x) { return T{int32(x.word ^ p.flip)}; }, held[i]);
             }
             slab.put_x(i * ROWS_AT_ONCE + threadIdx.x / LANES, threadIdx.x % LANES * VECTOR, held[i]);
         }
@@ -274,19 +265,15 @@ struct WeightLoader {
 // partials: [blockIdx.x][slice][a thread's runs of 4 sums][thread]
 template <class Tile>
 DEVICE bool join_slices(const Slices& slices, Tile& tile) {
-    using Run = Vector<typename Tile::Sum, 4>;
+    using Sum = typename Tile::Sum;
+    using Run = Vector<Sum, 4>;
     constexpr int ACROSS = Tile::THREAD_COLUMNS / 4;
     constexpr int RUNS = Tile::THREAD_ROWS * ACROSS;
     Run* partials = static_cast<Run*>(slices.partials) + (blockIdx.x * gridDim.y * RUNS * Tile::THREADS + threadIdx.x);
 #pragma unroll
     for (int i = 0; i < RUNS; i++) {
-        Run run;
-#pragma unroll
-        for (int lane = 0; lane < 4; lane++) {
-            run[lane] = tile.sums[i / ACROSS][i % ACROSS * 4 + lane];
-            tile.sums[i / ACROSS][i % ACROSS * 4 + lane] = 0;
-        }
-        partials[(blockIdx.y * RUNS + i) * Tile::THREADS] = run;
+        partials[(blockIdx.y * RUNS + i) * Tile::THREADS] = tile.sums[i / ACROSS][i % ACROSS];
+        tile.sums[i / ACROSS][i % ACROSS] = {};
     }
     if (!is_last_slice(slices)) {
         return false;
@@ -295,11 +282,9 @@ DEVICE bool join_slices(const Slices& slices, Tile& tile) {
     for (int slice = 0; slice < gridDim.y; slice++) {
 #pragma unroll
         for (int i = 0; i < RUNS; i++) {
+            Run& sum = tile.sums[i / ACROSS][i % ACROSS];
             Run run = partials[(slice * RUNS + i) * Tile::THREADS];
-#pragma unroll
-            for (int lane = 0; lane < 4; lane++) {
-                tile.sums[i / ACROSS][i % ACROSS * 4 + lane] += run[lane];
-            }
+            sum = each_lane([](Sum a, Sum b) { return a + b; }, sum, run);
         }
     }
     return true;
@@ -314,7 +299,7 @@ DEVICE void add_bias(const GemmParams& p, const Assignment& block, Tile& tile) {
         auto bias = load<typename Tile::Sum, Bias, 1>(p.bias, {0, 0, 0, 0, channel})[0];
 #pragma unroll
         for (int i = 0; i < Tile::THREAD_ROWS; i++) {
-            tile.sums[i][j] += bias;
+            tile.sums[i][j / 4][j % 4] += bias;
         }
     }
 }
@@ -333,7 +318,7 @@ DEVICE void store_tile(const GemmParams& p, const Assignment& block, const Tile&
                 Vector<typename Tile::Sum, VECTOR> result;
 #pragma unroll
                 for (int lane = 0; lane < VECTOR; lane++) {
-                    result[lane] = tile.sums[i][j + lane];
+                    result[lane] = tile.sums[i][j / 4][j % 4 + lane];
                 }
                 at.c = block.product * p.column_step + column;
                 Epilogue::store(p.output, at, result);
@@ -343,7 +328,7 @@ DEVICE void store_tile(const GemmParams& p, const Assignment& block, const Tile&
 }
 
 template <class T, class Bias, class Tile, int X_VECTOR, int W_VECTOR, bool WINDOWED, bool GATED, class Epilogue>
-DEVICE void gemm(const GemmParams& p) {
+KERNEL void gemm(const GemmParams& p) {
     __shared__ typename Tile::Slab slabs[2];
     Assignment block = assignment<Tile>(p);
     PatchLoader<T, Tile, X_VECTOR, WINDOWED, GATED> x(p, block);

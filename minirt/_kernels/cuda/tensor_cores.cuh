@@ -34,8 +34,9 @@ struct Factor<float32> {
 };
 #endif
 
-template <class T, class Sum_, int ROWS_, int COLUMNS_, int DEPTH_, int THREAD_ROWS_, int THREAD_COLUMNS_>
-struct WarpTile {
+// What gemm.cu knows of either microkernel: a block's share of y, the depth of a slab, and a thread's share.
+template <class Sum_, int ROWS_, int COLUMNS_, int DEPTH_, int THREAD_ROWS_, int THREAD_COLUMNS_>
+struct TileShape {
     using Sum = Sum_;
     static constexpr int ROWS = ROWS_;
     static constexpr int COLUMNS = COLUMNS_;
@@ -43,6 +44,10 @@ struct WarpTile {
     static constexpr int THREAD_ROWS = THREAD_ROWS_;
     static constexpr int THREAD_COLUMNS = THREAD_COLUMNS_;
     static constexpr int THREADS = ROWS / THREAD_ROWS * COLUMNS / THREAD_COLUMNS;
+};
+
+template <class T, class Sum, int ROWS, int COLUMNS, int DEPTH, int THREAD_ROWS, int THREAD_COLUMNS>
+struct WarpTile : TileShape<Sum, ROWS, COLUMNS, DEPTH, THREAD_ROWS, THREAD_COLUMNS> {
     static constexpr int SIDE = 16;
     static constexpr int STEP = Factor<T>::DEPTH;
     static constexpr int DOWN = THREAD_ROWS / 2;  // a warp's fragments
@@ -77,7 +82,7 @@ struct WarpTile {
     };
 
     wmma::fragment<wmma::accumulator, SIDE, SIDE, STEP, Sum> fragments[DOWN][ACROSS];
-    Sum sums[THREAD_ROWS][THREAD_COLUMNS];
+    Vector<Sum, 4> sums[THREAD_ROWS][ACROSS];
 
     DEVICE WarpTile() {
 #pragma unroll
@@ -124,7 +129,7 @@ struct WarpTile {
 
     // Fills `sums`. The slabs are no longer needed, so each warp takes room for a fragment there.
     DEVICE void finish(Slab (&slabs)[2]) {
-        static_assert(THREADS / 32 * SIDE * SIDE * sizeof(Sum) <= sizeof(slabs));
+        static_assert(WarpTile::THREADS / 32 * SIDE * SIDE * sizeof(Sum) <= sizeof(slabs));
         Sum* room = reinterpret_cast<Sum*>(slabs) + threadIdx.x / 32 * SIDE * SIDE;
         __syncthreads();
 #pragma unroll
@@ -135,11 +140,7 @@ struct WarpTile {
             __syncwarp();
 #pragma unroll
             for (int half = 0; half < 2; half++) {
-                Vector<Sum, 4> run = load_vector<4>(room + half * 8 * SIDE + threadIdx.x % 32 * 4);
-#pragma unroll
-                for (int lane = 0; lane < 4; lane++) {
-                    sums[2 * i + half][4 * j + lane] = run[lane];
-                }
+                sums[2 * i + half][j] = load_vector<4>(room + half * 8 * SIDE + threadIdx.x % 32 * 4);
             }
             __syncwarp();
         }
