@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from minirt.core.dtypes import FLOAT32, INT16, Quantization
 from minirt.dispatch.registry import BuiltIn, Refusal, built_in
-from minirt.dispatch.steps import Params
 from minirt.graph.ir import Node, Scales, Stage
 from minirt.opdefs.elementwise import Clip, Mul, Relu
 

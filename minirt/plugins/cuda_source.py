@@ -15,8 +15,10 @@ from minirt.core.device import CUDA
 from minirt.core.dtypes import Shape
 from minirt.core.errors import InputError, KernelError
 from minirt.core.immutable import Record
+from minirt.dispatch.registry import Function
 from minirt.plugins.bench import Bench
-from minirt.plugins.c_parser import CParameter, code_of, functions_in, packed_arguments
+from minirt.plugins.c_parser import code_of, packed_arguments
+from minirt.plugins.user_functions import parameters_of
 
 LARGEST_GRID = (2**31 - 1, 65535, 65535)
 LARGEST_BLOCK = (1024, 1024, 64)

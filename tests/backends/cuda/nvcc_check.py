@@ -21,7 +21,7 @@ from minirt.backends.cuda import sources
 from minirt.backends.cuda.backend import FIRST_CAPABILITY, tensor_cores_work
 from minirt.backends.cuda.compiler import OPTIONS, find_nvcc, module_source
 from minirt.backends.cuda.gpu import gpu_named
-from minirt.runtime.threads import thread_count
+from minirt.core.system import thread_count
 from tests.backends.cuda import emulator
 from tests.backends.cuda.compiling import functions_of, in_modules
 from tests.backends.cuda.trials import GROUPS
