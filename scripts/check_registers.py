@@ -37,7 +37,7 @@ def hot_tiles(accumulators: int) -> dict[str, tuple[str, list[Tile]]]:
     """For each family: a part of the name of the functions that hold its tiles, and the tiles."""
     floats, integers = (("multiply_region", product_tiles(most, accumulators)) for most in (3, 2 + accumulators // 24))
     depthwise = "convolve", [Tile(pixels, pixels * width) for pixels in (7, 8) for width in (3, 5)]
-    return {"gemm": floats, "integer_gemm": integers, "depthwise": depthwise}
+    return {"gemm": floats, "integer_gemm": integers, "rounded_gemm": integers, "depthwise": depthwise}
 
 
 @dataclass(frozen=True)

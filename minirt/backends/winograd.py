@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from minirt.backends.sums import DEEPEST_SUM
+from minirt.backends.convolution import DEEPEST_SUM
 from minirt.core.dtypes import FLOAT32
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import Conv

@@ -18,7 +18,7 @@ from minirt.compiler.runner import Arrays, Runner
 from minirt.core.dtypes import UINT8
 from minirt.core.errors import KernelError
 from minirt.core.immutable import Record, replace
-from minirt.core.rounding import round_up
+from minirt.core.strides import round_up
 from minirt.core.system import ALIGNMENT
 from minirt.dispatch.backend import FULL
 from minirt.dispatch.plan import Plan, PlannedNode

@@ -31,12 +31,11 @@ from minirt.dispatch.workbench import Packer, Workbench
 from minirt.graph.ir import Graph, Node
 from minirt.graph.passes.activations import recognise_activations
 from minirt.graph.passes.affine import fold_affine
-from minirt.graph.passes.constants import fold_constants
 from minirt.graph.passes.fusion import fuse_epilogues
 from minirt.graph.passes.layout import cancel_transposes
-from minirt.graph.passes.outputs import separate_outputs
 from minirt.graph.passes.preprocessing import fold_preprocessing
 from minirt.graph.passes.quantization import use_integers
+from minirt.graph.passes.tidying import fold_constants, separate_outputs
 from minirt.graph.passes.widening import widen_halves
 from minirt.graph.passes.windows import simplify_windows
 

@@ -1,8 +1,7 @@
-"""Arithmetic on strides, which count elements here, never bytes."""
+"""Arithmetic on sizes, and on strides, which count elements here, never bytes."""
 
 from minirt.core.dtypes import Shape
 from minirt.core.free_sizes import larger, memoized, smaller
-from minirt.core.rounding import ceil_div
 
 Strides = tuple[int, ...]
 
@@ -84,3 +83,17 @@ def pixel_stride(shape: Shape, strides: Strides) -> int | None:
                 return None
             stride, span = strides[axis] if stride is None else stride, strides[axis] * shape[axis]
     return channels if stride is None else stride
+
+
+def ceil_div(a: int, b: int) -> int:
+    """For a positive `b`."""
+    return (a + (b - 1)) // b
+
+
+def round_up(a: int, multiple: int) -> int:
+    return (a + (multiple - 1)) // multiple * multiple
+
+
+def even_block(total: int, most: int, multiple: int = 1) -> int:
+    """A block size of about `most` or less that leaves no runt at the end."""
+    return round_up(ceil_div(total, ceil_div(total, larger(most, multiple))), multiple)

@@ -9,7 +9,7 @@ import numpy as np
 
 from minirt.core.dtypes import FLOAT32, INT8, Quantization, Shape
 from minirt.core.immutable import Record, replace
-from minirt.core.rounding import ceil_div
+from minirt.core.strides import ceil_div
 from minirt.graph.ir import Node, Scales, Stage, Value
 from minirt.opdefs.base import Op
 from minirt.opdefs.conv import Conv, DepthwiseConv

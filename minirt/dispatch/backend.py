@@ -38,7 +38,7 @@ class Backend(Protocol):
     takes_free_sizes: bool  # its kernels can prepare a node once for all shapes
     widens_halves: bool  # it computes 16-bit floats in float32, and keeps that between all nodes
     caches: Caches | None  # None if plans are not to be shaped for them, with row pipelines and batch turns
-    idle_arenas: list[Array]  # those that no run is using, which all the model's plans share
+    idle_arenas: list[Any]  # those that no run is using, which all the model's plans share
 
     def processor(self) -> str:
         """A name for all that a kernel's time depends on."""

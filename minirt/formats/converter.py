@@ -27,7 +27,7 @@ from minirt.core.dtypes import is_float
 from minirt.core.errors import MinirtError, ModelError, OutOfMemoryError
 from minirt.core.immutable import Record
 from minirt.core.limits import require_short_list
-from minirt.core.rounding import ceil_div
+from minirt.core.strides import ceil_div
 from minirt.graph.builder import Builder
 from minirt.graph.control import Evaluation, controlled
 from minirt.graph.ir import Value

@@ -3,6 +3,6 @@
 Importing this package imports every family, which fills `OPS`.
 """
 
-from minirt.core.discovery import import_all
+from minirt.core import import_all
 
 import_all(__name__, __path__)

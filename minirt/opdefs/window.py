@@ -13,7 +13,7 @@ from minirt.core.errors import InputError
 from minirt.core.free_sizes import larger, memoized, per_shape
 from minirt.core.immutable import Record
 from minirt.core.limits import extent_of
-from minirt.core.rounding import ceil_div
+from minirt.core.strides import ceil_div
 
 Padding = tuple[tuple[int, int], ...]
 

@@ -15,10 +15,8 @@ from minirt.core.device import CUDA
 from minirt.core.dtypes import Shape
 from minirt.core.errors import InputError, KernelError
 from minirt.core.immutable import Record
-from minirt.dispatch.registry import Function
 from minirt.plugins.bench import Bench
-from minirt.plugins.c_parser import code_of, packed_arguments
-from minirt.plugins.user_functions import parameters_of
+from minirt.plugins.c_parser import CParameter, code_of, functions_in, packed_arguments
 
 LARGEST_GRID = (2**31 - 1, 65535, 65535)
 LARGEST_BLOCK = (1024, 1024, 64)
@@ -48,8 +46,9 @@ def dimensions(name: str, given: int | Shape, largest: Dimensions) -> Dimensions
 
 
 class Launcher(Record):
-    function: EntryPoint
-    parameters: list[Parameter]
+    name: str
+    parameters: list[CParameter]
+    plugin: Plugin
 
     def __call__(self, bench: Bench, *arguments: object, grid: int | Shape, block: int | Shape) -> None:
         """Add a launch to the plan. A pointer takes an operand, or None for null. Sizes are ints or tuples."""
@@ -60,7 +59,7 @@ class Launcher(Record):
         if math.prod(threads) > MOST_THREADS:
             raise InputError(f"a block may have {MOST_THREADS} threads, got {threads}")
         packed, pointers = packed_arguments(self.name, self.parameters, arguments, POINTER_BYTES)
-        function = Function(self.name, self.plugin.source, len(packed), self.plugin)
+        function = EntryPoint(self.name, self.plugin.source, len(packed), self.plugin)
         add_launch(bench._workbench, Launch(function, blocks, threads, bytes(packed), tuple(pointers)))
 
 
@@ -82,12 +81,10 @@ def check_syntax(path: Path, source: str) -> None:
 def build(path: Path) -> SimpleNamespace:
     """It needs no GPU. The file is compiled with the first plan that launches one of its kernels."""
     code = code_of(path)
-    source = f"#line 1 {json.dumps(path.name)}\n" + DECLARATION.sub(r'extern "C" \1', code)
-    plugin, launchers = Plugin(path.parent), {}
-    for _, name, declarations in DECLARATION.findall(code):
-        parameters, size = parameters_of(name, declarations)
-        launchers[name] = Launcher(EntryPoint(name, source, size, plugin), parameters)
-    if not launchers:
-        raise KernelError(f"{path} has no kernel: expected a function declared as `__global__ void name(...)`")
-    check_syntax(path, source)
-    return SimpleNamespace(**launchers)
+    kernels = functions_in(code, GLOBAL)
+    if not kernels:
+        raise KernelError(f"{path} has no kernel: expected UTF-8 text that declares `__global__ void name(...)`")
+    unmangled = re.sub(rf'(?:extern\s+"C"\s+)?({GLOBAL})', r'extern "C" \1', code)
+    plugin = Plugin(path.parent, f"#line 1 {json.dumps(path.name)}\n{unmangled}")
+    check_syntax(path, plugin.source)
+    return SimpleNamespace(**{name: Launcher(name, parameters, plugin) for name, parameters in kernels.items()})

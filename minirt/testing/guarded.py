@@ -14,7 +14,7 @@ import numpy as np
 
 from minirt.core.dtypes import INT64
 from minirt.core.immutable import replace
-from minirt.core.rounding import round_up
+from minirt.core.strides import round_up
 from minirt.core.system import allocate
 from minirt.dispatch.backend import open_backend
 from minirt.dispatch.plan import bare_plan

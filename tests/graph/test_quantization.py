@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from minirt.graph.passes.constants import fold_constants
 from minirt.graph.passes.quantization import use_integers
+from minirt.graph.passes.tidying import fold_constants
 from minirt.opdefs.elementwise import Add, Clip, Relu, Sub, Tanh
 from minirt.opdefs.movement import Concat, Pad
 from minirt.opdefs.pool import MaxPool

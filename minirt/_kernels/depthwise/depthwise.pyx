@@ -26,7 +26,7 @@ from minirt._kernels.elementwise.integer_epilogue cimport IntegerEpilogue, Sums,
 from minirt._kernels.executor.step cimport Frame, Ref, address, bind
 from minirt._kernels.simd cimport (
     LANES, PICK_LANES, ilane_numbers, isplat, opaque, prefetch, vf, vfma, vfrom_integers, vi, vload, vload_up_to,
-    vmax, vmin, vpick, vsplat, vstore_up_to,
+    vmax, vmin, vpick, vround, vsplat, vstore_up_to,
 )
 from minirt._kernels.simd.requantize cimport load_bytes
 
@@ -178,6 +178,8 @@ cdef inline void microkernel(
         if Params is Depthwise:
             clamp(pixels, &p.epilogue + opaque(0), sums)   # read anew, or the bounds would take two registers
         for pixel in range(pixels):
+            if kind >= INT8:
+                sums[pixel] = <vf>vround(sums[pixel])
             vstore_up_to(<float*>(y + pixel * y_stride) + channel, sums[pixel], lanes)
         w += channel_weights * LANES
         first += LANES
@@ -278,7 +280,7 @@ cdef void integer_row(const void* params, const Frame* frame, const Row* row) no
         (convolve_int8 if p.is_signed else convolve_uint8)(p, frame, row, &part)
         sums.y = row.y + part.first * s.y_pixel_stride + row.first_channel * p.epilogue.element_size
         sums.first_pixel, sums.pixels = row.first_pixel + part.first, part.end - part.first
-        finish(True, &p.epilogue, frame, &sums)
+        finish(&p.epilogue, frame, &sums)
         part.first = part.end
 
 

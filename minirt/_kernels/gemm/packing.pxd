@@ -1,16 +1,15 @@
-"""Packs rows of A for integer_gemm.pyx: gathers each window, and converts it to what the microkernel multiplies.
+"""Rounds rows of A to int16 for rounded_gemm.pyx, each with a scale of its own.
 
 A row is some *runs* of neighbouring elements, one at each offset. A run is moved in whole vectors, and what spills over
 its end is overwritten by the next. Whatever is left in a row's last 32 bits meets weights of zero.
 """
 
 from libc.math cimport sqrt
-from libc.stdint cimport uint8_t, uint16_t
 from libc.string cimport memcpy
 
 from minirt._kernels.simd cimport (
-    LANES, iload, inarrow_to_16, isplat, istore, sload_uint8, ssplat, vf, vfma, vi, vload, vload_part, vload_up_to,
-    vround, vsplat, vsqrt, vstore, vtotal,
+    LANES, inarrow_to_16, isplat, istore, vf, vfma, vi, vload, vload_part, vload_up_to, vround, vsplat, vsqrt, vstore,
+    vtotal,
 )
 
 cdef enum:
@@ -38,49 +37,6 @@ cdef inline const char* last_safe_origin(const Windows* w, Py_ssize_t reach) noe
     for run in range(w.runs):
         farthest = max(farthest, w.offsets[run])
     return w.end - farthest - reach
-
-
-cdef inline vi converted(const bint widens, const char* x, uint8_t flip, uint8_t zero_point) noexcept nogil:
-    if widens:
-        return <vi>((sload_uint8(x) ^ ssplat(flip)) - ssplat(zero_point))
-    return iload(x) ^ <vi>ssplat(flip * 0x101)
-
-
-cdef inline void pack_runs(
-    const bint widens, Py_ssize_t vectors, const Windows* w, const char* x,
-    uint8_t flip, uint8_t zero_point, char* target,
-) noexcept nogil:
-    cdef Py_ssize_t size = 2 if widens else 1, run, j, at
-    for run in range(w.runs):
-        for j in range(vectors):
-            at = j * sizeof(vi)
-            istore(target + at, converted(widens, x + w.offsets[run] + at // size, flip, zero_point))
-        target += w.run * size
-
-
-cdef inline void pack_bytes(
-    const bint widens, Windows w, uint8_t flip, uint8_t zero_point, char* packed, Py_ssize_t stride
-) noexcept nogil:
-    """Flips the bits of `flip`. If it `widens`, it then takes the zero point off, which has been flipped too."""
-    cdef Py_ssize_t width = (2 if widens else 4) * LANES, vectors = (w.run + width - 1) // width, row, run, i
-    cdef const char* last_safe = last_safe_origin(&w, vectors * width)
-    cdef const char* x
-    cdef uint8_t byte
-    for row in range(w.rows):
-        x = origin_of(&w, row)
-        if x > last_safe:
-            for run in range(w.runs):
-                for i in range(w.run):
-                    byte = x[w.offsets[run] + i] ^ flip
-                    if widens:
-                        (<uint16_t*>packed)[run * w.run + i] = byte - zero_point
-                    else:
-                        packed[run * w.run + i] = byte
-        elif vectors == 1:   # as in a first layer, where the loop over vectors would cost more than they do
-            pack_runs(widens, 1, &w, x, flip, zero_point, packed)
-        else:
-            pack_runs(widens, vectors, &w, x, flip, zero_point, packed)
-        packed += stride
 
 
 cdef inline const float* gathered(const Windows* w, const char* x, const char* last_safe, float* row) noexcept nogil:

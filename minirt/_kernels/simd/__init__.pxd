@@ -13,6 +13,7 @@ cdef extern from "simd.h" nogil:
         ACCUMULATORS
         DOT_TENTHS
         PICK_LANES
+        HAS_MASKS
         HAS_BYTE_DOT
         BYTE_DOT_IS_SIGNED
 
@@ -54,6 +55,7 @@ cdef extern from "simd.h" nogil:
     void istore_bytes(void* p, vi v)
     vi iload_uint8_part(const void* p, Py_ssize_t count)
     void istore_bytes_part(void* p, vi v, Py_ssize_t count)
+    void istore_quarters(void* p, vi v, int first, int quarters, Py_ssize_t count)
     vs sload_uint8(const void* p)
     vi vround(vf v)
     vs inarrow_to_16(vi a, vi b)

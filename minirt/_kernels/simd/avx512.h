@@ -37,6 +37,14 @@ PRIMITIVE void istore_bytes_part(void *p, vi v, ptrdiff_t count) {
   _mm512_mask_cvtepi32_storeu_epi8(p, first_lanes(count), (__m512i)v);
 }
 
+PRIMITIVE void istore_quarters(void *p, vi v, int first, int quarters, ptrdiff_t count) {
+  union { vi whole; __m128i quarters[4]; __m256i halves[2]; } parts = {v};
+  uint64_t mask = ((uint64_t)1 << count) - 1;
+  if (quarters == 1) _mm_mask_storeu_epi8(p, mask, parts.quarters[first]);
+  if (quarters == 2) _mm256_mask_storeu_epi8(p, mask, parts.halves[first / 2]);
+  if (quarters == 3) _mm512_mask_storeu_epi8(p, mask, (__m512i)v);
+}
+
 PRIMITIVE vs sload_uint8(const void *p) { return (vs)_mm512_cvtepu8_epi16(_mm256_loadu_si256((const __m256i *)p)); }
 PRIMITIVE vi vround(vf v) { return (vi)_mm512_cvtps_epi32(v); }
 

@@ -148,7 +148,7 @@ PRIMITIVE vi idot(vi a, vi b, vi sums);
 
 #include OWN_PRIMITIVES
 
-enum { PICK_LANES = LANES == 16 ? 16 : 4 };
+enum { PICK_LANES = LANES == 16 ? 16 : 4, HAS_MASKS = LANES == 16 };
 
 /* The first `count` lanes as bytes, 0 < count < LANES. AVX-512 has masks for this. */
 #if !defined(MINIRT_AVX512)
@@ -163,6 +163,11 @@ PRIMITIVE vi iload_uint8_part(const void *p, ptrdiff_t count) {
 PRIMITIVE void istore_bytes_part(void *p, vi v, ptrdiff_t count) {
   for (int lane = 0; lane < LANES - 1; lane++)
     if (lane < count) ((uint8_t *)p)[lane] = (uint8_t)v[lane];
+}
+
+/* Some quarters of v, from the `first` on. With HAS_MASKS it stops after `count` bytes, which must otherwise be all. */
+PRIMITIVE void istore_quarters(void *p, vi v, int first, int quarters, ptrdiff_t count) {
+  memcpy(p, (char *)&v + first * LANES, quarters * LANES);
 }
 #endif
 

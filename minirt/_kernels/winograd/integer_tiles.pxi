@@ -101,7 +101,7 @@ cdef inline void integer_results(const int m, const Winograd* p, const Frame* fr
             sums.data = frame.scratch + row * q.sum_tiles * m * stride
             sums.first_pixel = pixel_of(p, origin) + row * p.y_extent[2]
             sums.y = address(frame, p.y) + sums.first_pixel * p.y_stride
-            finish(False, &q.epilogue, frame, &sums)
+            finish(&q.epilogue, frame, &sums)
         done += count
         advance(m, p, &origin, count, tiles.first + done)
 

@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from minirt.backends.convolution import DEEPEST_SUM
 from minirt.backends.cpu.epilogue import residual_and_epilogue
 from minirt.backends.cpu.native import CACHES, family, lanes
 from minirt.backends.cpu.packing import Arranged, Pieces, broadcast, into_panels, pack
-from minirt.backends.sums import DEEPEST_SUM
 from minirt.core.dtypes import Shape
 from minirt.core.free_sizes import Size, fixed, larger, memoized, smaller
 from minirt.core.immutable import Record, replace
-from minirt.core.rounding import ceil_div, even_block
-from minirt.core.strides import Strides, merge_axes, pixel_stride
+from minirt.core.strides import Strides, ceil_div, even_block, merge_axes, pixel_stride
 from minirt.dispatch.steps import Params, Rows, View
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Stage, Value
@@ -27,9 +26,7 @@ from minirt.opdefs.matmul import MatMul
 
 PANEL_BYTES = CACHES.l1 // 2  # of a block's weights, which stay in that cache while its rows go by
 ROW_BYTES = CACHES.l2 * 3 // 8  # of a block's rows of A, which stay in that cache while all the weights go by
-OUTPUT_BYTES = (
-    2 * CACHES.l1
-)  # of a block's results, for its epilogue. Smaller blocks cost more to set up than they save
+OUTPUT_BYTES = 2 * CACHES.l1  # of a block's results, for its epilogue. Smaller blocks cost more than they save
 LEAST_ITEMS = 8  # for threads to share
 LATENCY_CYCLES = 4  # of a multiply-add, of which a core starts two in each cycle
 MANY = 1680  # whole tiles of any shape
@@ -140,6 +137,11 @@ class Axes(Record):
         sizes, (strides,) = merge_axes(self.sizes, self.strides)
         return Axes(sizes, strides)
 
+    def runs(self) -> tuple["Axes", int]:
+        """The axes of the runs of neighbouring elements, and the length of one."""
+        axes = self.merged()
+        return (Axes(axes.sizes[:-1], axes.strides[:-1]), axes.sizes[-1]) if axes.strides[-1:] == (1,) else (axes, 1)
+
     def struct(self, dtype: np.dtype) -> Params:
         missing = AXES - len(self.sizes)
         strides = [stride * dtype.itemsize for stride in self.strides]
@@ -169,12 +171,19 @@ class Gemm(Record):
         )
 
 
-def gemm_struct(bench: Workbench, gemm: Gemm, b: View, in_runs: bool, a_bytes: int) -> Params:
-    """The `Gemm` of macrokernel.pxi. `b` holds the panels, and With `in_runs`, neighbours in A share an offset."""
-    a, c, rows, depth, groups = gemm.a, gemm.c, gemm.rows.merged(), gemm.depth.merged(), gemm.groups.shape[0]
-    if in_runs and depth.strides[-1:] == (1,):
-        depth = Axes(depth.sizes[:-1], depth.strides[:-1])
-    m, n, k, nr, offsets = math.prod(rows.sizes), gemm.weights.n, b.shape[2] - 1, b.shape[3], math.prod(depth.sizes)
+def gemm_struct(bench: Workbench, gemm: Gemm, b: View, a_bytes: int, in_words: bool = True) -> Params:
+    """The `Gemm` of macrokernel.pxi. `b` holds the panels. The depth counts words of 32 bits, or else whole runs."""
+    a = gemm.a
+    c = gemm.c
+    rows = gemm.rows.merged()
+    depth = gemm.depth.merged()
+    groups = gemm.groups.shape[0]
+    m = math.prod(rows.sizes)
+    n = gemm.weights.n
+    k = b.shape[2] - 1
+    nr = b.shape[3]
+    offsets = math.prod(depth.sizes)
+    are_adjacent = offsets <= 1 or (in_words and depth.strides == (4 // a.dtype.itemsize,))
     c_stride = pixel_stride(c.shape, c.strides)
     scatters = c_stride is None
     targets = Axes(c.shape[:-1], c.strides[:-1]).merged() if c_stride is None else Axes((m,), (c_stride,))
@@ -197,7 +206,7 @@ def gemm_struct(bench: Workbench, gemm: Gemm, b: View, in_runs: bool, a_bytes: i
         "origins": rows.struct(a.dtype),
         "offsets": depth.struct(a.dtype) if offsets else Axes((), ()).struct(a.dtype),
         "targets": targets.struct(c.dtype),
-        "indirect": scatters or len(rows.sizes) > 1 or (offsets > 1 and (in_runs or depth.strides != (1,))),
+        "indirect": scatters or len(rows.sizes) > 1 or not are_adjacent,
         "scatters": scatters,
         "prefetches": m > 1 and larger(n - nc, 0),
     }
@@ -259,6 +268,6 @@ def emit_one_part(bench: Workbench, gemm: Gemm, epilogue: Sequence[Stage]) -> No
     n = gemm.weights.n
     k = math.prod(gemm.depth.sizes)
     nr = best_nr(m, n, native)
-    struct = gemm_struct(bench, gemm, gemm.weights.pack(bench, k, nr), False, 4 * gemm.a.size)
+    struct = gemm_struct(bench, gemm, gemm.weights.pack(bench, k, nr), 4 * gemm.a.size)
     params = {"gemm": struct, **residual_and_epilogue(epilogue, gemm.c, bench)}
     emit_gemm(bench, native, gemm, params, gemm_cycles(m, n, k, nr), indirection_bytes(gemm, struct))

@@ -1,4 +1,4 @@
-"""Plans the GEMMs of integer_gemm.pyx: chooses how A is packed, and lays the weights out to match."""
+"""Plans the GEMMs of integer_gemm.pyx: chooses the kind of words, and lays A and the weights out in them."""
 
 import itertools
 import math
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from minirt.backends.cpu.gemm import (
+    Axes,
     Gemm,
     Weights,
     best_nr,
@@ -16,17 +17,16 @@ from minirt.backends.cpu.gemm import (
     least_cycles,
     most_rows,
 )
-from minirt.backends.cpu.indirection import padding_pixel
-from minirt.backends.cpu.integer_epilogue import IntegerEpilogue
-from minirt.backends.cpu.loops import bordered, dense, emit_loop
-from minirt.backends.cpu.native import CACHES, family, lanes, operation, ref
+from minirt.backends.cpu.indirection import in_three_axes, padding_pixel
+from minirt.backends.cpu.loops import dense, emit_loop
+from minirt.backends.cpu.native import CACHES, family, lanes, operation
 from minirt.backends.cpu.packing import Arranged, Pieces, into_panels, pack
-from minirt.backends.cpu.quantized import unsigned_reading, zero_point_of
+from minirt.backends.cpu.quantized import IntegerEpilogue, integer_epilogue, unsigned_reading, zero_point_of
 from minirt.backends.quantized import centred_weights, quantization_of
 from minirt.core.dtypes import INT8, INT16
 from minirt.core.free_sizes import larger
 from minirt.core.immutable import replace
-from minirt.core.rounding import ceil_div, round_up
+from minirt.core.strides import ceil_div, dense_strides, is_dense, round_up
 from minirt.core.system import ALIGNMENT
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench
@@ -34,7 +34,6 @@ from minirt.graph.ir import Node, Value
 from minirt.opdefs.window import Padding
 
 SUM_BYTES = CACHES.l1 // 4  # that wait for the epilogue
-GATHERED_ROWS = 16  # as in packing.pxd
 
 
 def product_cycles(m: int, n: int, k: int, packing: int = 2) -> float:
@@ -43,66 +42,87 @@ def product_cycles(m: int, n: int, k: int, packing: int = 2) -> float:
     return least_cycles(m, n, ceil_div(k, packing), native) * (native.DOT_COST if packing == 2 else 1)
 
 
+def parts_of_scratch(*sizes: int) -> list[int]:
+    """Where each part but the first starts, and the end. A part may be overrun by a vector."""
+    return list(itertools.accumulate(round_up(size, ALIGNMENT) + ALIGNMENT for size in sizes))
+
+
 class IntegerLayer:
     """A convolution or a matmul. Describe its GEMMs in terms of `node` and `input`, then `emit` each.
 
-    `w` is the weights as int8 or int16, with no zero point. `zero_point` is that of x, or None if x is floats.
+    `w` is the weights as int8 or int16, with no zero point.
     """
 
     def __init__(
-        self, bench: Workbench, node: Node[Any], w: Value, zero_point: int | View | None, epilogue: IntegerEpilogue
+        self, bench: Workbench, node: Node[Any], w: Value, zero_point: int | View, epilogue: IntegerEpilogue
     ) -> None:
-        self.bench, self.zero_point, self.epilogue = bench, zero_point, epilogue
-        self.node = replace(node, inputs=(node.x, w, epilogue.scales if zero_point is None else None))
-        self.packing = "rounded" if zero_point is None else "bytes" if w.dtype == INT8 else "centred"
-        self.end = 0  # of the input, in its buffer
+        self.bench = bench
+        self.epilogue = epilogue
+        self.node = replace(node, inputs=(node.x, w))
+        self.kind = 4 // w.dtype.itemsize
+        wants_signed = self.kind == 4 and family("integer_gemm").BYTES_ARE_SIGNED
+        self.reading = {
+            "kind": self.kind,
+            "flip": 0 if (node.x.dtype == INT8) == wants_signed else 128,
+            "zero_point": padding_pixel(bench, zero_point, 1, node.x.dtype).ref,
+        }
+        self.has_words = False  # `input` gave them
 
-    @classmethod
-    def of(cls, node: Node, bench: Workbench) -> "IntegerLayer":
-        w = integer_weights(bench, node.input(1), quantization_of(node, 1).zero_point)
-        return cls(bench, node, w, zero_point_of(node, bench), IntegerEpilogue.of(node))
-
-    def input(self, border: Padding = ()) -> View:
+    def input(self, border: Padding = (), in_words: bool = False) -> View:
         """`x` within a border, with its channels side by side."""
-        bench, x = self.bench, self.bench.view(self.node.x)
-        if any(map(any, border)):
-            x = bordered(bench, x, border, self.zero_point or 0)
-        elif x.strides[-1] != 1:
-            x = dense(bench, x)
-        reach = (larger((size - 1) * stride, 0) for size, stride in zip(x.shape, x.strides, strict=True))
-        self.end = x.offset + sum(reach) + 1
-        return x
+        bench = self.bench
+        x = bench.view(self.node.x)
+        has_border = any(map(any, border))
+        are_words = self.kind == 4 and not self.reading["flip"] and self.node.input(1).shape[-2] % 4 == 0
+        self.has_words = are_words or has_border or in_words or math.prod(self.node.input(1).shape[: len(border)]) > 1
+        if not self.has_words or (are_words and not has_border):
+            return x if x.strides[-1] == 1 else dense(bench, x)
+        extent = tuple(size + sum(pair) for size, pair in zip(x.shape[1:-1], border, strict=True))
+        shape = (x.shape[0], *extent, x.shape[-1])
+        memory = bench.temporary((math.prod(shape) + self.kind,), self.node.input(1).dtype)  # the last word's end
+        params = {
+            "x": (x if is_dense(x.shape, x.strides) else dense(bench, x)).ref,
+            "y": memory.ref,
+            "reading": self.reading,
+            "x_extent": in_three_axes(x.shape[1:-1]),
+            "y_extent": in_three_axes(extent),
+            "before": in_three_axes(tuple(before for before, _ in border), 0),
+            "channels": x.shape[-1],
+        }
+        bench.add_native(family("integer_gemm").lay_out, params, math.prod(shape[:-2]), memory.size / lanes())
+        return replace(memory, shape=shape, strides=dense_strides(shape))
 
     def emit(self, gemm: Gemm) -> None:
-        bench, native, packing = self.bench, family("integer_gemm"), 4 // gemm.weights.w.dtype.itemsize
-        m, n, depth = math.prod(gemm.rows.sizes), gemm.weights.n, math.prod(gemm.depth.sizes)
-        k, nr = ceil_div(depth, packing), best_nr(m, n, native)
-        struct = gemm_struct(bench, gemm, pack_words(bench, gemm.weights, depth, nr), True, 4 * m * k)
-        rows, runs, mr = most_rows(gemm, struct), struct["offset_count"], native.MR_BY_VECTORS[nr // lanes()]
+        bench = self.bench
+        native = family("integer_gemm")
+        runs, run = gemm.depth.runs()
+        words = ceil_div(run, self.kind)
+        m = math.prod(gemm.rows.sizes)
+        n = gemm.weights.n
+        k = math.prod(runs.sizes) * words
+        nr = best_nr(m, n, native)
+        b = pack_words(bench, gemm.weights, math.prod(runs.sizes), run, nr)
+        depth = Axes((*runs.sizes, words), (*runs.strides, self.kind)) if self.has_words else runs
+        struct = gemm_struct(bench, replace(gemm, depth=depth), b, gemm.a.size * 4 // self.kind)
+        mr = native.MR_BY_VECTORS[nr // lanes()]
         sum_rows = larger(SUM_BYTES // (4 * struct["nc"] * mr), 1) * mr
-        gathered = GATHERED_ROWS * 4 * depth if self.packing == "rounded" and runs != 1 else 0
-        parts = (
-            indirection_bytes(gemm, struct),
-            4 * (rows + GATHERED_ROWS),
-            gathered,
-            4 * rows * k,
-            4 * sum_rows * struct["nc"],
-        )
-        *places, scratch = itertools.accumulate(round_up(part, ALIGNMENT) + ALIGNMENT for part in parts)
+        block_bytes = 0 if self.has_words else 4 * most_rows(gemm, struct) * k
+        *places, scratch = parts_of_scratch(indirection_bytes(gemm, struct), block_bytes, 4 * sum_rows * struct["nc"])
         params = {
             "gemm": struct,
-            "packing": native.PACKINGS[self.packing],
-            "run": depth // runs if depth else 0,
-            "a_bytes": (self.end - gemm.a.offset) * gemm.a.dtype.itemsize,
-            "is_signed": gemm.a.dtype.kind == "i",
-            "zero_point": ref(
-                None if self.zero_point is None else padding_pixel(bench, self.zero_point, 1, gemm.a.dtype)
-            ),
+            "reading": self.reading,
+            "run": 0 if self.has_words else run,
+            "is_bounded": self.epilogue.is_bounded,
             "sum_rows": sum_rows,
             "places": places,
             "epilogue": self.epilogue.struct(bench, gemm.c),
         }
-        emit_gemm(bench, native, gemm, params, product_cycles(m, n, depth, packing) + m * n / 4, scratch)
+        emit_gemm(bench, native, gemm, params, product_cycles(m, n, k * self.kind, self.kind) + m * n / 4, scratch)
+
+
+def quantized_layer(node: Node, bench: Workbench) -> IntegerLayer:
+    w = integer_weights(bench, node.input(1), quantization_of(node, 1).zero_point)
+    return IntegerLayer(bench, node, w, zero_point_of(node, bench), integer_epilogue(node))
 
 
 def fits_bytes(units: np.ndarray) -> bool:
@@ -110,7 +130,7 @@ def fits_bytes(units: np.ndarray) -> bool:
     return family("integer_gemm").TAKES_BYTES and units.min(initial=0) >= -128 and units.max(initial=0) <= 127
 
 
-def integer_weights(bench: Workbench, w: Value, zero_point: Any) -> Value:
+def integer_weights(bench: Workbench, w: Value, zero_point: int | tuple[int, ...]) -> Value:
     """`w - zero_point`, as int8 if that will do and else as int16. A constant may have a zero point for each output."""
     if w.constant is not None:
         units = centred_weights(w.constant, zero_point)
@@ -121,30 +141,26 @@ def integer_weights(bench: Workbench, w: Value, zero_point: Any) -> Value:
     return bench.value_in(target)
 
 
-def pack_words(bench: Workbench, weights: Weights, depth: int, nr: int) -> View:
-    """Each 32 bits get the weights of some neighbours along K. Rounded weights have scales in place of a bias."""
-    packing = 4 // weights.w.dtype.itemsize
+def pack_words(bench: Workbench, weights: Weights, runs: int, run: int, nr: int) -> View:
+    """Each run of K fills whole words. Rounded weights have scales in the place of a bias."""
+    kind = 4 // weights.w.dtype.itemsize
+    words = ceil_div(run, kind)
+    by_runs = (weights.count, runs, run, weights.n)
 
     def arrange(target: Any, w: Arranged, scales: Arranged | None) -> Pieces:
         matrices = weights.matrices(w)
-        if isinstance(matrices, View) and not matrices.try_reshape((weights.count, depth, weights.n)):
+        if isinstance(matrices, View) and not matrices.try_reshape(by_runs):
             matrices = dense(bench, matrices)
-        matrices = matrices.reshape((weights.count, depth, weights.n))
-        for place in range(min(depth, packing)):
-            taken = matrices[:, place::packing]
-            places = target[:, :, 1 : 1 + taken.shape[1], :, place : place + 1]
+        matrices = matrices.reshape(by_runs)
+        rows = target[:, :, 1:].reshape((*target.shape[:2], runs, words, nr, kind))
+        for place in range(min(run, kind) if runs else 0):
+            taken = matrices[:, :, place::kind]
+            places = rows[:, :, :, : taken.shape[2], :, place : place + 1]
             yield from into_panels(places.reshape(places.shape[:-1]), taken)
         if scales is not None:
             yield from into_panels(target.view(np.float32)[:, :, :1, :, 0], weights.first_rows(scales))
-        if packing == 4:  # only constant weights go as bytes
-            yield from into_panels(target.view(np.int32)[:, :, :1, :, 0], matrices.sum(1, np.int32, keepdims=True))
+        if isinstance(matrices, np.ndarray) and kind == 4:  # only constant weights go as bytes
+            yield from into_panels(target.view(np.int32)[:, :, :1, :, 0], matrices.sum((1, 2), np.int32)[:, None])
 
-    shape = (weights.count, ceil_div(weights.n, nr), 1 + ceil_div(depth, packing), nr, packing)
-    return pack(
-        bench,
-        ("words", weights.packing),
-        [weights.w, weights.bias],
-        shape,
-        arrange if depth else lambda *_: (),
-        weights.w.dtype,
-    )
+    shape = (weights.count, ceil_div(weights.n, nr), 1 + runs * words, nr, kind)
+    return pack(bench, ("words", weights.packing, runs), [weights.w, weights.bias], shape, arrange, weights.w.dtype)

@@ -9,7 +9,7 @@ from minirt._kernels import extension
 from minirt.core.device import Array
 from minirt.core.errors import MinirtError, with_context
 from minirt.core.immutable import replace
-from minirt.core.rounding import round_up
+from minirt.core.strides import round_up
 from minirt.core.system import ALIGNMENT, allocate
 from minirt.dispatch.backend import Executable
 from minirt.dispatch.plan import Plan

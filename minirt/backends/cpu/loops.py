@@ -10,8 +10,7 @@ from minirt.backends.cpu.native import ABSENT, CACHES, family, operation
 from minirt.core.dtypes import Shape, dtype_name
 from minirt.core.free_sizes import larger, smaller
 from minirt.core.immutable import replace
-from minirt.core.rounding import ceil_div, even_block
-from minirt.core.strides import Strides, memory_order, merge_axes, pixel_stride
+from minirt.core.strides import Strides, ceil_div, even_block, memory_order, merge_axes, pixel_stride
 from minirt.core.system import ALIGNMENT
 from minirt.dispatch.steps import Params, View
 from minirt.dispatch.workbench import Workbench

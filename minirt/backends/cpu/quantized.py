@@ -1,22 +1,31 @@
-"""What the CPU's integer kernels share: which nodes they take, and how they read bytes."""
+"""What the CPU's integer kernels share: which nodes they take, and the structs of integer_epilogue.pxd."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from minirt.backends.cpu.epilogue import epilogue_refusal
+from minirt.backends.cpu.epilogue import epilogue_refusal, residual_and_epilogue
+from minirt.backends.cpu.native import family, lanes, ref
+from minirt.backends.cpu.packing import Arranged, Pieces, pack
 from minirt.backends.quantized import (
     BYTES,
     centred_filter,
+    layer_factors,
     operand_refusal,
+    output_range_of,
     per_tensor,
     result_refusal,
 )
 from minirt.core.dtypes import INT32
+from minirt.core.immutable import Record
 from minirt.dispatch.registry import BuiltIn, built_in
-from minirt.dispatch.steps import View
+from minirt.dispatch.steps import Params, View
 from minirt.dispatch.workbench import Workbench
-from minirt.graph.ir import Node
+from minirt.graph.ir import Node, Stage, Value
+
+LONGEST_PERIOD = 512
 
 
 def integer_layer(op: str) -> BuiltIn:
@@ -55,3 +64,82 @@ def unsigned_reading(dtype: np.dtype, zero_point: Any) -> tuple[int, Any]:
     """The `Bytes` of integer_elementwise.pyx: the bits to flip to make a byte unsigned, and its zero point then."""
     flip = 128 if dtype.kind == "i" else 0
     return flip, zero_point + flip
+
+
+def is_below(factor: Value | None, bound: float) -> bool:
+    return factor is None or (factor.constant is not None and bool((abs(factor.constant) < bound).all()))
+
+
+def per_channel(bench: Workbench, factor: Value | None, channels: int, length: int) -> View:
+    """A float for each channel, zero if there are none, repeated up to `length`. A spare vector follows."""
+
+    def arrange(target: Arranged, source: Arranged | None) -> Pieces:
+        return [] if source is None else [(source, target[:length].reshape((length // channels, channels)))]
+
+    return pack(bench, ("factors", channels), [factor], (length + lanes(),), arrange)
+
+
+class IntegerEpilogue(Record):
+    """The sums as they are. Each subclass makes something else of `scales * sum + biases`."""
+
+    scales: Value | None = None
+    biases: Value | None = None
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether the results are bytes that fit int32 before they are clamped."""
+        return False
+
+    def struct(self, bench: Workbench, y: View) -> Params:
+        return self.with_variant(bench, y, family("results").TO_INT32, ToFloats().variant(bench, y))
+
+    def with_variant(self, bench: Workbench, y: View, function: int, variant: Params, period: int = 0) -> Params:
+        channels = y.shape[-1]
+        return {
+            "function": function,
+            "element_size": y.dtype.itemsize,
+            "scales": per_channel(bench, self.scales, channels, period or channels).ref,
+            "biases": per_channel(bench, self.biases, channels, period or channels).ref,
+            "variant": variant,
+        }
+
+
+class ToFloats(IntegerEpilogue):
+    stages: Sequence[Stage] = ()
+
+    def variant(self, bench: Workbench, y: View) -> Params:
+        return {"to_floats": residual_and_epilogue(self.stages, y, bench)}
+
+    def struct(self, bench: Workbench, y: View) -> Params:
+        return self.with_variant(bench, y, family("results").TO_FLOATS, self.variant(bench, y))
+
+
+class ToBytes(IntegerEpilogue):
+    output_range: Params | None = None
+    side: View | None = None  # int8, which is added before the rounding
+    side_scale: float = 0
+
+    @property
+    def is_bounded(self) -> bool:
+        return not self.side and is_below(self.scales, 0.5) and is_below(self.biases, 2**29)
+
+    def struct(self, bench: Workbench, y: View) -> Params:
+        period = math.lcm(y.shape[-1], 4 * lanes())
+        period = period if self.is_bounded and period <= LONGEST_PERIOD else 0
+        own = {
+            "output_range": self.output_range,
+            "is_bounded": self.is_bounded,
+            "channels": y.shape[-1],
+            "period": period,
+            "side": ref(self.side),
+            "side_stride": self.side.pixel_stride if self.side else 0,
+            "side_scale": self.side_scale,
+        }
+        return self.with_variant(bench, y, family("results").TO_BYTES, {"to_bytes": own}, period)
+
+
+def integer_epilogue(node: Node) -> IntegerEpilogue:
+    scales, biases = map(Value.of, layer_factors(node))
+    if node.y.dtype.itemsize == 1:
+        return ToBytes(scales, biases, output_range_of(node))
+    return IntegerEpilogue() if node.y.dtype == INT32 else ToFloats(scales, biases, node.epilogue)

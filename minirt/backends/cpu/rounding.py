@@ -1,23 +1,31 @@
-"""precision="fast": float layers whose operands are rounded to int16. integer_gemm.pyx has the idea."""
+"""precision="fast": float layers whose operands are rounded to int16. rounded_gemm.pyx has the idea."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from minirt.backends.cpu.gemm import gemm_shapes
-from minirt.backends.cpu.integer_epilogue import IntegerEpilogue
-from minirt.backends.cpu.integer_gemm import IntegerLayer, product_cycles
-from minirt.backends.cpu.native import lanes
+from minirt.backends.cpu.epilogue import residual_and_epilogue
+from minirt.backends.cpu.gemm import Gemm, best_nr, emit_gemm, gemm_shapes, gemm_struct, indirection_bytes, most_rows
+from minirt.backends.cpu.integer_gemm import pack_words, parts_of_scratch, product_cycles
+from minirt.backends.cpu.loops import bordered, dense
+from minirt.backends.cpu.native import family, lanes
+from minirt.backends.cpu.quantized import per_channel
 from minirt.core.dtypes import FLOAT32, INT16
-from minirt.core.rounding import ceil_div
+from minirt.core.free_sizes import larger
+from minirt.core.immutable import replace
+from minirt.core.strides import ceil_div
+from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
+from minirt.opdefs.window import Padding
 
 # Rows of A get a length of 32,700, so that each element fits int16. Filters get what that leaves of 2^31.
 FILTER_NORM = 64_000
 # A sum's error is about 1e-5 sqrt(K) of its terms' length. bfloat16's is 2e-3 at any depth.
 MOST_DEPTH = 16_384
 TOLERANCE = 3e-3
+GATHERED_ROWS = 16  # as in packing.pxd
 WEIGHT_RANGE = (1e-30, 1e30)  # of a filter's largest, unless that is 0: its scale must be a normal float
 
 
@@ -43,12 +51,49 @@ def rounded(w: np.ndarray, axes: int | tuple[int, ...]) -> tuple[np.ndarray, np.
     return np.rint(units, out=units).astype(INT16), largest / factors
 
 
-def rounded_layer(node: Node, bench: Workbench) -> IntegerLayer:
-    w = node.input(1).constant
-    assert w is not None
-    units, steps = rounded(w, tuple(range(w.ndim - 1)))
-    epilogue = IntegerEpilogue(Value.of(steps.reshape(-1)), node.optional_input(2), node.epilogue)
-    return IntegerLayer(bench, node, Value.of(units), None, epilogue)
+class RoundedLayer:
+    """It is used as an IntegerLayer is."""
+
+    def __init__(self, node: Node[Any], bench: Workbench) -> None:
+        units, steps = rounded(node.weights, tuple(range(node.weights.ndim - 1)))
+        self.bench = bench
+        self.bias = node.optional_input(2)
+        self.node = replace(node, inputs=(node.x, Value.of(units), Value.of(steps.reshape(-1))))
+        self.end = 0  # of the input, in its buffer
+
+    def input(self, border: Padding = ()) -> View:
+        x = self.bench.view(self.node.x)
+        if any(map(any, border)):
+            x = bordered(self.bench, x, border, 0)
+        elif x.strides[-1] != 1:
+            x = dense(self.bench, x)
+        reach = (larger((size - 1) * stride, 0) for size, stride in zip(x.shape, x.strides, strict=True))
+        self.end = x.offset + sum(reach) + 1
+        return x
+
+    def emit(self, gemm: Gemm) -> None:
+        bench = self.bench
+        native = family("rounded_gemm")
+        m = math.prod(gemm.rows.sizes)
+        n = gemm.weights.n
+        depth = math.prod(gemm.depth.sizes)
+        k = ceil_div(depth, 2)
+        runs, run = gemm.depth.runs()
+        b = pack_words(bench, gemm.weights, 1, depth, best_nr(m, n, native))
+        struct = gemm_struct(bench, replace(gemm, depth=runs), b, 4 * m * k, in_words=False)
+        rows = most_rows(gemm, struct)
+        gathered = GATHERED_ROWS * 4 * depth if struct["offset_count"] != 1 else 0
+        sizes = (indirection_bytes(gemm, struct), 4 * (rows + GATHERED_ROWS), gathered, 4 * rows * k)
+        *places, scratch = parts_of_scratch(*sizes)
+        params = {
+            "gemm": struct,
+            "run": run if depth else 0,
+            "a_bytes": 4 * (self.end - gemm.a.offset),
+            "places": places,
+            "biases": per_channel(bench, self.bias, gemm.c.shape[-1], gemm.c.shape[-1]).ref,
+            **residual_and_epilogue(self.node.epilogue, gemm.c, bench),
+        }
+        emit_gemm(bench, native, gemm, params, product_cycles(m, n, depth) + m * n / 4, scratch)
 
 
 def rounded_gemm_cycles(m: int, n: int, k: int, runs: int = 1) -> float:

@@ -13,7 +13,7 @@ from minirt.backends.winograd import depth_of
 from minirt.core.dtypes import FLOAT32, UINT8
 from minirt.core.free_sizes import larger, smaller
 from minirt.core.immutable import Record
-from minirt.core.rounding import ceil_div, even_block, round_up
+from minirt.core.strides import ceil_div, even_block, round_up
 from minirt.core.system import ALIGNMENT
 from minirt.dispatch.steps import Binder, Params, View
 from minirt.dispatch.workbench import Workbench

@@ -12,7 +12,7 @@ from minirt.backends.cuda.tiles import SUM_BYTES, Cores, Tile
 from minirt.backends.cuda.views import RANK, VECTOR_BYTES, entry, five_axes, image, is_vectorised, vector_width, wide
 from minirt.core.dtypes import FLOAT16
 from minirt.core.immutable import Record, replace
-from minirt.core.rounding import ceil_div
+from minirt.core.strides import ceil_div
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench
 from minirt.opdefs.window import Window

@@ -12,7 +12,7 @@ from minirt.backends.cuda.views import reach
 from minirt.core.dtypes import Shape
 from minirt.core.errors import UnsupportedError
 from minirt.core.immutable import Record
-from minirt.core.rounding import ceil_div, round_up
+from minirt.core.strides import ceil_div, round_up
 from minirt.dispatch.steps import Step, View
 from minirt.dispatch.workbench import Workbench
 from minirt.opdefs.window import Window

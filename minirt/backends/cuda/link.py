@@ -27,7 +27,7 @@ from minirt.core.device import Array, on_cpu
 from minirt.core.dtypes import INT32
 from minirt.core.errors import InputError, MinirtError, with_context
 from minirt.core.immutable import Record
-from minirt.core.rounding import round_up
+from minirt.core.strides import round_up
 from minirt.core.system import ALIGNMENT
 from minirt.dispatch.plan import Plan, bare_plan
 from minirt.dispatch.steps import PythonStep, View

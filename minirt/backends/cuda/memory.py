@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from minirt.core.errors import OutOfMemoryError
-from minirt.core.rounding import round_up
+from minirt.core.strides import round_up
 
 SMALLEST = 512
 SIZES_PER_DOUBLING = 8  # so rounding up wastes an eighth at most

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from minirt.backends.convolution import DEEPEST_SUM
 from minirt.backends.cuda.launch import WARP
 from minirt.backends.cuda.views import wide
-from minirt.backends.sums import DEEPEST_SUM
 from minirt.core.dtypes import FLOAT32
 from minirt.core.immutable import Record
-from minirt.core.rounding import ceil_div
+from minirt.core.strides import ceil_div
 
 TYPICAL_MULTIPROCESSORS = 100  # for a node that was not planned for any card
 PRODUCTS_PER_CYCLE = 128  # of each

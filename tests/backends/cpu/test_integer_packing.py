@@ -14,8 +14,7 @@ def test_both_packings_are_reached_with_both_input_types(op, instruction_set, mo
     reached, emit = set(), IntegerLayer.emit
 
     def recording_emit(layer, gemm):
-        if layer.zero_point:
-            reached.add((layer.node.x.dtype.name, layer.packing == "bytes"))
+        reached.add((layer.node.x.dtype.name, layer.kind == 4))
         emit(layer, gemm)
 
     monkeypatch.setattr(IntegerLayer, "emit", recording_emit)

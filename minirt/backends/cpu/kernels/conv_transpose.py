@@ -6,17 +6,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from minirt.backends.convolution import phases_of
 from minirt.backends.cpu.epilogue import any_pixel_stride
 from minirt.backends.cpu.gemm import ONE_GROUP, Axes, Gemm, Weights, emit_float_gemm
 from minirt.backends.cpu.kernels.conv import channel_groups, conv_strides, direct_cycles, filter_matrices
 from minirt.backends.cpu.loops import copy, padded
 from minirt.backends.cpu.native import family, lanes, ref
-from minirt.backends.phases import phases_of
 from minirt.backends.quantized import only_clamps, split_clamp
 from minirt.backends.winograd import TOLERANCES
 from minirt.core.device import CPU
 from minirt.core.immutable import replace
-from minirt.core.rounding import ceil_div
+from minirt.core.strides import ceil_div
 from minirt.dispatch.registry import built_in, select_kernel
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from minirt.backends.convolution import deep_sum_refusal
 from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal, epilogue_struct
 from minirt.backends.cpu.indirection import emit_windowed
 from minirt.backends.cpu.kernels.conv import conv_strides, direct_conv
@@ -13,11 +14,9 @@ from minirt.backends.cpu.loops import bordered, dense
 from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.packing import Arranged, Pieces, into_panels, pack
 from minirt.backends.quantized import only_clamps
-from minirt.backends.sums import deep_sum_refusal
 from minirt.core.dtypes import FLOAT64
 from minirt.core.immutable import replace
-from minirt.core.rounding import ceil_div
-from minirt.core.strides import Strides, is_dense
+from minirt.core.strides import Strides, ceil_div, is_dense
 from minirt.dispatch.registry import built_in, dense_only
 from minirt.dispatch.steps import Params, View
 from minirt.dispatch.workbench import Workbench

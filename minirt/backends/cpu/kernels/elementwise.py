@@ -7,8 +7,7 @@ from minirt.backends.cpu.epilogue import any_pixel_stride, float_operation, has_
 from minirt.backends.cpu.loops import BLOCK_BYTES, copy, emit_loop, with_long_rows
 from minirt.backends.cpu.native import family, lanes, operation
 from minirt.core.immutable import replace
-from minirt.core.rounding import ceil_div, even_block
-from minirt.core.strides import Strides
+from minirt.core.strides import Strides, ceil_div, even_block
 from minirt.dispatch.registry import any_strides, built_in
 from minirt.dispatch.steps import Binder, Params, Rows
 from minirt.dispatch.workbench import Workbench

@@ -1,4 +1,4 @@
-"""Layers on the integer GEMM and on depthwise.pyx: quantized ones, and float ones under precision="fast"."""
+"""Layers with integer products: quantized ones, float ones under precision="fast", and FusedConv."""
 
 import functools
 import math
@@ -7,29 +7,36 @@ from typing import Any
 
 import numpy as np
 
+from minirt.backends.convolution import as_conv, depth_refusal
 from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal
 from minirt.backends.cpu.gemm import gemm_shapes
 from minirt.backends.cpu.indirection import emit_windowed
-from minirt.backends.cpu.integer_epilogue import IntegerEpilogue
-from minirt.backends.cpu.integer_gemm import SUM_BYTES, IntegerLayer, product_cycles
+from minirt.backends.cpu.integer_gemm import SUM_BYTES, IntegerLayer, integer_weights, product_cycles, quantized_layer
 from minirt.backends.cpu.kernels.conv import conv_strides, matmul_gemm, matmul_strides, window_gemm
 from minirt.backends.cpu.kernels.conv_transpose import phase_border, phase_gemms
 from minirt.backends.cpu.kernels.depthwise import pack_filter, repeated, side_by_side
 from minirt.backends.cpu.native import family, lanes
-from minirt.backends.cpu.quantized import integer_layer, largest_sum, zero_point_of
-from minirt.backends.cpu.rounding import TOLERANCE, rounded_cycles, rounded_layer, rounding_refusal
-from minirt.backends.quantized import centred_filter, layer_refusal, only_clamps
+from minirt.backends.cpu.quantized import (
+    ToBytes,
+    integer_epilogue,
+    integer_layer,
+    largest_sum,
+    zero_point_of,
+)
+from minirt.backends.cpu.rounding import TOLERANCE, RoundedLayer, rounded_cycles, rounding_refusal
+from minirt.backends.quantized import MOST_TERMS, centred_filter, layer_refusal, only_clamps
+from minirt.backends.winograd import TOLERANCES
+from minirt.core.device import CPU
 from minirt.core.dtypes import FLOAT32
 from minirt.core.immutable import replace
-from minirt.core.rounding import round_up
-from minirt.core.strides import Strides
+from minirt.core.strides import Strides, round_up
 from minirt.core.system import ALIGNMENT
-from minirt.dispatch.registry import built_in
+from minirt.dispatch.registry import built_in, select_kernel
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
-from minirt.opdefs.conv import Conv
+from minirt.opdefs.conv import Conv, FusedConv
 
-MakeLayer = Callable[[Node, Workbench], IntegerLayer]
+MakeLayer = Callable[[Node, Workbench], IntegerLayer | RoundedLayer]
 
 EXACT_IN_FLOAT32 = 2**24
 
@@ -78,9 +85,9 @@ ROUNDED = {
 }
 
 for prepare in QUANTIZED:
-    QUANTIZED[prepare].strides(packing_strides).register(functools.partial(prepare, IntegerLayer.of))
+    QUANTIZED[prepare].strides(packing_strides).register(functools.partial(prepare, quantized_layer))
     declared = ROUNDED[prepare].label("int16").dtype("float32").rounds().fuses().unless(rounding_refusal)
-    declared.tolerance(TOLERANCE).cost(rounded_cycles).register(functools.partial(prepare, rounded_layer))
+    declared.tolerance(TOLERANCE).cost(rounded_cycles).register(functools.partial(prepare, RoundedLayer))
 
 
 def constant_filter(node: Node) -> str | None:
@@ -92,10 +99,10 @@ def depthwise(node: Node[Any], bench: Workbench) -> None:
     op, w, zero_point = node.op, node.input(1).constant, zero_point_of(node, bench)
     assert w is not None
     if 255 * 255 * math.prod(w.shape[:-1]) >= EXACT_IN_FLOAT32 and largest_sum(node) >= EXACT_IN_FLOAT32:
-        conv(IntegerLayer.of, replace(node, op=Conv(op.stride, op.dilation, op.padding, node.x.shape[-1])), bench)
+        conv(quantized_layer, replace(node, op=Conv(op.stride, op.dilation, op.padding, node.x.shape[-1])), bench)
         return
     pixels, x, y, window = side_by_side(node, bench, zero_point)
-    channels, epilogue = y.shape[-1], IntegerEpilogue.of(node)
+    channels, epilogue = y.shape[-1], integer_epilogue(node)
     taps = np.tile(centred_filter(node).astype(FLOAT32), pixels)
     scales, biases = (factor and repeated(factor, pixels) for factor in (epilogue.scales, epilogue.biases))
     sum_pixels = SUM_BYTES // (4 * 56 * channels) * 56 or (8 if y.shape[-2] % 7 else 7)  # whole tiles of 7 or 8
@@ -113,3 +120,27 @@ def depthwise(node: Node[Any], bench: Workbench) -> None:
         sum_pixels=sum_pixels,
         epilogue=replace(epilogue, scales=scales, biases=biases).struct(bench, y),
     )
+
+
+def fused_conv(pin: str | None, node: Node[FusedConv], bench: Workbench) -> None:
+    conv = as_conv(node)
+    select_kernel(replace(conv, pin=pin), CPU).prepare(conv, bench)
+
+
+FLOAT = built_in("FusedConv").dtype("float32")
+FLOAT.label("simd").priority(1).tolerance(max(TOLERANCES.values())).register(functools.partial(fused_conv, None))
+FLOAT.label("direct").register(functools.partial(fused_conv, "direct"))
+
+
+@built_in("FusedConv").label("integer").dtype("int8").unless(lambda node: depth_refusal(node, MOST_TERMS)).register
+def integer_fused_conv(node: Node[FusedConv], bench: Workbench) -> None:
+    op = node.op
+    w = node.input(1)
+    bias, scale, side = map(node.optional_input, (2, 3, 4))
+    low, high = np.clip(op.bounds, -128, 127)
+    output_range = {"low": low, "high": high, "zero_point": 0}
+    scale = scale or Value.of(np.ones((), FLOAT32))
+    epilogue = ToBytes(scale, bias, output_range, bench.view(side) if side else None, op.side_scale)
+    layer = IntegerLayer(bench, replace(node, op=as_conv(node).op), integer_weights(bench, w, 0), 0, epilogue)
+    x = layer.input(op.window_of(w.shape).reach(node.x.shape[1:-1]))
+    layer.emit(window_gemm(layer.node, x, bench.view(node.y)))

@@ -2,13 +2,13 @@
 
 import math
 
+from minirt.backends.convolution import deep_sum_refusal
 from minirt.backends.cpu.epilogue import epilogue_refusal, epilogue_struct
 from minirt.backends.cpu.indirection import emit_windowed
 from minirt.backends.cpu.kernels.conv import MOST_PLANES, conv_strides
 from minirt.backends.cpu.loops import in_pixels
 from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.packing import Arranged, Pieces, into_panels, pack
-from minirt.backends.sums import deep_sum_refusal
 from minirt.dispatch.registry import built_in
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node

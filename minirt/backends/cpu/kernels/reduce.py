@@ -6,7 +6,7 @@ from minirt.backends.cpu.epilogue import any_pixel_stride
 from minirt.backends.cpu.loops import copy, dense
 from minirt.backends.cpu.native import family, lanes
 from minirt.core.dtypes import FLOAT32, Shape
-from minirt.core.rounding import ceil_div
+from minirt.core.strides import ceil_div
 from minirt.dispatch.registry import built_in
 from minirt.dispatch.steps import Params, View
 from minirt.dispatch.workbench import Workbench

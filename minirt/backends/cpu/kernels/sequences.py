@@ -11,7 +11,7 @@ from minirt.backends.cpu.native import family, lanes, ref
 from minirt.backends.cpu.packing import Arranged
 from minirt.core.dtypes import FLOAT32, INT64
 from minirt.core.free_sizes import smaller
-from minirt.core.rounding import ceil_div
+from minirt.core.strides import ceil_div
 from minirt.dispatch.registry import built_in
 from minirt.dispatch.steps import Params, View
 from minirt.dispatch.workbench import Workbench

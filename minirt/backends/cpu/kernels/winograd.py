@@ -9,11 +9,10 @@ import numpy as np
 
 from minirt.backends.cpu.epilogue import epilogue_refusal, residual_and_epilogue
 from minirt.backends.cpu.gemm import best_nr, least_cycles
-from minirt.backends.cpu.integer_epilogue import IntegerEpilogue
 from minirt.backends.cpu.integer_gemm import SUM_BYTES, product_cycles
 from minirt.backends.cpu.kernels.conv import conv_strides
 from minirt.backends.cpu.native import family, lanes
-from minirt.backends.cpu.quantized import integer_layer, largest_sum, zero_point_of
+from minirt.backends.cpu.quantized import integer_epilogue, integer_layer, largest_sum, zero_point_of
 from minirt.backends.cpu.rounding import TOLERANCE, rounded, rounded_gemm_cycles, rounding_refusal
 from minirt.backends.cpu.winograd import Products, Tiling, layer_cycles, tile_count, transform_filters
 from minirt.backends.quantized import centred_filter, centred_weights, layer_refusal, quantization_of
@@ -27,7 +26,7 @@ from minirt.backends.winograd import (
     winograd_refusal,
 )
 from minirt.core.dtypes import FLOAT32, INT16
-from minirt.core.rounding import ceil_div
+from minirt.core.strides import ceil_div
 from minirt.core.system import ALIGNMENT
 from minirt.dispatch.registry import built_in
 from minirt.dispatch.steps import View
@@ -121,7 +120,7 @@ def store_pairs(panel: np.ndarray, units: np.ndarray) -> None:
 
 
 def rounded_winograd(m: int, node: Node[Conv], bench: Workbench) -> None:
-    gemm = family("integer_gemm")
+    gemm = family("rounded_gemm")
     a = family("winograd").BALANCED_POINT if m == 4 else 1
     depth = depth_of(node)
 
@@ -131,7 +130,7 @@ def rounded_winograd(m: int, node: Node[Conv], bench: Workbench) -> None:
         store_pairs(panel, units)
 
     weights = packed_pairs(("rounded winograd", m), m, node, bench, fill_panel)
-    products = Products(gemm.ROUNDED_DENSE_GEMM, gemm.MR_BY_VECTORS, weights, depth, can_batch=False)
+    products = Products(gemm.DENSE_GEMM, gemm.MR_BY_VECTORS, weights, depth, can_batch=False)
     tiling = Tiling(m, node, bench, products, float_stride(node), rounded_cycles(m, node))
     gains = bench.constant(np.ones(depth + lanes(), FLOAT32))  # a row is rounded relative to all its channels alike
     packed_rows = tiling.tile_block * (2 * depth + 6) + ALIGNMENT  # each with its scale
@@ -160,7 +159,7 @@ def integer_winograd(m: int, node: Node[Conv], bench: Workbench) -> None:
     params = {
         "sum_tiles": sum_tiles,
         "flip": 128 if node.x.dtype.kind == "i" else 0,
-        "epilogue": IntegerEpilogue.of(node).struct(bench, bench.view(node.y)),
+        "epilogue": integer_epilogue(node).struct(bench, bench.view(node.y)),
     }
     padding = zero_point_of(node, bench)
     tiling.emit(native.integers, params, native.INTEGER_TRANSFORMS[m], padding, sum_tiles * tile_bytes)
@@ -181,7 +180,7 @@ def integer_cycles(m: int, node: Node) -> float:
     return layer_cycles(m, node, products, weight_size=2, input_lanes=2 * lanes())
 
 
-def depth_refusal(m: int, node: Node[Conv]) -> str | None:
+def rounded_refusal(m: int, node: Node[Conv]) -> str | None:
     most = MOST_ROUNDED_DEPTH[m]
     return f"is accurate enough for up to {most} input channels" if depth_of(node) > most else rounding_refusal(node)
 
@@ -206,7 +205,7 @@ def register(m: int, label: str) -> None:
     exact = floats.label(label).dtype("float32").tolerance(TOLERANCES[m])
     exact.cost(for_m(float_cycles)).register(for_m(float_winograd))
     int16 = floats.label(f"int16_{label}").dtype("float32").rounds().tolerance(TOLERANCE)
-    int16.unless(for_m(depth_refusal)).cost(for_m(rounded_cycles)).register(for_m(rounded_winograd))
+    int16.unless(for_m(rounded_refusal)).cost(for_m(rounded_cycles)).register(for_m(rounded_winograd))
     integers = integer_layer("Conv").label(f"integer_{label}").unless(winograd_refusal).strides(conv_strides)
     integers.unless(for_m(integer_refusal)).cost(for_m(integer_cycles)).register(for_m(integer_winograd))
 

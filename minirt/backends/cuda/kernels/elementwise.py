@@ -14,8 +14,7 @@ from minirt.backends.cuda.sources import constant, spelled
 from minirt.backends.cuda.views import RANK, as_bits, optional_view, pieces, wide
 from minirt.core.dtypes import FLOAT32, FLOAT64, INTEGERS, Shape, is_float
 from minirt.core.immutable import replace
-from minirt.core.rounding import ceil_div
-from minirt.core.strides import Strides, reshaped_strides
+from minirt.core.strides import Strides, ceil_div, reshaped_strides
 from minirt.dispatch.registry import any_strides
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench

@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from minirt.backends.convolution import as_conv, depth_refusal
 from minirt.backends.cuda.declarations import adjacent_channels, channels_last, epilogue_refusal
 from minirt.backends.cuda.epilogue import Output, Term, fused_terms, layer_output, rounding_terms
 from minirt.backends.cuda.gemm import Bytes, CudaGemm
@@ -15,7 +16,6 @@ from minirt.backends.cuda.kernels.elementwise import copy, emit_map, filled, res
 from minirt.backends.cuda.kernels.layers import convolution, emit_depthwise
 from minirt.backends.cuda.tiles import Cores
 from minirt.backends.cuda.views import is_vectorised
-from minirt.backends.fused_conv import as_conv
 from minirt.backends.quantized import (
     BYTES,
     arithmetic_refusal,
@@ -30,10 +30,9 @@ from minirt.backends.quantized import (
     per_tensor,
     result_refusal,
 )
-from minirt.backends.sums import depth_refusal
 from minirt.core.dtypes import FLOAT32, INT8, INT32
 from minirt.core.immutable import replace
-from minirt.core.rounding import ceil_div
+from minirt.core.strides import ceil_div
 from minirt.dispatch.registry import BuiltIn
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench

@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Callable
 
+from minirt.backends.convolution import deep_sum_refusal, phases_of
 from minirt.backends.cuda.declarations import TENSOR_CORES, fusing
 from minirt.backends.cuda.epilogue import Output, layer_output
 from minirt.backends.cuda.gemm import CudaGemm
@@ -13,9 +14,7 @@ from minirt.backends.cuda.launch import ENOUGH_THREADS, launch_over, window_fiel
 from minirt.backends.cuda.sources import spelled
 from minirt.backends.cuda.tiles import Cores
 from minirt.backends.cuda.views import five_axes, image, optional_view
-from minirt.backends.phases import phases_of
-from minirt.backends.sums import deep_sum_refusal
-from minirt.core.rounding import ceil_div
+from minirt.core.strides import ceil_div
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value

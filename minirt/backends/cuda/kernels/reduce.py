@@ -13,7 +13,7 @@ from minirt.backends.cuda.views import RANK, five_axes, merged, pieces, wide
 from minirt.core.dtypes import FLOAT64, NUMBERS, highest, is_float, lowest
 from minirt.core.errors import InputError
 from minirt.core.immutable import replace
-from minirt.core.rounding import ceil_div
+from minirt.core.strides import ceil_div
 from minirt.dispatch.registry import any_strides
 from minirt.dispatch.steps import View
 from minirt.dispatch.workbench import Workbench

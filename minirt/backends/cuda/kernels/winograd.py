@@ -20,7 +20,7 @@ from minirt.backends.winograd import (
     winograd_refusal,
 )
 from minirt.core.dtypes import FLOAT32, UINT8, Shape
-from minirt.core.rounding import ceil_div
+from minirt.core.strides import ceil_div
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import Conv

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from minirt.core.dtypes import INT64, unpack_four_bits
-from minirt.core.rounding import ceil_div
+from minirt.core.strides import ceil_div
 from minirt.formats.common import last_two_swapped, scaled, widened
 from minirt.formats.converter import Array, Group, named
 from minirt.formats.onnx.converters.elementwise import named_activation

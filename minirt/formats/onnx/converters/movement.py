@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from minirt.core.dtypes import INT64
-from minirt.core.rounding import ceil_div
+from minirt.core.strides import ceil_div
 from minirt.formats.common import arange, concat, distinct_axes, squeeze, unsqueeze
 from minirt.formats.converter import Array, Converter, Ints, Strings, Values, named
 from minirt.formats.onnx.geometry import paired

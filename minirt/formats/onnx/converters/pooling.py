@@ -10,7 +10,7 @@ from minirt.core.dtypes import INT64, Shape
 from minirt.core.errors import UnsupportedError
 from minirt.core.immutable import replace
 from minirt.core.limits import MOST_AXES
-from minirt.core.rounding import ceil_div
+from minirt.core.strides import ceil_div
 from minirt.formats.common import spatial_axes
 from minirt.formats.converter import Converter, Group, Ints, Strings, Values, named
 from minirt.formats.onnx.geometry import AutoSliding, Sliding

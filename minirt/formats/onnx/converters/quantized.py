@@ -14,7 +14,7 @@ import numpy as np
 from minirt.core.dtypes import FLOAT32, FLOAT64, INT32, UINT8, Quantization, highest, is_float, lowest
 from minirt.core.errors import DTypeError, InputError, UnsupportedError
 from minirt.core.immutable import replace
-from minirt.core.rounding import ceil_div
+from minirt.core.strides import ceil_div
 from minirt.formats.common import along_axis, along_one_axis, concat, require_float, scaled, where, with_scalar
 from minirt.formats.converter import Array, Converter, Group, Values, named
 from minirt.formats.onnx.converters.convolution import ConvAttributes, conv

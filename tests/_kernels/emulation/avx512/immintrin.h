@@ -72,3 +72,13 @@ typedef uint16_t thirty_two_uint16 __attribute__((vector_size(64)));
 #define _mm512_cvtepi8_epi32(v) ((simde__m512i) __builtin_convertvector((sixteen_int8)(v), sixteen_int32))
 #define _mm512_cvtepu8_epi32(v) ((simde__m512i) __builtin_convertvector((sixteen_uint8)(v), sixteen_int32))
 #define _mm512_cvtepi32_epi8(v) ((simde__m128i) __builtin_convertvector((sixteen_int32)(v), sixteen_int8))
+
+static inline void store_masked_bytes(void *p, uint64_t mask, const void *v, int size) {
+  for (int i = 0; i < size; i++)
+    if (mask >> i & 1) ((uint8_t *)p)[i] = ((const uint8_t *)v)[i];
+}
+
+#define MASKED_BYTES(p, mask, v) ({ __typeof__(v) copy = (v); store_masked_bytes(p, mask, &copy, sizeof(copy)); })
+#define _mm_mask_storeu_epi8 MASKED_BYTES
+#define _mm256_mask_storeu_epi8 MASKED_BYTES
+#define _mm512_mask_storeu_epi8 MASKED_BYTES

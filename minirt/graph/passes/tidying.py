@@ -1,0 +1,31 @@
+"""Tidy up after the other passes: constants that are left to fold, and outputs that no node of their own writes."""
+
+from minirt.core.immutable import replace
+from minirt.graph.ir import Graph, Node, Value
+from minirt.opdefs.movement import Reshape
+
+
+def fold_constants(graph: Graph) -> Graph:
+    """The builder leaves some nodes whose inputs are all constant for the quantization pass."""
+    folded: dict[Value, Value] = {}
+    nodes = []
+    for node in graph.nodes:
+        inputs = tuple(value and folded.get(value, value) for value in node.inputs)
+        if all(value is None or value.constant is not None for value in inputs):
+            results = node.evaluate([value.constant if value else None for value in inputs])
+            folded.update(zip(node.outputs, map(Value.of, results), strict=True))
+        else:
+            nodes.append(replace(node, inputs=inputs))
+    return Graph(graph.inputs, {name: folded.get(value, value) for name, value in graph.outputs.items()}, nodes)
+
+
+def separate_outputs(graph: Graph) -> Graph:
+    """The caller owns each output, so one that is also an input, a constant or another output is copied."""
+    nodes, outputs, taken = list(graph.nodes), {}, set(graph.inputs.values())
+    for name, value in graph.outputs.items():
+        outputs[name] = value
+        if value in taken or value.constant is not None:
+            outputs[name] = Value(value.shape, value.dtype)
+            nodes.append(Node(Reshape(value.shape), (value,), (outputs[name],), name))
+        taken.add(value)
+    return replace(graph, outputs=outputs, nodes=nodes)
