@@ -12,8 +12,7 @@ from collections.abc import Callable, Hashable, Mapping
 import numpy as np
 
 from minirt.compiler.driver import Settings, make_plan
-from minirt.core.device import Array, backend_of, on_cpu
-from minirt.core.dtypes import as_dtype
+from minirt.core.dtypes import Array, as_dtype, backend_of, on_cpu
 from minirt.core.errors import KernelError, MinirtError, with_context
 from minirt.core.free_sizes import fixed
 from minirt.core.limits import machine_limits

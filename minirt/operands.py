@@ -7,8 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from minirt.core import dlpack
-from minirt.core.device import CPU, Array, DeviceArray, on_cpu
-from minirt.core.dtypes import BOOL, FLOAT32, INT8, INT64, as_dtype, is_float
+from minirt.core.dtypes import BOOL, CPU, FLOAT32, INT8, INT64, Array, DeviceArray, as_dtype, is_float, on_cpu
 from minirt.core.errors import DeviceError, DTypeError, InputError, MinirtError, with_context
 from minirt.core.limits import MOST_AXES
 

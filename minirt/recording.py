@@ -12,8 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from minirt.core.device import CPU, backend_of, on_cpu
-from minirt.core.dtypes import FLOAT32, Shape, TensorType, as_dtype, is_float
+from minirt.core.dtypes import CPU, FLOAT32, Shape, TensorType, as_dtype, backend_of, is_float, on_cpu
 from minirt.core.errors import InputError, MinirtError, UnsupportedError
 from minirt.core.free_sizes import Size, Trace, bound, same, substituted, value_of
 from minirt.core.limits import Limits

@@ -9,8 +9,7 @@ from typing import Any, Concatenate, overload
 import numpy as np
 
 from minirt.core import dlpack
-from minirt.core.device import CPU, Array, DeviceArray
-from minirt.core.dtypes import FLOAT32, FLOAT64, Shape, as_dtype, is_float
+from minirt.core.dtypes import CPU, FLOAT32, FLOAT64, Array, DeviceArray, Shape, as_dtype, is_float
 from minirt.core.errors import DTypeError, IndexingError, InputError, MinirtError, OutOfMemoryError, with_context
 from minirt.dispatch.backend import device_name, moved
 from minirt.eager import run_call

@@ -8,8 +8,7 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence, Si
 import numpy as np
 
 from minirt.compiler.pins import Choice
-from minirt.core.device import CPU, backend_of
-from minirt.core.dtypes import TensorType
+from minirt.core.dtypes import CPU, TensorType, backend_of
 from minirt.core.errors import DTypeError, InputError
 from minirt.core.limits import Limits, machine_limits
 from minirt.dispatch.backend import FULL, device_name

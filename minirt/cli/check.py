@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from minirt.cli.loading import example_feeds, load_model
 from minirt.cli.plugins import kernel_pairs
 from minirt.compiler.pins import AUTO
-from minirt.core.device import Array, backend_of
+from minirt.core.dtypes import Array, backend_of
 from minirt.core.errors import InputError, KernelError, printable
 from minirt.core.immutable import Record
 from minirt.dispatch.backend import device_name
@@ -77,7 +77,7 @@ class LayerTimes(Record):
 
 
 def planned_nodes(model: Model, feeds: Mapping[str, Array]) -> list[PlannedNode]:
-    sections = reported_sections(model._runner, model._example(feeds), with_weights=True)
+    sections = reported_sections(model._runner, model._example(feeds))
     return [node for section in sections if section.plan for node in section.plan.nodes]
 
 

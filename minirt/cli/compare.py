@@ -69,7 +69,7 @@ def compare(runner: Runner, feeds: Arrays, moved: Sequence[tuple[str, float | No
     facts = []
     rows = []
     verdict = None
-    for section in reported_sections(runner, feeds, with_weights=True):
+    for section in reported_sections(runner, feeds):
         differences = compared_nodes(section.plan, section.inputs, settings) if section.plan else [None]
         for node, found in zip(section.nodes, differences, strict=True):
             if not found:

@@ -6,7 +6,6 @@ import weakref
 import numpy as np
 from numpy.typing import ArrayLike
 
-from minirt.compat.inference import inferred_types
 from minirt.core.dtypes import Shape, TensorType
 from minirt.core.errors import InputError, KernelError, MinirtError, ModelError
 from minirt.formats.tflite.importer import import_subgraph
@@ -16,7 +15,7 @@ from minirt.formats.tflite.schema import COMPLEX, RESOURCE, VARIABLE, FileTensor
 from minirt.formats.tflite.scope import RESOURCE_PREFIX, variable_key
 from minirt.graph.program import TensorSpec, fits
 from minirt.model import Model
-from minirt.model.shapes import Sizes, Types, with_inputs
+from minirt.model.shapes import Sizes, Types, inferred_types, with_inputs
 from minirt.model.state import State
 
 Arrays = dict[str, np.ndarray]

@@ -6,14 +6,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from minirt.compat.inference import inferred_types
 from minirt.compat.onnxruntime_options import SessionOptions
 from minirt.core.dtypes import TensorType
 from minirt.core.errors import MinirtError
 from minirt.core.limits import Limits
 from minirt.formats.onnx.schema import Message, text
 from minirt.graph.program import Program, TensorSpec
-from minirt.model.shapes import Types
+from minirt.model.shapes import Types, inferred_types
 
 Axes = list[int | str | None]  # each a size, the name of a free one, or None
 Trial = dict[str, int]  # a value for each free size

@@ -28,11 +28,14 @@ LEAST_GAIN = 1.03  # over the usual choice: anything less is noise
 Lower = Callable[[Mapping[Node, Kernel]], Plan]  # makes the graph's plan with the given kernels
 
 
-def tuned_kernels(graph: Graph, backend: Backend, threads: int, lower: Lower) -> dict[Node, Kernel]:
+def tuned_kernels(
+    graph: Graph, backend: Backend, threads: int, winners: dict[str, str], lower: Lower
+) -> dict[Node, Kernel]:
+    """It adds to the model's own `winners`, so that a plan that is made again is the same."""
     choices = {node: candidates(node, backend.kind) for node in graph.nodes}
     keys = {node: node_key(node, kernels, threads) for node, kernels in choices.items() if len(kernels) > 1}
     path = cache_file(backend)
-    winners = read_winners(path)
+    winners |= read_winners(path) | winners
     untimed = {node: key for node, key in keys.items() if winners.get(key) not in choices[node]}
     if untimed:
         try:

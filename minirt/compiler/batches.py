@@ -12,9 +12,8 @@ from minirt.dispatch.registry import candidates
 from minirt.graph.ir import Graph, Node, Value
 from minirt.graph.passes.rewrite import removable_op
 from minirt.opdefs.base import Op
-from minirt.opdefs.conv import Convolution
+from minirt.opdefs.conv import Convolution, MatMul
 from minirt.opdefs.elementwise import Elementwise
-from minirt.opdefs.matmul import MatMul
 from minirt.opdefs.movement import Concat, Pad, Reshape, Slice, Transpose
 from minirt.opdefs.pool import AvgPool, MaxPool
 from minirt.opdefs.quantize import Conversion

@@ -19,15 +19,14 @@ from minirt.compiler.pins import Pins
 from minirt.compiler.pipelines import find_pipelines, live_together
 from minirt.compiler.placement import Placement, place_values
 from minirt.core.free_sizes import Trace, bound, value_of
-from minirt.core.immutable import Record, replace
-from minirt.core.limits import DEFAULT_LIMITS, Limits
+from minirt.core.immutable import Record
+from minirt.core.limits import DEFAULT_LIMITS, Budget, Limits
 from minirt.core.system import ALIGNMENT
 from minirt.dispatch.backend import FULL, Backend
 from minirt.dispatch.plan import Plan, PlannedNode, distinct_bytes
 from minirt.dispatch.registry import Kernel, cheapest, has_fast_kernel, required_candidates
-from minirt.dispatch.steps import NativeStep, View
+from minirt.dispatch.steps import NativeStep, View, Workbench
 from minirt.dispatch.weight_cache import WeightCache
-from minirt.dispatch.workbench import Packer, Workbench
 from minirt.graph.ir import Graph, Node
 from minirt.graph.passes.activations import recognise_activations
 from minirt.graph.passes.affine import fold_affine
@@ -48,21 +47,23 @@ class Settings(Record, eq=False):
     weights: WeightCache
     pins: Pins | None = None
     precision: str = FULL
-    autotune: bool = False
+    winners: dict[str, str] | None = None  # with autotuning: the labels that it has chosen so far
     limits: Limits = DEFAULT_LIMITS
 
 
 def make_plan(graph: Graph, settings: Settings, trace: Trace | None = None) -> Plan:
     """`trace` holds the free sizes of the graph. They stay free in the plan's nodes."""
     graph, trace = (trace or Trace()).stage(optimize, graph, settings)
-    if trace.has_free_sizes and (settings.autotune or not settings.backend.takes_free_sizes):
+    if trace.has_free_sizes and (settings.winners is not None or not settings.backend.takes_free_sizes):
         graph, trace = bound(graph), Trace()
     (graph, turns), trace = trace.stage(split_batch, graph, settings.backend)
     chosen = None
-    if settings.autotune:
+    if settings.winners is not None:
         from minirt.compiler.autotune import tuned_kernels
 
-        chosen = tuned_kernels(graph, settings.backend, settings.threads, functools.partial(lower, graph, settings))
+        chosen = tuned_kernels(
+            graph, settings.backend, settings.threads, settings.winners, functools.partial(lower, graph, settings)
+        )
     return lower(graph, settings, chosen, value_of(turns), trace)
 
 
@@ -96,9 +97,9 @@ def lower(
 ) -> Plan:
     """From an optimised graph to steps in memory."""
     placement, trace = (trace or Trace()).stage(place, graph, settings, chosen)
-    packer = Packer(settings.weights, settings.limits)
+    memory = Budget(settings.limits, "memory_bytes")
     nodes = [
-        PlannedNode(node, views, placement.refusals[node], *trace.bind(node, prepare, node, placement, packer))
+        PlannedNode(node, views, *trace.bind(node, prepare, node, placement, settings.weights, memory))
         for node, views in placement.views.items()
     ]
     inputs, outputs, sizes = trace.bind(placement, lambda: (placement.inputs, placement.outputs, placement.sizes))
@@ -107,17 +108,16 @@ def lower(
 
 def place(graph: Graph, settings: Settings, chosen: Mapping[Node, Kernel] | None) -> Placement:
     """Find the kernels that could take each node, and where its values can lie for all of those."""
-    refusals = {node: dict[str, str]() for node in graph.nodes}
-    willing = {node: required_candidates(node, settings.backend.kind, refusals[node]) for node in graph.nodes}
-    if chosen:
-        willing = {node: [chosen[node]] for node in graph.nodes}
-    return replace(place_values(graph, willing), refusals=refusals)
+    kind = settings.backend.kind
+    return place_values(
+        graph, {node: [chosen[node]] if chosen else required_candidates(node, kind) for node in graph.nodes}
+    )
 
 
-def prepare(node: Node, placement: Placement, packer: Packer) -> tuple[Any, ...]:
+def prepare(node: Node, placement: Placement, weights: WeightCache, memory: Budget) -> tuple[Any, ...]:
     """Choose the node's kernel, which packs its weights and emits its steps."""
     kernel = cheapest(node, placement.candidates[node])
-    bench = Workbench(packer, placement.spare_slots(node), str(node))
+    bench = Workbench(weights, memory, placement.spare_slots(node), str(node))
     bench.views.update(zip((*node.reads(), *node.outputs), placement.views[node], strict=True))
     if any(value.size for value in node.outputs):
         kernel.prepare(node, bench)

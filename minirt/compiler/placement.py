@@ -11,8 +11,7 @@ from typing import Any
 
 from minirt.core.immutable import Record, replace
 from minirt.dispatch.registry import Kernel
-from minirt.dispatch.steps import View
-from minirt.dispatch.workbench import Workbench
+from minirt.dispatch.steps import View, Workbench
 from minirt.graph.ir import Graph, Node, Value
 from minirt.opdefs.base import inverse_order
 from minirt.opdefs.movement import Concat, Pad, Reshape, Transpose, Viewing
@@ -29,7 +28,6 @@ class Placement(Record, eq=False):
     candidates: Mapping[Node, Sequence[Kernel]]
     lent: dict[Node, list[int]]
     unused_slots: Iterator[int]
-    refusals: Mapping[Node, Mapping[str, str]] = {}  # as PlannedNode has them
 
     def spare_slots(self, node: Node) -> Iterator[int]:
         """For a node's own buffers. It gets the same ones however often it is prepared."""
@@ -42,7 +40,8 @@ class Placement(Record, eq=False):
 
 class StoragePlanner:
     def __init__(self, graph: Graph, candidates: Mapping[Node, Sequence[Kernel]]) -> None:
-        self.candidates, self.bench = candidates, Workbench()
+        self.candidates = candidates
+        self.bench = Workbench()
         self.views = self.bench.views
         self.producers, self.readers = graph.producers(), graph.readers()
 

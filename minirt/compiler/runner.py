@@ -10,9 +10,8 @@ import numpy as np
 from minirt.compiler.bodies import Interpreter
 from minirt.compiler.driver import Settings
 from minirt.compiler.pins import Pins
-from minirt.compiler.planner import Inputs, Planner
-from minirt.compiler.sections import Section, Sections
-from minirt.core.device import Array, on_cpu
+from minirt.compiler.planner import Inputs, Planner, Section, Sections
+from minirt.core.dtypes import Array, on_cpu
 from minirt.core.errors import MinirtError, with_context
 from minirt.core.free_sizes import bound
 from minirt.core.immutable import Record, replace
@@ -23,7 +22,6 @@ from minirt.graph.control import Branch, Loop
 from minirt.graph.program import Program
 
 STEP_BYTES = 1000  # about what a linked step holds
-NODE_BYTES = 4000  # and a node of a plan that is kept
 BODIES_KEPT = 4  # for each instruction: a loop's first iteration may see other constants than the rest
 Arrays = dict[str, Array]
 
@@ -31,7 +29,6 @@ Arrays = dict[str, Array]
 class Cached(Record):
     executable: Executable
     stop: int  # the first instruction that it leaves for later
-    plan: Plan | None  # kept only if it cannot be had again by binding
     nbytes: int
 
 
@@ -129,7 +126,7 @@ class Runner:
 
     def run_section(self, section: Section, inputs: Arrays) -> Arrays:
         if not section.immediate:
-            return cast(Arrays, self.executable(section, inputs).run(inputs))
+            return cast(Arrays, self._cached(section, inputs).executable.run(inputs))
         (instruction,) = section.instructions
         try:
             results = instruction.control.run(*self._interpreter(section, inputs))
@@ -158,14 +155,9 @@ class Runner:
 
         return self._bodies.get(key, make)
 
-    def executable(self, section: Section, inputs: Inputs) -> Executable:
-        return self._cached(section, inputs).executable
-
-    def plan(self, section: Section, inputs: Inputs, with_weights: bool = False) -> Plan:
-        """The one that `executable` runs, for reports."""
-        if not with_weights and (plan := self._cached(section, inputs).plan):
-            return plan
-        with self._cache.lock:
+    def plan(self, section: Section, inputs: Inputs) -> Plan:
+        """For reports. A run keeps only the executable, so the plan is made again."""
+        with self._cache.locks.own:
             return bound(self._make_plan(section, inputs)[0])
 
     def _cached(self, section: Section, inputs: Inputs) -> Cached:
@@ -177,7 +169,6 @@ class Runner:
     @collector_paused()
     def _link(self, section: Section, inputs: Inputs) -> Cached:
         plan, stop, is_bound = self._make_plan(section, inputs)
-        plan = plan if is_bound else plan.without_unpacked_weights()
         # The first plan's constants are the model's weights, which no eviction would free.
         own = [data for data in plan.constants.values() if id(data) not in self._counted]
         nbytes = STEP_BYTES * len(plan.steps) + (distinct_bytes(own) if self._counted else 0)
@@ -187,9 +178,7 @@ class Runner:
             fresh = self._planners[section].fresh_plan(inputs, stop)
             executable = CheckedReplay(executable, self.settings.backend.link(fresh))
         self._after_planning()
-        if is_bound:
-            return Cached(executable, stop, None, nbytes)
-        return Cached(executable, stop, plan, nbytes + NODE_BYTES * len(plan.nodes))
+        return Cached(executable, stop, nbytes)
 
     def _make_plan(self, section: Section, inputs: Inputs) -> tuple[Plan, int, bool]:
         if section not in self._planners:

@@ -6,8 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from minirt.core.device import Array
-from minirt.core.dtypes import TensorType, is_float
+from minirt.core.dtypes import Array, TensorType, is_float
 from minirt.dispatch.backend import Executable
 from minirt.dispatch.plan import Plan
 from minirt.graph.ir import Graph

@@ -1,8 +1,9 @@
-"""Element types, tensor types and quantization parameters."""
+"""What is known of a tensor: its element type, its shape, its quantization and its device."""
 
 import functools
 import math
-from typing import Any
+from abc import ABC, abstractmethod
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -21,6 +22,8 @@ FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype
 INT8, INT16, INT32, INT64 = np.dtype(np.int8), np.dtype(np.int16), np.dtype(np.int32), np.dtype(np.int64)
 UINT8 = np.dtype(np.uint8)
 BOOL = np.dtype(np.bool_)
+CPU = "cpu"
+CUDA = "cuda"
 
 
 @functools.lru_cache(maxsize=64)
@@ -128,3 +131,36 @@ class Quantization(Record):
         with np.errstate(all="ignore"):
             steps = np.rint(reals / scale.astype(reals.dtype)).astype(np.float64) + zero_point
         return np.asarray(np.fmin(np.fmax(steps, lowest(dtype)), highest(dtype))).astype(dtype)
+
+
+class DeviceArray(ABC):
+    """A dense array in the memory of a GPU."""
+
+    shape: Shape
+    dtype: np.dtype
+    device: str
+    address: int
+
+    @abstractmethod
+    def numpy(self) -> np.ndarray:
+        """A copy on the CPU."""
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Return once everything that minirt has queued for this array is done."""
+
+    @abstractmethod
+    def copy_to(self, device: str) -> "DeviceArray":
+        """A copy on this GPU or another, made without the host."""
+
+
+Array: TypeAlias = np.ndarray | DeviceArray
+
+
+def backend_of(device: str) -> str:
+    """The name under which a device's kernels are registered."""
+    return device.partition(":")[0]
+
+
+def on_cpu(array: Array) -> np.ndarray:
+    return array if isinstance(array, np.ndarray) else array.numpy()

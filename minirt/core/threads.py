@@ -17,6 +17,14 @@ _is_paused = False
 Entry = TypeVar("Entry")
 
 
+class Locks(dict[int, RLock]):
+    """One for each process, since a forked child lacks the thread that would release its parent's."""
+
+    @property
+    def own(self) -> RLock:
+        return self.get(os.getpid()) or self.setdefault(os.getpid(), RLock())
+
+
 class RecentlyUsed(Generic[Entry]):
     """Forgets the least recently used entries, but never the latest, once their costs add up to over `capacity`.
 
@@ -28,12 +36,7 @@ class RecentlyUsed(Generic[Entry]):
         self._cost = cost
         self._spent = 0
         self._entries: OrderedDict[Hashable, Entry] = OrderedDict()
-        self._locks: dict[int, RLock] = {}
-
-    @property
-    def lock(self) -> RLock:
-        """Each process has its own, since a forked child lacks the thread that would release its parent's."""
-        return self._locks.get(os.getpid()) or self._locks.setdefault(os.getpid(), RLock())
+        self.locks = Locks()
 
     def get(self, key: Hashable, make: Callable[[], Entry]) -> Entry:
         try:
@@ -41,7 +44,7 @@ class RecentlyUsed(Generic[Entry]):
             return self._entries[key]
         except KeyError:
             pass
-        with self.lock:
+        with self.locks.own:
             if (entry := self._entries.get(key)) is None:
                 entry = make()
                 cost = self._cost(entry)

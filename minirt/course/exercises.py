@@ -12,9 +12,8 @@ from minirt.core.immutable import Record, replace
 from minirt.core.strides import ceil_div
 from minirt.graph.ir import Node, Scales, Stage, Value
 from minirt.opdefs.base import Op
-from minirt.opdefs.conv import Conv, DepthwiseConv
+from minirt.opdefs.conv import Conv, DepthwiseConv, MatMul
 from minirt.opdefs.elementwise import Add, Clip, Relu
-from minirt.opdefs.matmul import MatMul
 from minirt.opdefs.pool import MaxPool, MaxPoolGrad
 from minirt.opdefs.reduce import ReduceMean
 from minirt.plugins.bench import Bench, Operand

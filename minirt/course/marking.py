@@ -8,7 +8,7 @@ from pathlib import Path
 
 import minirt
 from minirt import emulator
-from minirt.core.device import CPU, CUDA
+from minirt.core.dtypes import CPU, CUDA
 from minirt.core.immutable import replace
 from minirt.core.system import usable_cores
 from minirt.course.exercises import EXERCISES, Exercise

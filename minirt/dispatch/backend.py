@@ -14,7 +14,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from minirt.core.device import CPU, Array, DeviceArray, backend_of, on_cpu
+from minirt.core.dtypes import CPU, Array, DeviceArray, backend_of, on_cpu
 from minirt.core.errors import DeviceError
 from minirt.core.system import Caches
 from minirt.dispatch.plan import Plan

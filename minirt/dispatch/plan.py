@@ -5,20 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from minirt.core.immutable import Record, replace
+from minirt.core.immutable import Record
 from minirt.dispatch.registry import Kernel
-from minirt.dispatch.steps import PythonStep, Step, View
-from minirt.dispatch.weight_cache import file_of
-from minirt.dispatch.workbench import Workbench
-from minirt.graph.ir import Node, Value
-
-WORTH_DROPPING = 4096  # bytes
+from minirt.dispatch.steps import PythonStep, Step, View, Workbench
+from minirt.graph.ir import Node
 
 
 class PlannedNode(Record):
     node: Node
     views: Sequence[View | None]  # of what it reads, None for a constant, and then of its outputs
-    refusals: Mapping[str, str]  # of its rivals, by label. Some looked at weights that a kept plan has dropped
     kernel: Kernel
     steps: Sequence[Step]
     buffers: Mapping[int, int]  # the sizes of its own temporaries and constants, by slot
@@ -48,28 +43,15 @@ class Plan(Record):
     def steps(self) -> list[Step]:
         return [step for planned in self.nodes for step in planned.steps]
 
-    def without_unpacked_weights(self) -> "Plan":
-        """For keeping. Its nodes still tell which inputs are constant, but those take no memory and read as zeros."""
-        return replace(self, nodes=[*map(hollowed, self.nodes)])
-
     def step_ranges(self) -> list[range]:
         """The indices of each node's steps."""
         ends = itertools.accumulate((len(planned.steps) for planned in self.nodes), initial=0)
         return list(itertools.starmap(range, itertools.pairwise(ends)))
 
 
-def hollowed(planned: PlannedNode) -> PlannedNode:
-    node = planned.node
-    for index, x in enumerate(node.inputs):
-        if x and x.constant is not None and x.constant.nbytes >= WORTH_DROPPING and file_of(x.constant) is None:
-            zeros = Value.of(np.broadcast_to(np.zeros((), x.dtype), x.shape))
-            node = replace(node, inputs=(*node.inputs[:index], zeros, *node.inputs[index + 1 :]))
-    return planned if node is planned.node else replace(planned, node=node)
-
-
 def bare_plan(node: Node, bench: Workbench, inputs: Mapping[str, View], outputs: Mapping[str, View]) -> Plan:
     """For steps that were put together by hand, and need no arena."""
-    planned = PlannedNode(node, (), {}, Kernel(node.op.name), bench.steps, bench.buffers, bench.constants)
+    planned = PlannedNode(node, (), Kernel(node.op.name), bench.steps, bench.buffers, bench.constants)
     return Plan([planned], inputs, outputs, bench.buffers, bench.constants, {}, 0)
 
 

@@ -6,13 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
-from minirt.core.device import CPU
-from minirt.core.dtypes import ALL_TYPES, as_dtype, dtype_name
+from minirt.core.dtypes import ALL_TYPES, CPU, as_dtype, dtype_name
 from minirt.core.errors import KernelError
 from minirt.core.free_sizes import per_shape
 from minirt.core.immutable import Record, replace
 from minirt.core.strides import Strides, is_dense
-from minirt.dispatch.workbench import Workbench
+from minirt.dispatch.steps import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.base import OPS
 
@@ -123,20 +122,14 @@ def add_kernel(kernel: Kernel) -> None:
     _kernels[kernel.op, kernel.device] = {each.label: each for each in ranked}
 
 
-def candidates(node: Node, device: str, refusals: dict[str, str] | None = None) -> list[Kernel]:
-    """The pinned kernel, else those of the highest priority among the built-in ones that take the node.
-
-    `refusals` gets the reasons of those that were asked and would not.
-    """
+def candidates(node: Node, device: str) -> list[Kernel]:
+    """The pinned kernel, else those of the highest priority among the built-in ones that take the node."""
     found: list[Kernel] = []
     for kernel in kernels_of(node.op.name, device).values():
         if found and kernel.priority < found[0].priority:
             break
-        if kernel.is_offered(node):
-            if (reason := kernel.refusal(node)) is None:
-                found.append(kernel)
-            elif refusals is not None:
-                refusals[kernel.label] = reason
+        if kernel.is_offered(node) and kernel.refusal(node) is None:
+            found.append(kernel)
     return found
 
 
@@ -146,8 +139,8 @@ def has_fast_kernel(node: Node, device: str) -> bool:
     return any(not kernel.tried_refusal(node) for kernel in may_merge)
 
 
-def required_candidates(node: Node, device: str, refusals: dict[str, str] | None = None) -> list[Kernel]:
-    if found := candidates(node, device, refusals):
+def required_candidates(node: Node, device: str) -> list[Kernel]:
+    if found := candidates(node, device):
         return found
     wanted = f"kernel labelled {node.pin!r}" if node.pin else "kernel"
     inputs = ", ".join(str(value) for value in node.inputs if value)

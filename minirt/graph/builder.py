@@ -14,9 +14,8 @@ from minirt.core.limits import MOST_AXES, UNLIMITED, Budget, Limits, extent_of
 from minirt.core.strides import picked
 from minirt.graph.ir import Graph, Node, Value
 from minirt.opdefs.base import Op, Order, broadcast_shape, normal_axis, require
-from minirt.opdefs.conv import Conv, DepthwiseConv
+from minirt.opdefs.conv import Conv, DepthwiseConv, MatMul
 from minirt.opdefs.elementwise import Cast, Narrowing
-from minirt.opdefs.matmul import MatMul
 from minirt.opdefs.movement import Concat, Expand, Gather, Movement, Reshape, Slice, Transpose, require_indices
 from minirt.opdefs.quantize import Dequantize
 from minirt.opdefs.reduce import Reduction

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from minirt.compiler.driver import Settings
 from minirt.compiler.pins import Choice, Pins
 from minirt.compiler.runner import Runner
-from minirt.core.device import CPU, Array
+from minirt.core.dtypes import CPU, Array
 from minirt.core.errors import DTypeError, InputError, out_of_memory
 from minirt.core.limits import DEFAULT_LIMITS, Limits
 from minirt.core.system import thread_count
@@ -57,7 +57,9 @@ class Model:
             raise InputError(f"precision must be {' or '.join(map(repr, PRECISIONS))}, got {precision!r}")
         backend.passes(precision)  # refuses one that the device lacks
         pins = Pins(kernels, backend.kind)
-        self._settings = Settings(backend, thread_count(threads), WeightCache(), pins, precision, autotune, limits)
+        self._settings = Settings(
+            backend, thread_count(threads), WeightCache(), pins, precision, {} if autotune else None, limits
+        )
         self._options = {
             "device": backend.device,
             "threads": None if threads is None else int(threads),  # not the count: another machine has other cores

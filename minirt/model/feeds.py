@@ -5,8 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from minirt.core.device import Array, DeviceArray
-from minirt.core.dtypes import Quantization, Shape, TensorType, as_dtype, highest, is_float, lowest
+from minirt.core.dtypes import Array, DeviceArray, Quantization, Shape, TensorType, as_dtype, highest, is_float, lowest
 from minirt.core.errors import DeviceError, DTypeError, InputError
 from minirt.core.immutable import replace
 from minirt.core.limits import Limits, extent_of

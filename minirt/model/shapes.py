@@ -1,16 +1,17 @@
-"""Gives a model's inputs other shapes than it declares, and works out those of its outputs."""
+"""Gives a model's inputs other shapes than it declares, and works out the types of its tensors before it has run."""
 
 import contextlib
 import numbers
 from collections.abc import Mapping, Sequence
 
-from minirt.core.dtypes import TensorType
+from minirt.core.dtypes import BOOL, INT64, TensorType
 from minirt.core.errors import DTypeError, InputError, NotKnownError
 from minirt.core.immutable import replace
-from minirt.core.limits import Limits
+from minirt.core.limits import DEFAULT_LIMITS, Limits
 from minirt.graph.builder import Builder
+from minirt.graph.control import Branch, Loop
 from minirt.graph.ir import Value
-from minirt.graph.program import Program
+from minirt.graph.program import Instruction, Program
 
 Sizes = tuple[int | None, ...]  # None where one is free
 Types = dict[str, TensorType]
@@ -75,3 +76,34 @@ def output_types(program: Program, inputs: Mapping[str, TensorType], limits: Lim
     types = known_types(program, inputs, limits)
     tensors = {y.name: program.tensor_names.get(y.name, y.name) for y in program.outputs}
     return {name: types[tensor] for name, tensor in tensors.items()} if types.keys() >= {*tensors.values()} else None
+
+
+def inferred_types(program: Program, inputs: Types, limits: Limits = DEFAULT_LIMITS) -> Types:
+    """Those that are known, and those behind the branches and loops whose results keep their shapes."""
+    types = known_types(program, inputs, limits)
+    stuck = next((step for step in program.instructions if any(y and y not in types for y in step.outputs)), None)
+    if stuck and (results := control_types(stuck, types, limits)):
+        others = tuple(step for step in program.instructions if step is not stuck)
+        return inferred_types(replace(program, instructions=others), inputs | results, limits)
+    return types
+
+
+def control_types(step: Instruction, types: Types, limits: Limits) -> Types | None:
+    """Data decides no shape if both branches give the same ones, or if a loop's body keeps those that it gets."""
+
+    def results(body: Program, arguments: Sequence[TensorType]) -> list[TensorType | None]:
+        inner = inferred_types(body, {spec.name: x for spec, x in zip(body.inputs, arguments, strict=True)}, limits)
+        return [inner.get(spec.name) for spec in body.outputs]
+
+    if isinstance(control := step.control, Branch):
+        arguments = [types[name] for name in step.inputs[1:]]
+        pairs = zip(results(control.then, arguments), results(control.otherwise, arguments), strict=False)
+    elif isinstance(control, Loop):
+        arguments = [types[name] for name in step.inputs[2:]]
+        counter = TensorType(control.counter_shape, INT64)
+        after = results(control.body, [counter, TensorType(control.condition_shape, BOOL), *arguments])
+        pairs = zip(arguments[: control.carried], after[1:], strict=False)
+    else:
+        return None
+    agreed = [one for one, other in pairs if one and one == other]
+    return dict(zip(step.outputs, agreed, strict=True)) if len(agreed) == len(step.outputs) else None

@@ -1,12 +1,10 @@
 """What lies between a Model and its runner: the state that lasts from run to run, and outputs under other names."""
 
-import os
-from _thread import RLock
 from collections.abc import Callable, Sequence
 
-from minirt.core.device import Array, on_cpu
-from minirt.core.dtypes import TensorType
+from minirt.core.dtypes import Array, TensorType, on_cpu
 from minirt.core.immutable import replace
+from minirt.core.threads import Locks
 from minirt.graph.control import untyped
 from minirt.graph.program import Program, TensorSpec
 
@@ -19,19 +17,15 @@ class State:
     def __init__(self, program: Program) -> None:
         self._variables = program.variables
         self._tensor_names = program.tensor_names
-        self._locks: dict[int, RLock] = {}  # by process: a forked child lacks the thread that holds its parent's
+        self._locks = Locks()
         self.is_needed = bool(program.variables or program.tensor_names)
         self.reset()
         inputs = (TensorSpec(each.name, each.initial.shape, each.initial.dtype) for each in program.variables)
         outputs = self.tensors([spec.name for spec in program.outputs])
         self.program = replace(program, inputs=(*program.inputs, *inputs), outputs=untyped(outputs), variables=())
 
-    @property
-    def _lock(self) -> RLock:
-        return self._locks.get(os.getpid()) or self._locks.setdefault(os.getpid(), RLock())
-
     def reset(self) -> None:
-        with self._lock:
+        with self._locks.own:
             self.values = {each.name: each.initial for each in self._variables}
 
     def types(self) -> dict[str, TensorType]:
@@ -46,7 +40,7 @@ class State:
         if not self._variables:
             results = run(feeds)
         else:
-            with self._lock:
+            with self._locks.own:
                 if (results := run(feeds | self.values)) is not None:
                     self.values = {each.name: on_cpu(results[each.updated]) for each in self._variables}
         return results and {name: results[self._tensor_names.get(name, name)] for name in outputs}

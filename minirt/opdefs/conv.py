@@ -1,14 +1,14 @@
-"""Convolutions. Tensors are channels last, and filters are [*window, in / groups, out]."""
+"""The layers: matmul, and convolutions. Tensors are channels last, and filters are [*window, in / groups, out]."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from minirt.core.dtypes import FLOAT32, FLOATS, Shape, TensorType
+from minirt.core.dtypes import FLOAT32, FLOATS, NUMBERS, Shape, TensorType
 from minirt.core.errors import InputError
 from minirt.core.limits import extent_of
-from minirt.opdefs.base import Inputs, Op, choice, require, require_same_dtype, require_shape
+from minirt.opdefs.base import Inputs, Op, broadcast_shape, choice, require, require_same_dtype, require_shape
 from minirt.opdefs.window import TABLE_CHANNELS, Padding, Window, spatial_shape
 
 MOST_PHASES = 64 * 64  # of a transposed convolution, each of which is planned as a convolution of its own
@@ -183,3 +183,26 @@ class FusedConv(Convolution):
             y = y + self.side_scale * side_input.astype(np.float64)
         y = np.clip(add_bias(y, bias), *self.bounds)
         return np.clip(np.rint(y), -128, 127) if x.dtype == np.int8 else y
+
+
+class MatMul(Op):
+    """`a @ b + bias` on the last two axes. The axes before them broadcast, and `bias` has an entry for each column."""
+
+    dtypes = NUMBERS
+
+    def infer(self, a: TensorType, b: TensorType, bias: TensorType | None = None) -> TensorType:
+        require(a.ndim >= 2 and b.ndim >= 2, f"a and b need at least two axes, got shapes {a.shape} and {b.shape}")
+        require(
+            a.shape[-1] == b.shape[-2],
+            f"a {a.shape} has {a.shape[-1]} columns but b {b.shape} has {b.shape[-2]} rows",
+        )
+        require_same_dtype(a=a, b=b, bias=bias)
+        require_shape("bias", bias, b.shape[-1:])
+        batch = broadcast_shape(**{"the batch of a": a.shape[:-2], "the batch of b": b.shape[:-2]})
+        return TensorType((*batch, a.shape[-2], b.shape[-1]), a.dtype)
+
+    def reference(self, a: np.ndarray, b: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
+        return a @ b if bias is None else a @ b + bias
+
+    def flops(self, inputs: Inputs, output: TensorType) -> int:
+        return 2 * output.size * inputs[0].shape[-1]

@@ -11,8 +11,7 @@ from types import SimpleNamespace
 
 from minirt.backends.cuda.launch import Dimensions, Launch, add_launch
 from minirt.backends.cuda.sources import EntryPoint
-from minirt.core.device import CUDA
-from minirt.core.dtypes import Shape
+from minirt.core.dtypes import CUDA, Shape
 from minirt.core.errors import InputError, KernelError
 from minirt.core.immutable import Record
 from minirt.plugins.bench import Bench

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from minirt.core.device import CPU
-from minirt.core.dtypes import TensorType, as_dtype
+from minirt.core.dtypes import CPU, TensorType, as_dtype
 from minirt.core.errors import KernelError, ModelError
 from minirt.core.immutable import REQUIRED
 from minirt.dispatch.registry import Function, kernels_of

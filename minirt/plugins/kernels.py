@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from minirt.core.device import CPU, backend_of
+from minirt.core.dtypes import CPU, backend_of
 from minirt.core.errors import KernelError
 from minirt.core.immutable import replace
 from minirt.dispatch.backend import device_name, kinds

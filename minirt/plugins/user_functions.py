@@ -17,9 +17,8 @@ from minirt.core.errors import KernelError
 from minirt.core.immutable import replace
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.base import CustomOp, Op
-from minirt.opdefs.conv import Convolution
+from minirt.opdefs.conv import Convolution, MatMul
 from minirt.opdefs.elementwise import Add
-from minirt.opdefs.matmul import MatMul
 
 CLAMP, RESIDUAL, QUANTIZATION = EXTRAS = ("clamp", "residual", "quantization")
 BIAS = 2  # its position among a layer's inputs

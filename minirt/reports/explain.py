@@ -17,7 +17,7 @@ def why_not(other: Kernel, planned: PlannedNode, settings: Settings) -> str:
     """It follows the order of selection: consent, pin, measurement, priority, cost."""
     node = planned.node
     winner = planned.kernel
-    if refusal := other.refusal(node) or planned.refusals.get(other.label):
+    if refusal := other.refusal(node):
         return refusal
     if node.pin:
         return f"{node.pin} was asked for"
@@ -25,7 +25,7 @@ def why_not(other: Kernel, planned: PlannedNode, settings: Settings) -> str:
         return "runs only when it is asked for"
     if not other.is_offered(node):
         return f"needs precision={FAST!r}"
-    if settings.autotune and winner is not select_kernel(node, settings.backend.kind):
+    if settings.winners is not None and winner is not select_kernel(node, settings.backend.kind):
         return "autotuning found it slower"
     if other.priority != winner.priority:
         return f"has a lower priority ({other.priority} against {winner.priority})"

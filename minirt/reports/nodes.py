@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from minirt.compiler.driver import Settings
+from minirt.compiler.planner import Section
 from minirt.compiler.runner import Arrays, Runner
-from minirt.compiler.sections import Section
 from minirt.compiler.timing import run_timed
-from minirt.core.device import CPU
-from minirt.core.dtypes import TensorType
+from minirt.core.dtypes import CPU, TensorType
 from minirt.core.immutable import Record
 from minirt.dispatch.plan import Plan, PlannedNode, distinct_bytes
 from minirt.dispatch.registry import REFERENCE
@@ -66,15 +65,15 @@ class ReportedSection(Record):
     timer: Callable[[], list[np.ndarray]]  # runs it, and gives for each node the seconds of its steps
 
 
-def reported_sections(runner: Runner, feeds: Arrays, with_weights: bool = False) -> list[ReportedSection]:
-    """Those that these feeds go through. A plan that is kept has dropped its nodes' weights, once they were packed."""
-    return [reported_section(*visit, with_weights) for visit in runner.walk(feeds)]
+def reported_sections(runner: Runner, feeds: Arrays) -> list[ReportedSection]:
+    """Those that these feeds go through."""
+    return [reported_section(*visit) for visit in runner.walk(feeds)]
 
 
-def reported_section(runner: Runner, section: Section, inputs: Arrays, with_weights: bool) -> ReportedSection:
+def reported_section(runner: Runner, section: Section, inputs: Arrays) -> ReportedSection:
     if not section.immediate:
-        plan = runner.plan(section, inputs, with_weights)
-        executable = runner.executable(section, inputs)
+        plan = runner.plan(section, inputs)
+        executable = runner.settings.backend.link(plan)
         nodes = list(reported_nodes(plan, runner.settings.backend.device))
         return ReportedSection(plan, inputs, nodes, lambda: run_timed(plan, executable, inputs)[1])
     (instruction,) = section.instructions

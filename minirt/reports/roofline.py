@@ -13,8 +13,8 @@ from minirt.dispatch.backend import open_backend
 from minirt.dispatch.weight_cache import WeightCache
 from minirt.graph.ir import Graph, Node, Scales, Value
 from minirt.opdefs.base import Op
+from minirt.opdefs.conv import MatMul
 from minirt.opdefs.elementwise import Neg
-from minirt.opdefs.matmul import MatMul
 
 SECONDS = 0.03
 CHAIN = 4  # layers: the inner ones work within the arena, as a model's do

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import numpy.typing as npt
 
-from minirt.core.device import CPU, backend_of
+from minirt.core.dtypes import CPU, backend_of
 from minirt.core.errors import InputError, KernelError, MinirtError
 from minirt.dispatch.backend import device_name, open_backend
 from minirt.dispatch.registry import REFERENCE, Kernel, built_in, kernels_of

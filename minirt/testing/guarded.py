@@ -19,8 +19,7 @@ from minirt.core.system import allocate
 from minirt.dispatch.backend import open_backend
 from minirt.dispatch.plan import bare_plan
 from minirt.dispatch.registry import Kernel, select_kernel
-from minirt.dispatch.steps import NativeStep, Step, View
-from minirt.dispatch.workbench import Workbench
+from minirt.dispatch.steps import NativeStep, Step, View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.movement import Reshape
 from minirt.testing.case import Case

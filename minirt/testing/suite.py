@@ -13,9 +13,8 @@ from minirt.core.strides import Strides, dense_strides
 from minirt.dispatch.registry import Kernel
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.base import OPS, inverse_order, reordered
-from minirt.opdefs.conv import Convolution
+from minirt.opdefs.conv import Convolution, MatMul
 from minirt.opdefs.indexing import GatherND, ScatterND
-from minirt.opdefs.matmul import MatMul
 from minirt.testing.case import Case, Draw
 from minirt.testing.cases import generator_of
 from minirt.testing.cases.epilogues import with_epilogue

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from minirt.core.device import CPU
+from minirt.core.dtypes import CPU
 from minirt.core.errors import MinirtError
 from minirt.core.immutable import Record
 from minirt.dispatch.backend import open_backend

@@ -27,7 +27,7 @@ cdef struct Arithmetic:
     OutputRange output_range
 
 cpdef enum:
-    ADD, MULTIPLY, LOOK_UP, CENTRE, QUANTIZE, DEQUANTIZE, QUANTIZE_INT16, DEQUANTIZE_INT16
+    ADD, MULTIPLY, LOOK_UP, QUANTIZE, DEQUANTIZE, QUANTIZE_INT16, DEQUANTIZE_INT16
 
 
 cdef inline vi read(
@@ -105,25 +105,6 @@ cdef void look_up(const Block* block) noexcept nogil:
             column += 8
         for i in range(column, k.columns):
             element(&k.y, row, i)[0] = table[<uint8_t>element(&k.a, row, i)[0]]
-
-
-cdef void centre(const Block* block) noexcept nogil:
-    """Widen to int16 and take the zero point off, for weights that change. alpha and beta are a `Bytes`."""
-    cdef Block k = block[0]
-    cdef uint8_t flip = <uint8_t>k.alpha
-    cdef int16_t zero_point = <int16_t>k.beta
-    cdef Py_ssize_t row, column
-    cdef const uint8_t* x
-    cdef int16_t* y
-    for row in range(k.rows):
-        x = <const uint8_t*>element(&k.a, row, 0)
-        y = <int16_t*>element(&k.y, row, 0)
-        if k.a.column == 1 and k.y.column == sizeof(int16_t):   # the compiler vectorises this loop
-            for column in range(k.columns):
-                y[column] = (x[column] ^ flip) - zero_point
-        else:
-            for column in range(k.columns):
-                (<int16_t*>element(&k.y, row, column))[0] = (x[column * k.a.column] ^ flip) - zero_point
 
 
 cdef inline float float_at(const Operand* x, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
@@ -204,7 +185,7 @@ cdef void dequantize_int16(const Block* block) noexcept nogil:
 
 
 cdef void run_block(const Block* block) noexcept nogil:
-    cdef BlockFunction[6] others = [look_up, centre, quantize, dequantize, quantize_int16, dequantize_int16]
+    cdef BlockFunction[5] others = [look_up, quantize, dequantize, quantize_int16, dequantize_int16]
     if block.op == ADD:
         combine(ADD, block)
     elif block.op == MULTIPLY:

@@ -1,13 +1,54 @@
-"""ArgMax, ArgMin and TopK on [outer, length, inner] elements of 32 bits. A work item is one line along `length`.
+"""Ranking: ArgMax, ArgMin and TopK, and non-maximum suppression.
 
-scratch:  [k] entries (see heap.pxd), then the line's [length] keys
+All rank whole numbers. An *entry* holds an element's key above its index, so no two entries tie, and of equal keys the
+earlier index makes the larger entry. A heap has its largest entry first.
 """
 
-from libc.stdint cimport INT32_MAX, INT32_MIN, int32_t, int64_t
+from libc.stdint cimport INT32_MAX, INT32_MIN, int32_t, int64_t, uint32_t
+from libc.string cimport memcpy, memset
 
-from minirt._kernels.executor.step cimport Frame, Ref, address, bind
-from minirt._kernels.search.heap cimport entry, float_key, heapify, index_of, pop, sift_down
+from minirt._kernels.executor.step cimport Frame, Ref, address, bind, ceil_div
+from minirt._kernels.simd cimport LANES, vf, vless, vload, vmax, vmin, vselect, vsplat, vtotal
 
+
+cdef inline int32_t float_key(int32_t bits) noexcept nogil:
+    """An integer that sorts as the float with these bits does. The two zeros are equal, and NaN is largest."""
+    cdef int32_t magnitude = bits & INT32_MAX
+    return INT32_MAX if magnitude > 0x7F800000 else -magnitude if bits < 0 else magnitude
+
+
+cdef inline int64_t entry(int32_t key, Py_ssize_t index) noexcept nogil:
+    return <int64_t>key * (<int64_t>1 << 32) + <uint32_t>~index
+
+
+cdef inline Py_ssize_t index_of(int64_t entry) noexcept nogil:
+    return <uint32_t>~entry
+
+
+cdef inline void sift_down(int64_t* heap, Py_ssize_t size, Py_ssize_t place, int64_t entry) noexcept nogil:
+    cdef Py_ssize_t child = 2 * place + 1
+    while child < size:
+        child += child + 1 < size and heap[child + 1] > heap[child]
+        if heap[child] < entry:
+            break
+        heap[place] = heap[child]
+        place, child = child, 2 * child + 1
+    heap[place] = entry
+
+
+cdef inline void heapify(int64_t* heap, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t place
+    for place in reversed(range(size // 2)):
+        sift_down(heap, size, place, heap[place])
+
+
+cdef inline int64_t pop(int64_t* heap, Py_ssize_t size) noexcept nogil:
+    cdef int64_t largest = heap[0]
+    sift_down(heap, size - 1, 0, heap[size - 1])
+    return largest
+
+
+# A work item is a line along `length`, of [outer, length, inner] elements. scratch: [k] entries, [length] keys
 cdef struct Search:
     Ref x
     Ref indices
@@ -84,3 +125,116 @@ cdef int run_search(const void* params, const Frame* frame, Py_ssize_t begin, Py
 
 def search(Search params):
     return bind(run_search, &params, sizeof(params))
+
+
+# A work item is one class of one image. The candidates come off a heap, best first, and each is compared only with
+# the boxes that were kept, so nothing is sorted beyond the last that is needed. scratch: [count] entries, kept boxes
+cdef struct Suppression:
+    Ref boxes
+    Ref scores
+    Ref kept
+    Ref kept_scores
+    Ref kept_counts
+    Py_ssize_t classes
+    Py_ssize_t count
+    Py_ssize_t most
+    float iou_threshold
+    float score_threshold
+    bint centered
+
+cdef struct Box:
+    float[2] low
+    float[2] high
+    float area
+
+# LANES kept boxes side by side. The lanes that are not yet used hold empty boxes.
+cdef struct Boxes:
+    float[2][LANES] low
+    float[2][LANES] high
+    float[LANES] area
+
+BOX_BYTES = sizeof(Box)
+
+
+cdef inline Box read_box(const float* numbers, bint centered) noexcept nogil:
+    """A NaN reaches the area, and so overlaps nothing."""
+    cdef Box box
+    cdef float first, second
+    cdef Py_ssize_t axis
+    for axis in range(2):
+        first, second = numbers[axis], numbers[2 + axis]
+        if centered:
+            first, second = first - second / <float>2, first + second / <float>2
+        box.low[axis] = first if first < second else second
+        box.high[axis] = second if first < second else first
+    box.area = (box.high[0] - box.low[0]) * (box.high[1] - box.low[1])
+    return box
+
+
+cdef inline bint is_suppressed(Box box, const Boxes* kept, Py_ssize_t count, float threshold) noexcept nogil:
+    cdef vf common, overlap, hits = vsplat(0)
+    cdef Py_ssize_t i, axis
+    for i in range(ceil_div(count, LANES)):
+        common = vsplat(1)
+        for axis in range(2):
+            common *= vmax(
+                vmin(vsplat(box.high[axis]), vload(kept[i].high[axis]))
+                - vmax(vsplat(box.low[axis]), vload(kept[i].low[axis])),
+                vsplat(0),
+            )
+        overlap = common / (vload(kept[i].area) + vsplat(box.area) - common)
+        hits = vselect(vless(vsplat(threshold), overlap), vsplat(1), hits)
+        if i % 4 == 0 and vtotal(hits):
+            return True
+    return vtotal(hits) != 0
+
+
+cdef inline void keep(Box box, Boxes* kept, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t lane = count % LANES, axis
+    kept += count // LANES
+    if lane == 0:
+        memset(kept, 0, sizeof(Boxes))
+    for axis in range(2):
+        kept.low[axis][lane], kept.high[axis][lane] = box.low[axis], box.high[axis]
+    kept.area[lane] = box.area
+
+
+cdef int run_suppression(const void* params, const Frame* frame, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
+    cdef const Suppression* p = <const Suppression*>params
+    cdef int64_t* heap = <int64_t*>frame.scratch
+    cdef Boxes* kept_boxes = <Boxes*>(heap + p.count)
+    cdef const float* boxes
+    cdef const float* scores
+    cdef int32_t* kept
+    cdef float* kept_scores
+    cdef Py_ssize_t item, waiting, found, i
+    cdef int32_t bits
+    cdef Box box
+    for item in range(begin, end):
+        boxes = <const float*>address(frame, p.boxes) + item // p.classes * p.count * 4
+        scores = <const float*>address(frame, p.scores) + item * p.count
+        kept = <int32_t*>address(frame, p.kept) + item * p.most
+        kept_scores = <float*>address(frame, p.kept_scores) + item * p.most
+        waiting = found = 0
+        for i in range(p.count):
+            if scores[i] > p.score_threshold:
+                memcpy(&bits, &scores[i], sizeof(bits))
+                heap[waiting] = entry(float_key(bits), i)
+                waiting += 1
+        heapify(heap, waiting)
+        while waiting and found < p.most:
+            i = index_of(pop(heap, waiting))
+            waiting -= 1
+            box = read_box(boxes + 4 * i, p.centered)
+            if not is_suppressed(box, kept_boxes, found, p.iou_threshold):
+                keep(box, kept_boxes, found)
+                kept[found], kept_scores[found] = i, scores[i]
+                found += 1
+        memset(kept + found, 0, (p.most - found) * sizeof(int32_t))
+        memset(kept_scores + found, 0, (p.most - found) * sizeof(float))
+        (<int32_t*>address(frame, p.kept_counts))[item] = found
+    return 0
+
+
+def suppression(Suppression params):
+    return bind(run_suppression, &params, sizeof(params))

@@ -8,7 +8,7 @@ import numpy as np
 from minirt.backends.cpu import native
 from minirt.backends.cpu.link import link
 from minirt.backends.cpu.native import CACHES
-from minirt.core.device import CPU, Array
+from minirt.core.dtypes import CPU, Array
 from minirt.core.errors import UnsupportedError, ignoring_os_errors
 from minirt.core.immutable import replace
 from minirt.core.system import Caches

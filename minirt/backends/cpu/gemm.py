@@ -17,12 +17,10 @@ from minirt.core.dtypes import Shape
 from minirt.core.free_sizes import Size, fixed, larger, memoized, smaller
 from minirt.core.immutable import Record, replace
 from minirt.core.strides import Strides, ceil_div, even_block, merge_axes, pixel_stride
-from minirt.dispatch.steps import Params, Rows, View
-from minirt.dispatch.workbench import Workbench
+from minirt.dispatch.steps import Params, Rows, View, Workbench
 from minirt.graph.ir import Node, Stage, Value
-from minirt.opdefs.conv import ConvTranspose
+from minirt.opdefs.conv import ConvTranspose, MatMul
 from minirt.opdefs.elementwise import Add
-from minirt.opdefs.matmul import MatMul
 
 PANEL_BYTES = CACHES.l1 // 2  # of a block's weights, which stay in that cache while its rows go by
 ROW_BYTES = CACHES.l2 * 3 // 8  # of a block's rows of A, which stay in that cache while all the weights go by

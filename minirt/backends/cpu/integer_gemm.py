@@ -18,18 +18,17 @@ from minirt.backends.cpu.gemm import (
     most_rows,
 )
 from minirt.backends.cpu.indirection import in_three_axes, padding_pixel
-from minirt.backends.cpu.loops import dense, emit_loop
-from minirt.backends.cpu.native import CACHES, family, lanes, operation
+from minirt.backends.cpu.loops import dense
+from minirt.backends.cpu.native import CACHES, family, lanes
 from minirt.backends.cpu.packing import Arranged, Pieces, into_panels, pack
-from minirt.backends.cpu.quantized import IntegerEpilogue, integer_epilogue, unsigned_reading, zero_point_of
+from minirt.backends.cpu.quantized import IntegerEpilogue, integer_epilogue, zero_point_of
 from minirt.backends.quantized import centred_weights, quantization_of
 from minirt.core.dtypes import INT8, INT16
 from minirt.core.free_sizes import larger
 from minirt.core.immutable import replace
 from minirt.core.strides import ceil_div, dense_strides, is_dense, round_up
 from minirt.core.system import ALIGNMENT
-from minirt.dispatch.steps import View
-from minirt.dispatch.workbench import Workbench
+from minirt.dispatch.steps import Params, View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.window import Padding
 
@@ -47,6 +46,32 @@ def parts_of_scratch(*sizes: int) -> list[int]:
     return list(itertools.accumulate(round_up(size, ALIGNMENT) + ALIGNMENT for size in sizes))
 
 
+def reading_of(bench: Workbench, dtype: np.dtype, kind: int, zero_point: Any) -> Params:
+    wants_signed = kind == 4 and family("integer_gemm").BYTES_ARE_SIGNED
+    flip = 0 if (dtype == INT8) == wants_signed else 128
+    return {"kind": kind, "flip": flip, "zero_point": padding_pixel(bench, zero_point, 1, dtype).ref}
+
+
+def laid_out(bench: Workbench, x: View, border: Padding, reading: Params) -> View:
+    """A dense map of words."""
+    extent = tuple(size + sum(pair) for size, pair in zip(x.shape[1:-1], border, strict=True))
+    shape = (x.shape[0], *extent, x.shape[-1])
+    memory = bench.temporary(
+        (math.prod(shape) + reading["kind"],), INT8 if reading["kind"] == 4 else INT16
+    )  # the last word's end
+    params = {
+        "x": (x if is_dense(x.shape, x.strides) else dense(bench, x)).ref,
+        "y": memory.ref,
+        "reading": reading,
+        "x_extent": in_three_axes(x.shape[1:-1]),
+        "y_extent": in_three_axes(extent),
+        "before": in_three_axes(tuple(before for before, _ in border), 0),
+        "channels": x.shape[-1],
+    }
+    bench.add_native(family("integer_gemm").lay_out, params, math.prod(shape[:-2]), memory.size / lanes())
+    return replace(memory, shape=shape, strides=dense_strides(shape))
+
+
 class IntegerLayer:
     """A convolution or a matmul. Describe its GEMMs in terms of `node` and `input`, then `emit` each.
 
@@ -60,12 +85,7 @@ class IntegerLayer:
         self.epilogue = epilogue
         self.node = replace(node, inputs=(node.x, w))
         self.kind = 4 // w.dtype.itemsize
-        wants_signed = self.kind == 4 and family("integer_gemm").BYTES_ARE_SIGNED
-        self.reading = {
-            "kind": self.kind,
-            "flip": 0 if (node.x.dtype == INT8) == wants_signed else 128,
-            "zero_point": padding_pixel(bench, zero_point, 1, node.x.dtype).ref,
-        }
+        self.reading = reading_of(bench, node.x.dtype, self.kind, zero_point)
         self.has_words = False  # `input` gave them
 
     def input(self, border: Padding = (), in_words: bool = False) -> View:
@@ -77,20 +97,7 @@ class IntegerLayer:
         self.has_words = are_words or has_border or in_words or math.prod(self.node.input(1).shape[: len(border)]) > 1
         if not self.has_words or (are_words and not has_border):
             return x if x.strides[-1] == 1 else dense(bench, x)
-        extent = tuple(size + sum(pair) for size, pair in zip(x.shape[1:-1], border, strict=True))
-        shape = (x.shape[0], *extent, x.shape[-1])
-        memory = bench.temporary((math.prod(shape) + self.kind,), self.node.input(1).dtype)  # the last word's end
-        params = {
-            "x": (x if is_dense(x.shape, x.strides) else dense(bench, x)).ref,
-            "y": memory.ref,
-            "reading": self.reading,
-            "x_extent": in_three_axes(x.shape[1:-1]),
-            "y_extent": in_three_axes(extent),
-            "before": in_three_axes(tuple(before for before, _ in border), 0),
-            "channels": x.shape[-1],
-        }
-        bench.add_native(family("integer_gemm").lay_out, params, math.prod(shape[:-2]), memory.size / lanes())
-        return replace(memory, shape=shape, strides=dense_strides(shape))
+        return laid_out(bench, x, border, self.reading)
 
     def emit(self, gemm: Gemm) -> None:
         bench = self.bench
@@ -135,10 +142,10 @@ def integer_weights(bench: Workbench, w: Value, zero_point: int | tuple[int, ...
     if w.constant is not None:
         units = centred_weights(w.constant, zero_point)
         return Value.of(units.astype(INT8) if fits_bytes(units) else units)
-    target = bench.temporary(w.shape, INT16)
-    centre = operation("integer_elementwise", "CENTRE", *unsigned_reading(w.dtype, zero_point))
-    emit_loop(bench, centre, target, [bench.view(w)], 0.1)
-    return bench.value_in(target)
+    x = bench.view(w)
+    x = x if is_dense(x.shape, x.strides) else dense(bench, x)
+    pairs = laid_out(bench, x.reshape((1, 1, x.size)), ((0, 0),), reading_of(bench, w.dtype, 2, zero_point))
+    return bench.value_in(pairs.reshape(w.shape))
 
 
 def pack_words(bench: Workbench, weights: Weights, runs: int, run: int, nr: int) -> View:

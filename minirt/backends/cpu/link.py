@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from minirt._kernels import extension
-from minirt.core.device import Array
+from minirt.core.dtypes import Array
 from minirt.core.errors import MinirtError, with_context
 from minirt.core.immutable import replace
 from minirt.core.strides import round_up

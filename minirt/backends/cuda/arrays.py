@@ -6,8 +6,7 @@ import math
 import numpy as np
 
 from minirt.backends.cuda.gpu import Gpu, gpu_named
-from minirt.core.device import DeviceArray
-from minirt.core.dtypes import Shape
+from minirt.core.dtypes import DeviceArray, Shape
 
 # Up to this many bytes, an upload is cheaper with a private copy of the data than with a wait for the stream.
 SMALL_UPLOAD = 64 << 10

@@ -15,15 +15,14 @@ from minirt.backends.cuda.link import CudaExecutable, run_once
 from minirt.backends.cuda.memory import Block
 from minirt.backends.cuda.passes import fuse_gates, fuse_shuffles
 from minirt.backends.cuda.tiles import Cores
-from minirt.core.device import CUDA, on_cpu
-from minirt.core.dtypes import FLOAT16, FLOAT32
+from minirt.core.dtypes import CUDA, FLOAT16, FLOAT32, on_cpu
 from minirt.core.errors import DeviceError
 from minirt.core.immutable import replace
 from minirt.core.system import Caches
 from minirt.dispatch.backend import FAST, HALF, Backend, Executable
 from minirt.dispatch.plan import Plan
 from minirt.dispatch.registry import has_fast_kernel, kernels_of
-from minirt.dispatch.workbench import Workbench
+from minirt.dispatch.steps import Workbench
 from minirt.graph.ir import Graph, Node
 from minirt.graph.passes.half_precision import in_half_precision
 

@@ -11,12 +11,10 @@ from minirt.backends.cuda.kernels.elementwise import dense
 from minirt.backends.cuda.link import run_once
 from minirt.backends.cuda.views import reach
 from minirt.core import dlpack
-from minirt.core.device import DeviceArray
-from minirt.core.dtypes import Shape, as_dtype
+from minirt.core.dtypes import DeviceArray, Shape, as_dtype
 from minirt.core.errors import DTypeError, InputError
 from minirt.core.strides import dense_strides, is_dense
-from minirt.dispatch.steps import View
-from minirt.dispatch.workbench import Workbench
+from minirt.dispatch.steps import View, Workbench
 
 DEVICE_OF_POINTER = 9  # an attribute of cuPointerGetAttribute
 

@@ -23,15 +23,13 @@ from minirt.backends.cuda.gpu import Event, Gpu, Queue
 from minirt.backends.cuda.launch import Fault, Launch
 from minirt.backends.cuda.memory import Block
 from minirt.backends.cuda.views import VECTOR_BYTES
-from minirt.core.device import Array, on_cpu
-from minirt.core.dtypes import INT32
+from minirt.core.dtypes import INT32, Array, on_cpu
 from minirt.core.errors import InputError, MinirtError, with_context
 from minirt.core.immutable import Record
 from minirt.core.strides import round_up
 from minirt.core.system import ALIGNMENT
 from minirt.dispatch.plan import Plan, bare_plan
-from minirt.dispatch.steps import PythonStep, View
-from minirt.dispatch.workbench import Workbench
+from minirt.dispatch.steps import PythonStep, View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.movement import Reshape
 

@@ -9,9 +9,8 @@ from minirt.core.immutable import replace
 from minirt.graph.ir import Graph, Node, Value
 from minirt.graph.passes.rewrite import HasKernel, Neighbourhood, both_orders, per_channel, rewrite
 from minirt.opdefs.base import Op
-from minirt.opdefs.conv import Conv, ConvTranspose, DepthwiseConv
+from minirt.opdefs.conv import Conv, ConvTranspose, DepthwiseConv, MatMul
 from minirt.opdefs.elementwise import Add, Div, Mul, Sub
-from minirt.opdefs.matmul import MatMul
 
 LAYERS = (Conv, DepthwiseConv, ConvTranspose, MatMul)
 # 16-bit weights would lose precision, or overflow, if they were rounded a second time.

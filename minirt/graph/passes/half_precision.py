@@ -11,9 +11,8 @@ from minirt.core.immutable import replace
 from minirt.graph.ir import Graph, Node, Value
 from minirt.graph.passes.rewrite import HasKernel
 from minirt.graph.passes.widening import GROWING, Retyping
-from minirt.opdefs.conv import Convolution
+from minirt.opdefs.conv import Convolution, MatMul
 from minirt.opdefs.elementwise import Cast
-from minirt.opdefs.matmul import MatMul
 
 # The first leave the range of float16 too easily. The last reads positions, which need every bit.
 KEPT_FULL = {*GROWING, "Softmax", "LogSoftmax", "Resampler"}

@@ -15,9 +15,8 @@ from minirt.graph.builder import Builder
 from minirt.graph.ir import Graph, Node, Scales, Stage, Value
 from minirt.graph.passes.rewrite import HasKernel, Neighbourhood, removable_op, scalar
 from minirt.opdefs.base import Op
-from minirt.opdefs.conv import Convolution
+from minirt.opdefs.conv import Convolution, MatMul
 from minirt.opdefs.elementwise import Cast, Clip, Relu, Sub
-from minirt.opdefs.matmul import MatMul
 from minirt.opdefs.movement import Concat, Gather, Pad, Reshape, Transpose, Viewing
 from minirt.opdefs.pool import MaxPool
 from minirt.opdefs.quantize import Dequantize, Quantize

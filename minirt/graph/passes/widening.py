@@ -11,9 +11,8 @@ from minirt.core.dtypes import FLOAT32, dtype_name, is_half
 from minirt.core.immutable import replace
 from minirt.graph.ir import Graph, Node, Value
 from minirt.opdefs.base import CustomOp
-from minirt.opdefs.conv import Convolution
+from minirt.opdefs.conv import Convolution, MatMul
 from minirt.opdefs.elementwise import Cast, Mul
-from minirt.opdefs.matmul import MatMul
 from minirt.opdefs.movement import Movement
 from minirt.opdefs.quantize import Dequantize
 

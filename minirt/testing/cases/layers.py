@@ -7,9 +7,8 @@ import numpy as np
 from minirt.core.dtypes import FLOAT32, Shape, is_float
 from minirt.core.immutable import replace
 from minirt.graph.ir import Value
-from minirt.opdefs.conv import ACTIVATION_BOUNDS, Conv, Convolution, ConvTranspose, DepthwiseConv, FusedConv
+from minirt.opdefs.conv import ACTIVATION_BOUNDS, Conv, Convolution, ConvTranspose, DepthwiseConv, FusedConv, MatMul
 from minirt.opdefs.elementwise import Add, Clip, Relu
-from minirt.opdefs.matmul import MatMul
 from minirt.opdefs.window import Window
 from minirt.testing.case import BLOCK_EDGES, EDGES, SUMMED, Case, Draw, generator
 from minirt.testing.cases import windows

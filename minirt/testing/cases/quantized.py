@@ -10,8 +10,7 @@ import numpy as np
 from minirt.core.dtypes import FLOAT32, INT32, Quantization, as_dtype, is_float
 from minirt.core.immutable import replace
 from minirt.graph.ir import Node, Scales, Value
-from minirt.opdefs.conv import Convolution
-from minirt.opdefs.matmul import MatMul
+from minirt.opdefs.conv import Convolution, MatMul
 from minirt.testing.case import EXACT, ONE_STEP, Accuracy, Case, Draw
 from minirt.testing.cases.epilogues import LARGEST_RESULT, clamps, stage
 

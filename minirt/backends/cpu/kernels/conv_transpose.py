@@ -14,12 +14,11 @@ from minirt.backends.cpu.loops import copy, padded
 from minirt.backends.cpu.native import family, lanes, ref
 from minirt.backends.quantized import only_clamps, split_clamp
 from minirt.backends.winograd import TOLERANCES
-from minirt.core.device import CPU
+from minirt.core.dtypes import CPU
 from minirt.core.immutable import replace
 from minirt.core.strides import ceil_div
 from minirt.dispatch.registry import built_in, select_kernel
-from minirt.dispatch.steps import View
-from minirt.dispatch.workbench import Workbench
+from minirt.dispatch.steps import View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.conv import Conv, ConvTranspose
 from minirt.opdefs.window import Padding

@@ -1,4 +1,4 @@
-"""Depthwise convolution."""
+"""Depthwise convolution, and that with at most a vector of outputs in each group, as in RegNet and ResNeXt."""
 
 import math
 from typing import Any
@@ -8,9 +8,9 @@ import numpy as np
 from minirt.backends.convolution import deep_sum_refusal
 from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal, epilogue_struct
 from minirt.backends.cpu.indirection import emit_windowed
-from minirt.backends.cpu.kernels.conv import conv_strides, direct_conv
+from minirt.backends.cpu.kernels.conv import MOST_PLANES, conv_strides, direct_conv
 from minirt.backends.cpu.kernels.plain import convolve
-from minirt.backends.cpu.loops import bordered, dense
+from minirt.backends.cpu.loops import bordered, dense, in_pixels
 from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.packing import Arranged, Pieces, into_panels, pack
 from minirt.backends.quantized import only_clamps
@@ -18,11 +18,12 @@ from minirt.core.dtypes import FLOAT64
 from minirt.core.immutable import replace
 from minirt.core.strides import Strides, ceil_div, is_dense
 from minirt.dispatch.registry import built_in, dense_only
-from minirt.dispatch.steps import Params, View
-from minirt.dispatch.workbench import Workbench
+from minirt.dispatch.steps import Params, View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.conv import Conv, DepthwiseConv
 from minirt.opdefs.window import Window
+
+CYCLES_PER_PRODUCT = 0.55  # of a vector: nearly the two in each cycle that the core can start
 
 
 def with_multiplier(bench: Workbench, x: View, channels: int) -> View:
@@ -117,3 +118,53 @@ def grouped_convolution(node: Node[Any], bench: Workbench) -> None:
     op = node.op
     prepare = convolve if node.x.dtype == FLOAT64 else direct_conv
     prepare(replace(node, op=Conv(op.stride, op.dilation, op.padding, node.x.shape[-1])), bench)
+
+
+def has_small_groups(node: Node[Conv]) -> bool:
+    *_, inputs, channels = node.input(1).shape
+    fits = 0 < inputs <= family("depthwise").WIDEST_SMALL_GROUP and lanes() % inputs == channels % lanes() == 0
+    return fits and channels == node.op.groups * inputs
+
+
+def narrow_refusal(node: Node[Conv]) -> str | None:
+    op, w = node.op, node.input(1)
+    if w.size == 0 or not (w.shape[-1] == op.groups * lanes() or has_small_groups(node)):
+        return f"needs {lanes()} outputs in each group, or groups that share a vector evenly"
+    is_tiled = w.shape[-3] in (3, 5) and op.stride[-1] <= 2 and op.dilation[-1] == 1
+    return None if is_tiled else "needs a window 3 or 5 wide, with stride 1 or 2 and no dilation"
+
+
+def narrow_cycles(node: Node) -> float:
+    """An image may come channels first, which the direct kernel reads in place and this one needs transposed."""
+    transposition = 2 * node.x.size if 1 < node.x.shape[-1] <= MOST_PLANES else 0
+    return transposition + CYCLES_PER_PRODUCT * node.y.size / lanes() * math.prod(node.input(1).shape[:-1])
+
+
+def arrange_by_lines(target: Arranged, w: Arranged, bias: Arranged | None) -> Pieces:
+    axes = len(w.shape)
+    by_lines = w.transpose((*range(axes - 3), axes - 2, axes - 3, axes - 1))
+    yield from into_panels(target[:, :, 1:], by_lines.reshape((1, *by_lines.shape)))
+    if bias is not None:
+        yield from into_panels(target[:, :, :1], bias.reshape((1, 1, bias.size)))
+
+
+NARROW = built_in("Conv").label("narrow").dtype("float32").fuses().unless(narrow_refusal).unless(epilogue_refusal)
+
+
+@NARROW.unless(deep_sum_refusal).cost(narrow_cycles).strides(conv_strides).register
+def narrow_conv(node: Node[Conv], bench: Workbench) -> None:
+    op, w = node.op, node.input(1)
+    shape = (1, w.shape[-1] // lanes(), 1 + math.prod(w.shape[:-1]), lanes())
+    emit_windowed(
+        bench,
+        family("depthwise").depthwise,
+        in_pixels(bench, bench.view(node.x)),
+        bench.view(node.y),
+        op.window_of(w.shape),
+        0,
+        sources=w.shape[-2],
+        weights=pack(bench, "narrow", (w, node.optional_input(2)), shape, arrange_by_lines).ref,
+        group_inputs=w.shape[-2],
+        has_small_groups=has_small_groups(node),
+        epilogue=epilogue_struct(node.epilogue, bench),
+    )

@@ -9,12 +9,11 @@ from minirt.backends.cpu.native import family, lanes, operation
 from minirt.core.immutable import replace
 from minirt.core.strides import Strides, ceil_div, even_block
 from minirt.dispatch.registry import any_strides, built_in
-from minirt.dispatch.steps import Binder, Params, Rows
-from minirt.dispatch.workbench import Workbench
+from minirt.dispatch.steps import Binder, Params, Rows, Workbench
 from minirt.graph.ir import Node, Stage, Value
 from minirt.opdefs.base import OPS
 
-MIRRORED = {"Greater": "Less", "GreaterEqual": "LessEqual"}
+COMPARISONS = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
 
 
 def adjacent_channels(node: Node, value: Value, strides: Strides) -> bool:
@@ -62,7 +61,7 @@ def emit_pixelwise(chain: Node, bench: Workbench) -> None:
         "channels": channels,
         "epilogue": stages_struct(chain.epilogue, bench),
     }
-    bind = family("pixelwise").pixelwise
+    bind = family("elementwise").pixelwise
     rows = Rows.of(x, y, functools.partial(bind_by_rows, bind, params | {"pixel_block": y.shape[-2:][0]}))
     cycles = y.size * len(chain.epilogue) / 4
     bench.add_native(bind, params | {"pixel_block": block}, ceil_div(pixels, block), cycles, rows=rows)
@@ -84,22 +83,29 @@ for op in filter(has_formula, OPS):
     declared.unless(lambda node: pixelwise_refusal(node) if node.epilogue else None).register(elementwise)
 
 
-def decide(node: Node, bench: Workbench) -> None:
-    name = node.op.name
-    operands = [bench.view(value) for value in (node.reads()[::-1] if name in MIRRORED else node.reads())]
-    emit_loop(bench, operation("logic", MIRRORED.get(name, name)), bench.view(node.y), operands, 1)
+def divisor_refusal(node: Node) -> str | None:
+    """A block function has no way to fail."""
+    divisor = node.input(1).constant
+    is_safe = node.op.name not in ("Div", "Mod") or (divisor is not None and divisor.all())
+    return None if is_safe else "divides only by constants other than 0"
 
 
-for op in ("Equal", "NotEqual", *MIRRORED, *MIRRORED.values()):
-    built_in(op).label("plain").dtype("float32").strides(any_strides).register(decide)
-for op in ("And", "Or", "Not"):
-    built_in(op).label("plain").dtype("bool").strides(any_strides).register(decide)
+def logic(node: Node, bench: Workbench) -> None:
+    name = "Fmod" if getattr(node.op, "fmod", False) else node.op.name
+    computed = operation("logic", name, family("logic").TYPES.index(node.x.dtype.name))
+    emit_loop(bench, computed, bench.view(node.y), [bench.view(value) for value in node.reads()], 2)
+
+
+for op in ("Add", "Sub", "Mul", "Div", "Mod", "Maximum", "Minimum", *COMPARISONS):
+    built_in(op).label("scalar").dtype("int32", "int64").unless(divisor_refusal).strides(any_strides).register(logic)
+for op in (*COMPARISONS, "And", "Or", "Not"):
+    built_in(op).label("plain").dtype("float32" if op in COMPARISONS else "bool").strides(any_strides).register(logic)
 
 
 @built_in("Where").label("plain").strides(any_strides).register
 def select(node: Node, bench: Workbench) -> None:
     operands = [bench.view(value) for value in node.reads()]
-    emit_loop(bench, operation("logic", f"select_{node.y.dtype.itemsize}"), bench.view(node.y), operands, 1)
+    emit_loop(bench, operation("logic", "Where", node.y.dtype.itemsize), bench.view(node.y), operands, 1)
 
 
 def cast_refusal(node: Node) -> str | None:
@@ -111,21 +117,3 @@ def cast_refusal(node: Node) -> str | None:
 @built_in("Cast").label("plain").unless(cast_refusal).strides(any_strides).register
 def cast(node: Node, bench: Workbench) -> None:
     copy(bench, bench.view(node.x), bench.view(node.y))
-
-
-def divisor_refusal(node: Node) -> str | None:
-    """A block function has no way to fail."""
-    divisor = node.input(1).constant
-    is_safe = node.op.name not in ("Div", "Mod") or (divisor is not None and divisor.all())
-    return None if is_safe else "divides only by constants other than 0"
-
-
-def index_arithmetic(node: Node, bench: Workbench) -> None:
-    name = "Fmod" if getattr(node.op, "fmod", False) else node.op.name
-    operands = [bench.view(value) for value in node.reads()]
-    emit_loop(bench, operation("index_arithmetic", name, node.x.dtype.itemsize), bench.view(node.y), operands, 2)
-
-
-for op in OPS.keys() & vars(family("index_arithmetic")):
-    declared = built_in(op).label("scalar").dtype("int32", "int64").unless(divisor_refusal)
-    declared.strides(any_strides).register(index_arithmetic)

@@ -26,13 +26,12 @@ from minirt.backends.cpu.quantized import (
 from minirt.backends.cpu.rounding import TOLERANCE, RoundedLayer, rounded_cycles, rounding_refusal
 from minirt.backends.quantized import MOST_TERMS, centred_filter, layer_refusal, only_clamps
 from minirt.backends.winograd import TOLERANCES
-from minirt.core.device import CPU
-from minirt.core.dtypes import FLOAT32
+from minirt.core.dtypes import CPU, FLOAT32
 from minirt.core.immutable import replace
 from minirt.core.strides import Strides, round_up
 from minirt.core.system import ALIGNMENT
 from minirt.dispatch.registry import built_in, select_kernel
-from minirt.dispatch.workbench import Workbench
+from minirt.dispatch.steps import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.conv import Conv, FusedConv
 

@@ -10,8 +10,7 @@ from minirt.backends.cpu.native import family, ref
 from minirt.backends.quantized import BYTES, finite_float32, integer_kernel, output_range_of, output_scale, per_tensor
 from minirt.core.dtypes import Shape
 from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import Params, View
-from minirt.dispatch.workbench import Workbench
+from minirt.dispatch.steps import Params, View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.pool import AvgPool, MaxPool
 from minirt.opdefs.reduce import ReduceMax, Reduction
@@ -49,7 +48,7 @@ def emit_pool(node: Node, bench: Workbench, op: MaxPool | AvgPool, x: View, y: V
         "output_range": output_range,
     }
     emit_windowed(
-        bench, family("integer_pooling").pooling, x, y, op.geometry, padding, keeps_padding_lines=True, **params
+        bench, family("pooling").integer_pooling, x, y, op.geometry, padding, keeps_padding_lines=True, **params
     )
 
 

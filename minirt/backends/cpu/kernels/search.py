@@ -8,8 +8,7 @@ from minirt.backends.cpu.native import family, lanes
 from minirt.core.dtypes import FLOAT32, INT32
 from minirt.core.free_sizes import smaller
 from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import View
-from minirt.dispatch.workbench import Workbench
+from minirt.dispatch.steps import View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.boxes import SuppressBoxes
 from minirt.opdefs.search import ArgExtreme, ArgMin, Search, TopK
@@ -56,7 +55,7 @@ def suppression_refusal(node: Node[SuppressBoxes]) -> str | None:
 
 @built_in("SuppressBoxes").label("ranking").dtype("float32", scores="float32").unless(suppression_refusal).register
 def suppress(node: Node[SuppressBoxes], bench: Workbench) -> None:
-    op, native, (images, classes, count) = node.op, family("suppression"), node.input(1).shape
+    op, native, (images, classes, count) = node.op, family("search"), node.input(1).shape
     names = ("boxes", "scores", "kept", "kept_scores", "kept_counts")
     places = {name: bench.view(value).ref for name, value in zip(names, (*node.reads(), *node.outputs), strict=True)}
     params = {

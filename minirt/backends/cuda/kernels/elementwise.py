@@ -12,16 +12,14 @@ from minirt.backends.cuda.epilogue import Output, Term, fused_terms, has_functio
 from minirt.backends.cuda.launch import Fault, launch, launch_over
 from minirt.backends.cuda.sources import constant, spelled
 from minirt.backends.cuda.views import RANK, as_bits, optional_view, pieces, wide
-from minirt.core.dtypes import FLOAT32, FLOAT64, INTEGERS, Shape, is_float
-from minirt.core.immutable import replace
-from minirt.core.strides import Strides, ceil_div, reshaped_strides
+from minirt.backends.movement import register_copies
+from minirt.core.dtypes import CUDA, FLOAT32, FLOAT64, INTEGERS, Shape, is_float
+from minirt.core.strides import ceil_div
 from minirt.dispatch.registry import any_strides
-from minirt.dispatch.steps import View
-from minirt.dispatch.workbench import Workbench
+from minirt.dispatch.steps import View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.base import OPS
 from minirt.opdefs.elementwise import Div, Mod
-from minirt.opdefs.movement import Concat, Reshape, Viewing
 from minirt.opdefs.quantize import Conversion
 
 LEAST_TRANSPOSED = 8  # along both axes: below that, most of a square's threads would idle
@@ -109,32 +107,7 @@ def where(node: Node, bench: Workbench) -> None:
         launch_over(bench, spelled("where", y.dtype), y.shape, condition=condition, a=a, b=b, y=y)
 
 
-def one_side_fits(node: Node, value: Value, strides: Strides) -> bool:
-    """A Reshape that cannot view its input as the output views its output as the input."""
-    is_reshaped = isinstance(node.op, Reshape) and value is node.y
-    return not is_reshaped or reshaped_strides(value.shape, strides, node.x.shape) is not None
-
-
-def copy_view(node: Node[Viewing], bench: Workbench) -> None:
-    x = bench.view(node.x)
-    y = bench.view(node.y)
-    if found := node.op.view(x.shape, x.strides):
-        copy(bench, replace(x, shape=y.shape, strides=found[1], offset=x.offset + found[0]), y)
-    else:
-        copy(bench, x, y.reshape(x.shape))
-
-
-for name in ("Reshape", "Transpose", "Slice", "Expand"):
-    on_cuda(name, "copy").only_copies().strides(one_side_fits).register(copy_view)
-
-
-@on_cuda("Concat", "copy").only_copies().strides(any_strides).register
-def concat(node: Node[Concat], bench: Workbench) -> None:
-    axis = node.op.axis
-    start = 0
-    for part in map(bench.view, node.reads()):
-        copy(bench, part, bench.view(node.y).narrow(axis, start, part.shape[axis]))
-        start += part.shape[axis]
+register_copies(CUDA, copy)
 
 
 def conversion_operands(node: Node[Conversion], bench: Workbench, rounded_to: np.dtype) -> tuple[View, View, np.dtype]:
