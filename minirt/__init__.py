@@ -3,8 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from minirt.core import VERSION
 from minirt.core.errors import MinirtError
-from minirt.core.version import VERSION
 from minirt.dispatch.backend import devices
 from minirt.model import Model, load
 from minirt.tensor import Tensor

@@ -11,8 +11,7 @@ from minirt.compiler.pins import AUTO
 from minirt.core.dtypes import Array, backend_of
 from minirt.core.errors import InputError, KernelError, printable
 from minirt.core.immutable import Record
-from minirt.dispatch.backend import device_name
-from minirt.dispatch.plan import PlannedNode
+from minirt.dispatch.backend import PlannedNode, device_name
 from minirt.dispatch.registry import REFERENCE, Kernel, all_kernels
 from minirt.model import Model
 from minirt.reports import Row, json_text, table_text

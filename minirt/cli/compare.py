@@ -20,8 +20,7 @@ from minirt.core.errors import KernelError
 from minirt.core.immutable import Record, replace
 from minirt.core.strides import round_up
 from minirt.core.system import ALIGNMENT
-from minirt.dispatch.backend import FULL
-from minirt.dispatch.plan import Plan, PlannedNode
+from minirt.dispatch.backend import FULL, Plan, PlannedNode
 from minirt.dispatch.registry import REFERENCE
 from minirt.dispatch.steps import PythonStep, View
 from minirt.graph.ir import Value

@@ -12,11 +12,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from minirt.compiler.timing import filler_feeds, repeated, run_timed
+from minirt.core import VERSION
 from minirt.core.errors import MinirtError, ignoring_os_errors
 from minirt.core.files import cache_folder, write_cache
-from minirt.core.version import VERSION
-from minirt.dispatch.backend import Backend
-from minirt.dispatch.plan import Plan
+from minirt.dispatch.backend import Backend, Plan
 from minirt.dispatch.registry import REFERENCE, Kernel, kernels_of, select_kernel
 from minirt.graph.ir import Graph, Node
 

@@ -22,8 +22,7 @@ from minirt.core.free_sizes import Trace, bound, value_of
 from minirt.core.immutable import Record
 from minirt.core.limits import DEFAULT_LIMITS, Budget, Limits
 from minirt.core.system import ALIGNMENT
-from minirt.dispatch.backend import FULL, Backend
-from minirt.dispatch.plan import Plan, PlannedNode, distinct_bytes
+from minirt.dispatch.backend import FULL, Backend, Plan, PlannedNode, distinct_bytes
 from minirt.dispatch.registry import Kernel, cheapest, has_fast_kernel, required_candidates
 from minirt.dispatch.steps import NativeStep, View, Workbench
 from minirt.dispatch.weight_cache import WeightCache

@@ -14,7 +14,7 @@ from minirt.core.dtypes import FLOAT32, Array, TensorType, is_half, on_cpu
 from minirt.core.errors import InputError, MinirtError
 from minirt.core.free_sizes import Trace
 from minirt.core.immutable import Record, replace
-from minirt.dispatch.plan import Plan
+from minirt.dispatch.backend import Plan
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Graph, Value
 from minirt.graph.program import Instruction, Program

@@ -16,8 +16,7 @@ from minirt.core.errors import MinirtError, with_context
 from minirt.core.free_sizes import bound
 from minirt.core.immutable import Record, replace
 from minirt.core.threads import RecentlyUsed, collector_paused
-from minirt.dispatch.backend import Executable
-from minirt.dispatch.plan import Plan, distinct_bytes
+from minirt.dispatch.backend import Executable, Plan, distinct_bytes
 from minirt.graph.control import Branch, Loop
 from minirt.graph.program import Program
 

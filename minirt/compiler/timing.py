@@ -7,8 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from minirt.core.dtypes import Array, TensorType, is_float
-from minirt.dispatch.backend import Executable
-from minirt.dispatch.plan import Plan
+from minirt.dispatch.backend import Executable, Plan
 from minirt.graph.ir import Graph
 
 Result = TypeVar("Result")

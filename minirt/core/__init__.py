@@ -4,6 +4,8 @@ import importlib
 import os
 from collections.abc import Iterable
 
+VERSION = "0.2.0"
+
 
 def import_all(package: str, folders: Iterable[str]) -> None:
     """Import all of a package, so that a new file in it needs no listing."""

@@ -1,4 +1,4 @@
-"""What a back end must provide, and how one is found by a device's name.
+"""What a back end is handed, a plan, what it must provide, and how one is found by a device's name.
 
 A back end is a package `minirt.backends.<kind>`, which is imported only when it is asked for. Importing its `kernels`
 registers them, and its module `backend` has `device_names()` and `open_device(name) -> Backend`.
@@ -6,9 +6,10 @@ registers them, and its module `backend` has `device_names()` and `open_device(n
 
 import functools
 import importlib
+import itertools
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import Any, Protocol
 
@@ -16,12 +17,63 @@ import numpy as np
 
 from minirt.core.dtypes import CPU, Array, DeviceArray, backend_of, on_cpu
 from minirt.core.errors import DeviceError
+from minirt.core.immutable import Record
 from minirt.core.system import Caches
-from minirt.dispatch.plan import Plan
-from minirt.graph.ir import Graph
+from minirt.dispatch.registry import Kernel
+from minirt.dispatch.steps import PythonStep, Step, View, Workbench
+from minirt.graph.ir import Graph, Node
 
 FULL, HALF, FAST = "float32", "float16", "fast"
 PRECISIONS = (FULL, HALF, FAST)
+
+
+class PlannedNode(Record):
+    node: Node
+    views: Sequence[View | None]  # of what it reads, None for a constant, and then of its outputs
+    kernel: Kernel
+    steps: Sequence[Step]
+    buffers: Mapping[int, int]  # the sizes of its own temporaries and constants, by slot
+    constants: Mapping[int, np.ndarray]  # its packed weights and tables
+    uses: Sequence[int] = ()  # the buffers in the arena that it touches
+
+    @property
+    def runs_in_python(self) -> bool:
+        return any(isinstance(step, PythonStep) for step in self.steps)
+
+
+class Plan(Record):
+    """The decisions for one set of shapes. A buffer lies with the caller, among the constants or in the arena."""
+
+    nodes: Sequence[PlannedNode]
+    inputs: Mapping[str, View]
+    outputs: Mapping[str, View]
+    sizes: Mapping[int, int]  # of every buffer, in bytes
+    constants: Mapping[int, np.ndarray]
+    offsets: Mapping[int, int]  # within the arena
+    arena_bytes: int
+    threads: int = 1
+    pipelines: Sequence[range] = ()  # neighbouring steps that take turns row by row
+    turns: int = 1  # all the above is for this share of the batch
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for planned in self.nodes for step in planned.steps]
+
+    def step_ranges(self) -> list[range]:
+        """The indices of each node's steps."""
+        ends = itertools.accumulate((len(planned.steps) for planned in self.nodes), initial=0)
+        return list(itertools.starmap(range, itertools.pairwise(ends)))
+
+
+def bare_plan(node: Node, bench: Workbench, inputs: Mapping[str, View], outputs: Mapping[str, View]) -> Plan:
+    """For steps that were put together by hand, and need no arena."""
+    planned = PlannedNode(node, (), Kernel(node.op.name), bench.steps, bench.buffers, bench.constants)
+    return Plan([planned], inputs, outputs, bench.buffers, bench.constants, {}, 0)
+
+
+def distinct_bytes(constants: Iterable[np.ndarray]) -> int:
+    """Nodes may share packed weights."""
+    return sum({id(data): data.nbytes for data in constants}.values())
 
 
 class Executable(Protocol):

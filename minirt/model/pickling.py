@@ -21,11 +21,11 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from minirt.core import VERSION
 from minirt.core.dtypes import as_dtype
 from minirt.core.errors import UnsupportedError
 from minirt.core.immutable import replace
 from minirt.core.limits import Limits
-from minirt.core.version import VERSION
 from minirt.formats.files import parse
 from minirt.graph.builder import Builder
 from minirt.graph.control import renaming, spliced, untyped

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import numpy.typing as npt
 
+from minirt import core
 from minirt.backends.cpu import native
-from minirt.core import version
 from minirt.core.dtypes import CPU, TensorType, as_dtype
 from minirt.core.errors import InputError, KernelError, MinirtError, with_context
 from minirt.core.free_sizes import fixed
@@ -38,7 +38,7 @@ def headers_digest() -> str:
 
 def current_stamp() -> str:
     """What a native module is built for. One that was built for anything else may misread the executor's structs."""
-    return f"minirt {version.VERSION} (headers {headers_digest()}) on {native.instruction_set}"
+    return f"minirt {core.VERSION} (headers {headers_digest()}) on {native.instruction_set}"
 
 
 def plain_type(kind: TensorType) -> TensorType:

@@ -2,8 +2,7 @@
 
 from minirt.compiler.driver import Settings
 from minirt.compiler.runner import Arrays, Runner
-from minirt.dispatch.backend import FAST
-from minirt.dispatch.plan import PlannedNode, distinct_bytes
+from minirt.dispatch.backend import FAST, PlannedNode, distinct_bytes
 from minirt.dispatch.registry import Kernel, kernels_of, select_kernel
 from minirt.reports import Report, byte_size
 from minirt.reports.nodes import reported_sections, setting

@@ -12,7 +12,7 @@ from minirt.compiler.runner import Arrays, Runner
 from minirt.compiler.timing import run_timed
 from minirt.core.dtypes import CPU, TensorType
 from minirt.core.immutable import Record
-from minirt.dispatch.plan import Plan, PlannedNode, distinct_bytes
+from minirt.dispatch.backend import Plan, PlannedNode, distinct_bytes
 from minirt.dispatch.registry import REFERENCE
 from minirt.graph.ir import Value
 from minirt.reports import Facts, Row

@@ -16,8 +16,7 @@ from minirt.core.dtypes import INT64
 from minirt.core.immutable import replace
 from minirt.core.strides import round_up
 from minirt.core.system import allocate
-from minirt.dispatch.backend import open_backend
-from minirt.dispatch.plan import bare_plan
+from minirt.dispatch.backend import bare_plan, open_backend
 from minirt.dispatch.registry import Kernel, select_kernel
 from minirt.dispatch.steps import NativeStep, Step, View, Workbench
 from minirt.graph.ir import Node, Value

@@ -57,7 +57,7 @@ def test_each_instruction_set_and_version_has_a_build_of_its_own(folder, monkeyp
     names = set()
     for instruction_set, version in (("portable", "1"), ("avx2", "1"), ("avx2", "2")):
         monkeypatch.setattr(backend, "instruction_set", instruction_set)
-        monkeypatch.setattr("minirt.core.version.VERSION", version)
+        monkeypatch.setattr("minirt.core.VERSION", version)
         recipe = Recipe(folder / "a.pyx")
         assert ("-mfma" in recipe.compile) == (instruction_set == "avx2")
         names.add(recipe.name)

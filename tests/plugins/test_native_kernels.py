@@ -65,7 +65,7 @@ def test_a_module_for_another_instruction_set_is_refused(native, monkeypatch):
 
 def test_a_module_for_another_version_is_refused(native, monkeypatch):
     RELU.register_native(native.relu)
-    monkeypatch.setattr("minirt.core.version.VERSION", "99.0")
+    monkeypatch.setattr("minirt.core.VERSION", "99.0")
     with pytest.raises(KernelError, match=r"Relu node .*built for minirt .* but this is minirt 99\.0"):
         minirt.load(digits.MODEL, kernels={"Relu": "mine"})(digits.held_out_samples()[0])
 

@@ -26,7 +26,7 @@ from minirt._kernels.elementwise.integer_epilogue cimport IntegerEpilogue, Sums,
 from minirt._kernels.executor.step cimport Frame, Ref, address, bind
 from minirt._kernels.simd cimport (
     LANES, PICK_LANES, ilane_numbers, isplat, opaque, prefetch, vf, vfma, vfrom_integers, vi, vload, vload_up_to,
-    vmax, vmin, vpick, vround, vsplat, vstore_up_to,
+    vmax, vmin, vpick, vround, vsplat, vstore_up_to, with_constant,
 )
 from minirt._kernels.simd.requantize cimport load_bytes
 
@@ -127,7 +127,7 @@ cdef inline void clamp(const int pixels, const Epilogue* epilogue, vf* sums) noe
 
 
 cdef inline void microkernel(
-    const int kind, const int pixels, const int width, const int stride,
+    const int pixels, const int kind, const int width, const int stride,
     const Params* p, const Frame* frame, const Row* row, const Stretch* stretch, Py_ssize_t column,
 ) noexcept nogil:
     """Some neighbouring output pixels, across the row's channels. Two rows at once gain 2 to 3% of a model."""
@@ -189,27 +189,12 @@ cdef inline void in_tiles(
     const int kind, const int width, const int stride,
     const Params* p, const Frame* frame, const Row* row, const Stretch* stretch,
 ) noexcept nogil:
-    cdef Py_ssize_t column = stretch.first, left
+    cdef Py_ssize_t column = stretch.first, left, pixels
     while column < stretch.end:
         left = stretch.end - column
-        if left % 7 == 0:     # the maps of a 224-pixel image
-            microkernel(kind, 7, width, stride, p, frame, row, stretch, column)
-            column += 7
-        elif left >= 8:
-            microkernel(kind, 8, width, stride, p, frame, row, stretch, column)
-            column += 8
-        elif left == 6:
-            microkernel(kind, 6, width, stride, p, frame, row, stretch, column)
-            column += 6
-        elif left >= 4:
-            microkernel(kind, 4, width, stride, p, frame, row, stretch, column)
-            column += 4
-        elif left == 3:
-            microkernel(kind, 3, width, stride, p, frame, row, stretch, column)
-            column += 3
-        else:
-            microkernel(kind, 1, width, stride, p, frame, row, stretch, column)
-            column += 1
+        pixels = 7 if left % 7 == 0 else min(left, <Py_ssize_t>MAX_PIXELS)   # sevens fit the maps of a 224-pixel image
+        with_constant(microkernel[Params], MAX_PIXELS + 1, pixels, kind, width, stride, p, frame, row, stretch, column)
+        column += pixels
 
 
 cdef inline void convolve(

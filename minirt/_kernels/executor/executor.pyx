@@ -87,11 +87,11 @@ cdef class Port:
     cdef cnp.ndarray sizes
     cdef cnp.dtype dtype
 
-    def __init__(self, str name, Py_ssize_t slot, cnp.ndarray sizes, cnp.dtype dtype):
+    def __init__(self, str name, view):
         self.name = name
-        self.slot = slot
-        self.sizes = sizes
-        self.dtype = dtype
+        self.slot = view.slot
+        self.sizes = cnp.PyArray_FROM_OT(view.shape, cnp.NPY_INTP)
+        self.dtype = view.dtype
 
     cdef bint fits(self, object candidate) noexcept:
         if not cnp.PyArray_CheckExact(candidate):
@@ -112,7 +112,6 @@ cdef class Port:
 cdef class Executor:
     """Any number of threads may call `run` at once.
 
-    `offsets` places the slots that lie among the activations, and `constants` has an array for each that is constant.
     Each of `steps` is a NativeStep, or a function of the arena and the ports. `pipes` has those in a pipeline.
     """
 
@@ -126,9 +125,8 @@ cdef class Executor:
     cdef int threads
 
     def __cinit__(
-        self, list steps, dict pipes, double portion_cycles, Py_ssize_t slot_count, dict offsets, dict constants,
-        list inputs, list outputs, int threads, Py_ssize_t scratch_start, Py_ssize_t scratch_size,
-        Py_ssize_t arena_size, list arenas, allocate,
+        self, plan, list steps, dict pipes, double portion_cycles, Py_ssize_t slot_count, int threads,
+        Py_ssize_t scratch_start, Py_ssize_t scratch_size, list arenas, allocate,
     ):
         cdef Step* step
         cdef double cycles
@@ -152,19 +150,19 @@ cdef class Executor:
                 step.parallel = step.items > 1 and (cycles >= PARALLEL_CYCLES or index in pipes)
         for index, pipe in pipes.items():
             self.steps[index].pipe = pipe
-        for slot, offset in offsets.items():
+        for slot, offset in plan.offsets.items():
             self.slots[slot] = Slot(scratch_start + threads * scratch_size + offset, True)
-        for slot, data in constants.items():
+        for slot, data in plan.constants.items():
             self.slots[slot] = Slot(<size_t>(<cnp.ndarray?>data).data, False)
-        self.inputs = inputs
-        self.outputs = outputs
+        self.inputs = [Port(name, view) for name, view in plan.inputs.items()]
+        self.outputs = [Port(name, view) for name, view in plan.outputs.items()]
         self.threads = threads
         self.scratch_start = scratch_start
         self.scratch_size = scratch_size
-        self.arena_size = arena_size
+        self.arena_size = scratch_start + threads * scratch_size + plan.arena_bytes
         self.arenas = arenas
         self.allocate = allocate
-        self.constants = constants
+        self.constants = plan.constants
 
     def __dealloc__(self):
         PyMem_Free(self.steps)

@@ -15,22 +15,8 @@ ctypedef fused Real:
     float
     double
 
-cdef enum:
-    CONVOLUTION
-    MAXIMUM
-    AVERAGE
-    MAXIMUM_GRADIENT
-    AVERAGE_GRADIENT
-    INDICES
-
-KINDS = {
-    "Conv": CONVOLUTION,
-    "MaxPool": MAXIMUM,
-    "AvgPool": AVERAGE,
-    "MaxPoolGrad": MAXIMUM_GRADIENT,
-    "AvgPoolGrad": AVERAGE_GRADIENT,
-    "MaxPoolIndices": INDICES,
-}
+cpdef enum:
+    Conv, MaxPool, AvgPool, MaxPoolGrad, AvgPoolGrad, MaxPoolIndices
 
 # For a gradient the indirection's y is the gradient of the output, which is read, and a work item holds whole images,
 # because neighbouring windows add to the same cells.
@@ -87,15 +73,15 @@ cdef void pool(const Plain* p, const Frame* frame, const Row* row, Py_ssize_t co
     cdef const double* x
     cdef Py_ssize_t tap, channel
     for channel in range(row.first_channel, row.end_channel):
-        y[channel] = 0 if p.kind == AVERAGE else -INFINITY
+        y[channel] = 0 if p.kind == AvgPool else -INFINITY
     for tap in range(tap_count(&p.indirection)):
         x = <const double*>cell(&p.indirection, row, column, tap)
         for channel in range(row.first_channel, row.end_channel):
-            if p.kind == AVERAGE:
+            if p.kind == AvgPool:
                 y[channel] += x[channel]
             elif x[channel] > y[channel] or x[channel] != x[channel]:
                 y[channel] = x[channel]
-    if p.kind == AVERAGE:
+    if p.kind == AvgPool:
         for channel in range(row.first_channel, row.end_channel):
             y[channel] /= divisor(p, frame, row.first_pixel + column)
 
@@ -125,7 +111,7 @@ cdef inline void follow_maxima(
     cdef Py_ssize_t pixels = s.x_extent[0] * s.x_extent[1] * s.x_extent[2], channel, winner
     for channel in range(row.first_channel, row.end_channel):
         winner = first_maximum[Real](s, frame, row, column, channel, 0)
-        if p.kind == INDICES:
+        if p.kind == MaxPoolIndices:
             (<int64_t*>y)[channel] = winner // s.x_pixel_stride % pixels if winner >= 0 else -1
         elif winner >= 0:
             (<Real*>(address(frame, p.gradient) + winner))[channel] += y[channel]
@@ -148,13 +134,13 @@ cdef void run_row(const void* params, const Frame* frame, const Row* row) noexce
     cdef char* y
     for column in range(p.indirection.y_extent[2]):
         y = row.y + column * p.indirection.y_pixel_stride
-        if p.kind == CONVOLUTION:
+        if p.kind == Conv:
             convolve(p, frame, row, column, <double*>y)
-        elif p.kind == MAXIMUM or p.kind == AVERAGE:
+        elif p.kind == MaxPool or p.kind == AvgPool:
             pool(p, frame, row, column, <double*>y)
-        elif p.kind == AVERAGE_GRADIENT and p.is_double:
+        elif p.kind == AvgPoolGrad and p.is_double:
             spread(p, frame, row, column, <double*>y)
-        elif p.kind == AVERAGE_GRADIENT:
+        elif p.kind == AvgPoolGrad:
             spread(p, frame, row, column, <float*>y)
         elif p.is_double:
             follow_maxima(p, frame, row, column, <double*>y)

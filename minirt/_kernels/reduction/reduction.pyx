@@ -12,17 +12,13 @@ from minirt._kernels.simd cimport (
 from minirt._kernels.executor.step cimport Frame, Ref, address, bind, ceil_div
 from minirt._kernels.simd.vector_math cimport vexp_saturating
 
-cdef enum:
-    SUM
-    PRODUCT
-    MAXIMUM
-    MINIMUM
+cpdef enum:
+    ReduceSum, ReduceProd, ReduceMax, ReduceMin
 
 cdef enum:
     VECTORS = 4     # independent running results, which hide the latency of each
     RUN = 256       # a long sum goes in runs, or its late terms would be lost in its rounding
 
-KINDS = {"sum": SUM, "product": PRODUCT, "maximum": MAXIMUM, "minimum": MINIMUM}
 REDUCED_TOGETHER = VECTORS * LANES
 
 cdef struct Lines:
@@ -40,15 +36,15 @@ cdef struct Lines:
 
 
 cdef inline float neutral(const int kind) noexcept nogil:
-    return 0 if kind == SUM else 1 if kind == PRODUCT else -INFINITY if kind == MAXIMUM else INFINITY
+    return 0 if kind == ReduceSum else 1 if kind == ReduceProd else -INFINITY if kind == ReduceMax else INFINITY
 
 
 cdef inline vf combine(const int kind, vf total, vf x) noexcept nogil:
-    if kind == SUM:
+    if kind == ReduceSum:
         return total + x
-    if kind == PRODUCT:
+    if kind == ReduceProd:
         return total * x
-    return vmaximum(x, total) if kind == MAXIMUM else vminimum(x, total)
+    return vmaximum(x, total) if kind == ReduceMax else vminimum(x, total)
 
 
 cdef inline void reduce_across(
@@ -110,7 +106,7 @@ cdef int run_reduction(const void* params, const Frame* frame, Py_ssize_t begin,
         lines = min(p.inner - first, VECTORS * LANES)
         x = <const float*>address(frame, p.x) + item // blocks * p.x_outer_stride + first
         y = <float*>address(frame, p.y) + item // blocks * p.y_outer_stride + first
-        with_constant(reduce_item, MINIMUM + 1, p.kind, p, x, y, lines)
+        with_constant(reduce_item, ReduceMin + 1, p.kind, p, x, y, lines)
     return 0
 
 
@@ -123,16 +119,16 @@ cdef inline void softmax_of(
     cdef float[LANES] logarithms
     cdef vf largest, total, v
     if along:
-        largest = vsplat(reduce_along(MAXIMUM, x, p.count))
+        largest = vsplat(reduce_along(ReduceMax, x, p.count))
     else:
-        reduce_across(MAXIMUM, 1, x, x_stride, p.count, lines, &largest)
+        reduce_across(ReduceMax, 1, x, x_stride, p.count, lines, &largest)
     for index in range(vectors):
         lanes = p.count - index * LANES if along else lines
         vstore_up_to(y + index * y_stride, vexp_saturating(vload_up_to(x + index * x_stride, lanes) - largest), lanes)
     if along:
-        total = vsplat(reduce_along(SUM, y, p.count))
+        total = vsplat(reduce_along(ReduceSum, y, p.count))
     else:
-        reduce_across(SUM, 1, y, y_stride, p.count, lines, &total)
+        reduce_across(ReduceSum, 1, y, y_stride, p.count, lines, &total)
     if p.logarithm:
         for index in range(LANES):
             logarithms[index] = logf(vlane(total, index))

@@ -1,6 +1,6 @@
 """Hands a plan's steps and memory layout to the native executor."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,7 @@ from minirt.core.errors import MinirtError, with_context
 from minirt.core.immutable import replace
 from minirt.core.strides import round_up
 from minirt.core.system import ALIGNMENT, allocate
-from minirt.dispatch.backend import Executable
-from minirt.dispatch.plan import Plan
+from minirt.dispatch.backend import Executable, Plan
 from minirt.dispatch.steps import NativeStep, PythonStep, View
 
 # A longer step is run in portions of about this much for each thread, so that Ctrl-C can stop it between two.
@@ -22,44 +21,23 @@ POINTER_BYTES = np.dtype(np.intp).itemsize
 
 def link(plan: Plan, arenas: list[Array]) -> Executable:
     """`arenas` holds those that no run is using; plans may share it."""
-    native, steps = extension("executor"), list[Any](plan.steps)
-    threads, slot_count = min(plan.threads, native.THREAD_LIMIT), max(plan.sizes, default=0) + 1
-    scratch_start = round_up(POINTER_BYTES * slot_count, ALIGNMENT)
+    native = extension("executor")
+    steps = list[Any](plan.steps)
+    threads = min(plan.threads, native.THREAD_LIMIT)
+    slot_count = max(plan.sizes, default=0) + 1
+    table = round_up(POINTER_BYTES * slot_count, ALIGNMENT)
     scratch = round_up(max([0, *(step.scratch for step in steps if type(step) is NativeStep)]), ALIGNMENT)
-    pipes, scratch = pipe_steps(
-        steps, plan.pipelines, scratch, round_up(native.PROGRESS_BYTES + scratch_start, ALIGNMENT)
-    )
-    start = scratch_start + threads * scratch
-    offsets, constants = plan.offsets, plan.constants
+    pipes, scratch = pipe_steps(steps, plan.pipelines, scratch, round_up(native.PROGRESS_BYTES + table, ALIGNMENT))
+    start = table + threads * scratch
     ports = {view.slot: index for index, view in enumerate([*plan.inputs.values(), *plan.outputs.values()])}
 
     def array_of(view: View, arena: np.ndarray, arrays: list[np.ndarray]) -> np.ndarray:
-        if view.slot in ports:
-            return view.array(arrays[ports[view.slot]].reshape(-1).view(np.uint8))
-        return view.array(constants[view.slot] if view.slot in constants else arena[start + offsets[view.slot] :])
+        if (slot := view.slot) in ports:
+            return view.array(arrays[ports[slot]].reshape(-1).view(np.uint8))
+        return view.array(plan.constants[slot] if slot in plan.constants else arena[start + plan.offsets[slot] :])
 
-    def port_list(views: Mapping[str, View]) -> list[object]:
-        return [native.Port(name, v.slot, np.array(v.shape, np.intp), v.dtype) for name, v in views.items()]
-
-    for index, step in enumerate(steps):
-        if type(step) is PythonStep:
-            steps[index] = python_handler(step, array_of)
-    return native.Executor(
-        steps,
-        pipes,
-        PORTION_CYCLES,
-        slot_count,
-        offsets,
-        constants,
-        port_list(plan.inputs),
-        port_list(plan.outputs),
-        threads,
-        scratch_start,
-        scratch,
-        start + plan.arena_bytes,
-        arenas,
-        allocate,
-    )
+    steps = [python_handler(step, array_of) if type(step) is PythonStep else step for step in steps]
+    return native.Executor(plan, steps, pipes, PORTION_CYCLES, slot_count, threads, table, scratch, arenas, allocate)
 
 
 def pipe_steps(

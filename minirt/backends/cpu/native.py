@@ -45,14 +45,6 @@ def choose_instruction_set() -> str:
 instruction_set = choose_instruction_set()
 
 
-def use(name: str) -> None:
-    """Switch to another build, for the plans that are made from now on."""
-    global instruction_set
-    instruction_set = name
-    family.cache_clear()
-    lanes.cache_clear()
-
-
 @functools.cache
 def family(name: str) -> ModuleType:
     return extension(f"{name}_{instruction_set}")

@@ -19,8 +19,7 @@ from minirt.core.dtypes import CUDA, FLOAT16, FLOAT32, on_cpu
 from minirt.core.errors import DeviceError
 from minirt.core.immutable import replace
 from minirt.core.system import Caches
-from minirt.dispatch.backend import FAST, HALF, Backend, Executable
-from minirt.dispatch.plan import Plan
+from minirt.dispatch.backend import FAST, HALF, Backend, Executable, Plan
 from minirt.dispatch.registry import has_fast_kernel, kernels_of
 from minirt.dispatch.steps import Workbench
 from minirt.graph.ir import Graph, Node

@@ -28,7 +28,7 @@ from minirt.core.errors import InputError, MinirtError, with_context
 from minirt.core.immutable import Record
 from minirt.core.strides import round_up
 from minirt.core.system import ALIGNMENT
-from minirt.dispatch.plan import Plan, bare_plan
+from minirt.dispatch.backend import Plan, bare_plan
 from minirt.dispatch.steps import PythonStep, View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.movement import Reshape

@@ -12,6 +12,7 @@ import numpy as np
 
 import minirt
 from minirt.backends.cpu import native
+from tests.instruction_sets import use
 
 FLOAT_TOLERANCE = 1e-3  # of the largest output
 STEP_TOLERANCE = 1  # for a last step in floats, such as a softmax
@@ -30,7 +31,7 @@ def results_file(folder):
 def record(folder, *paths):
     """The portable build has no fused multiply-add, and a byte that it rounds otherwise spreads through a model."""
     for instruction_set in (native.instruction_set, "portable"):
-        native.use(instruction_set)
+        use(instruction_set)
         cases = []
         for path in map(Path, paths):
             model, rng = minirt.load(path), np.random.default_rng(0)

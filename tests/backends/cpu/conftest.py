@@ -1,11 +1,12 @@
 import pytest
 
 from minirt.backends.cpu import native
+from tests.instruction_sets import use
 
 
 @pytest.fixture(params=native.supported_instruction_sets())
 def instruction_set(request):
     usual = native.instruction_set
-    native.use(request.param)
+    use(request.param)
     yield request.param
-    native.use(usual)
+    use(usual)

@@ -1,6 +1,5 @@
 """Elementwise ops that no convolution takes into its epilogue: on floats, on truth values, on indices, and casts."""
 
-import functools
 import math
 
 from minirt.backends.cpu.epilogue import any_pixel_stride, float_operation, has_formula, stages_refusal, stages_struct
@@ -9,7 +8,7 @@ from minirt.backends.cpu.native import family, lanes, operation
 from minirt.core.immutable import replace
 from minirt.core.strides import Strides, ceil_div, even_block
 from minirt.dispatch.registry import any_strides, built_in
-from minirt.dispatch.steps import Binder, Params, Rows, Workbench
+from minirt.dispatch.steps import Workbench
 from minirt.graph.ir import Node, Stage, Value
 from minirt.opdefs.base import OPS
 
@@ -35,17 +34,8 @@ def pixelwise_refusal(node: Node) -> str | None:
     return stages_refusal(chain.epilogue, node.y)
 
 
-def is_pixelwise(node: Node) -> bool:
-    """A single op on a feature map goes that way too, so that it can be part of a pipeline."""
-    return bool(node.epilogue) or (node.y.ndim == 4 and node.y.shape[-1] >= 2 * lanes() and not pixelwise_refusal(node))
-
-
 def elementwise_strides(node: Node, value: Value, strides: Strides) -> bool:
-    return (any_pixel_stride if is_pixelwise(node) else adjacent_channels)(node, value, strides)
-
-
-def bind_by_rows(bind: Binder, params: Params, is_fed: bool) -> bytes:
-    return bind(params)[1]
+    return (any_pixel_stride if node.epilogue else adjacent_channels)(node, value, strides)
 
 
 def emit_pixelwise(chain: Node, bench: Workbench) -> None:
@@ -59,16 +49,15 @@ def emit_pixelwise(chain: Node, bench: Workbench) -> None:
         "y_stride": y.pixel_stride,
         "pixels": pixels,
         "channels": channels,
+        "pixel_block": block,
         "epilogue": stages_struct(chain.epilogue, bench),
     }
-    bind = family("elementwise").pixelwise
-    rows = Rows.of(x, y, functools.partial(bind_by_rows, bind, params | {"pixel_block": y.shape[-2:][0]}))
     cycles = y.size * len(chain.epilogue) / 4
-    bench.add_native(bind, params | {"pixel_block": block}, ceil_div(pixels, block), cycles, rows=rows)
+    bench.add_native(family("elementwise").pixelwise, params, ceil_div(pixels, block), cycles)
 
 
 def elementwise(node: Node, bench: Workbench) -> None:
-    if is_pixelwise(node):
+    if node.epilogue:
         emit_pixelwise(as_stages(node), bench)
         return
     operands = [bench.view(value) for value in node.reads()]

@@ -16,7 +16,7 @@ from minirt.opdefs.window import Window
 
 def emit_plain(bench: Workbench, kind: str, x: View, y: View, window: Window, padding: float, **fields: object) -> None:
     native = family("plain_windows")
-    params = {"kind": native.KINDS[kind], "is_double": x.dtype.itemsize == 8, "group_inputs": 0, "group_outputs": 0}
+    params = {"kind": getattr(native, kind), "is_double": x.dtype.itemsize == 8, "group_inputs": 0, "group_outputs": 0}
     params |= dict.fromkeys(("weights", "bias", "divisors", "gradient"), ABSENT) | fields
     emit_windowed(bench, native.plain, x, y, window, padding, keeps_padding_lines=True, streams=False, **params)
 

@@ -12,14 +12,6 @@ from minirt.dispatch.steps import Params, View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.reduce import AlongAxis, LogSoftmax, ReduceMean, Reduction
 
-KINDS = {
-    "ReduceSum": "sum",
-    "ReduceMean": "sum",
-    "ReduceProd": "product",
-    "ReduceMax": "maximum",
-    "ReduceMin": "minimum",
-}
-
 # Above this many elements, neighbouring axes are still reduced one by one. The first step then streams through the
 # tensor, and has rows for the threads to share.
 MERGED_ELEMENTS = 1 << 16
@@ -82,13 +74,13 @@ def reduce(node: Node[Reduction], bench: Workbench) -> None:
         )
         outer, count, inner = x_lines.shape
         scale = (1 / count if count else math.nan) if isinstance(op, ReduceMean) else 1
-        params = lines_struct(x_lines, y_lines, kind=native.KINDS[KINDS[op.name]], scale=scale)
+        params = lines_struct(x_lines, y_lines, kind=getattr(native, op.name.replace("Mean", "Sum")), scale=scale)
         items = outer * ceil_div(inner, native.REDUCED_TOGETHER)
         bench.add_native(native.reduction, params, items, x_lines.size / 4)
     copy(bench, x, y)
 
 
-for op_name in KINDS:
+for op_name in ("ReduceSum", "ReduceMean", "ReduceProd", "ReduceMax", "ReduceMin"):
     built_in(op_name).label("simd").dtype("float32").strides(any_pixel_stride).register(reduce)
 
 
