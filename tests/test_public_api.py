@@ -18,7 +18,7 @@ from minirt.cli import digits
 from minirt.cli.arguments import ARGUMENTS, COMMANDS
 from minirt.cli.compare import compare
 from minirt.compat import litert, onnxruntime
-from minirt.dispatch.steps import Workbench
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.elementwise import Relu
 from minirt.plugins.bench import Bench

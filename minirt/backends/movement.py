@@ -5,7 +5,7 @@ from collections.abc import Callable
 from minirt.core.immutable import replace
 from minirt.core.strides import Strides, reshaped_strides
 from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.workbench import View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.movement import Concat, Reshape, Viewing
 

@@ -22,7 +22,7 @@ from minirt.core.strides import round_up
 from minirt.core.system import ALIGNMENT
 from minirt.dispatch.backend import FULL, Plan, PlannedNode
 from minirt.dispatch.registry import REFERENCE
-from minirt.dispatch.steps import PythonStep, View
+from minirt.dispatch.workbench import PythonStep, View
 from minirt.graph.ir import Value
 from minirt.opdefs.conv import FusedConv
 from minirt.opdefs.quantize import Quantize

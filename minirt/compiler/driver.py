@@ -24,8 +24,8 @@ from minirt.core.limits import DEFAULT_LIMITS, Budget, Limits
 from minirt.core.system import ALIGNMENT
 from minirt.dispatch.backend import FULL, Backend, Plan, PlannedNode, distinct_bytes
 from minirt.dispatch.registry import Kernel, cheapest, has_fast_kernel, required_candidates
-from minirt.dispatch.steps import NativeStep, View, Workbench
 from minirt.dispatch.weight_cache import WeightCache
+from minirt.dispatch.workbench import NativeStep, View, Workbench
 from minirt.graph.ir import Graph, Node
 from minirt.graph.passes.activations import recognise_activations
 from minirt.graph.passes.affine import fold_affine

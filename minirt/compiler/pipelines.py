@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from minirt.core.system import Caches
-from minirt.dispatch.steps import Rows, Step
+from minirt.dispatch.workbench import Rows, Step
 
 LARGE_MAP = 1.0  # of the L2 cache
 MOST_HELD = 0.75  # of it, for the rings and the weights

@@ -11,7 +11,7 @@ from typing import Any
 
 from minirt.core.immutable import Record, replace
 from minirt.dispatch.registry import Kernel
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.workbench import View, Workbench
 from minirt.graph.ir import Graph, Node, Value
 from minirt.opdefs.base import inverse_order
 from minirt.opdefs.movement import Concat, Pad, Reshape, Transpose, Viewing

@@ -20,7 +20,7 @@ from minirt.core.errors import DeviceError
 from minirt.core.immutable import Record
 from minirt.core.system import Caches
 from minirt.dispatch.registry import Kernel
-from minirt.dispatch.steps import PythonStep, Step, View, Workbench
+from minirt.dispatch.workbench import PythonStep, Step, View, Workbench
 from minirt.graph.ir import Graph, Node
 
 FULL, HALF, FAST = "float32", "float16", "fast"

@@ -11,7 +11,7 @@ from minirt.core.errors import KernelError
 from minirt.core.free_sizes import per_shape
 from minirt.core.immutable import Record, replace
 from minirt.core.strides import Strides, is_dense
-from minirt.dispatch.steps import Workbench
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.base import OPS
 

@@ -18,7 +18,7 @@ from minirt.core.dtypes import CPU, TensorType, as_dtype
 from minirt.core.errors import InputError, KernelError, MinirtError, with_context
 from minirt.core.free_sizes import fixed
 from minirt.dispatch.registry import Prepare
-from minirt.dispatch.steps import NativeStep, PythonStep, View, Workbench
+from minirt.dispatch.workbench import NativeStep, PythonStep, View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.base import Op
 from minirt.plugins.user_functions import Arrays, Declined, UserFunction, unfused

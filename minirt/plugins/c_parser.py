@@ -10,7 +10,7 @@ import numpy as np
 from minirt.core.dtypes import INTEGERS, as_dtype, highest, lowest
 from minirt.core.errors import DTypeError, FileError, InputError, KernelError
 from minirt.core.immutable import Record
-from minirt.dispatch.steps import View
+from minirt.dispatch.workbench import View
 from minirt.plugins.bench import Operand
 
 C_TYPES = {

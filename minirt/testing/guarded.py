@@ -18,7 +18,7 @@ from minirt.core.strides import round_up
 from minirt.core.system import allocate
 from minirt.dispatch.backend import bare_plan, open_backend
 from minirt.dispatch.registry import Kernel, select_kernel
-from minirt.dispatch.steps import NativeStep, Step, View, Workbench
+from minirt.dispatch.workbench import NativeStep, Step, View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.movement import Reshape
 from minirt.testing.case import Case

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from minirt.core.strides import round_up
-from minirt.dispatch.steps import NativeStep
+from minirt.dispatch.workbench import NativeStep
 from minirt.testing.compare import Finding
 from minirt.testing.guarded import GUARD_BYTES, GuardedPlan, poison
 

@@ -39,7 +39,7 @@ def test_a_size_that_depends_on_data_has_a_section_of_its_own():
     net = Net()
     x = net.input(9)
     y = net.op("Gather", x, net.op("NonZero", net.op("Relu", x)))
-    assert [kinds for kinds, _ in sections(net, y)] == [["Relu", "NonZero"], ["NonZero"], ["Gather"]]
+    assert [kinds for kinds, _ in sections(net, y)] == [["Relu"], ["NonZero"], ["Gather"]]
     model = minirt.load(net.serialize(y))
     for numbers in (net.feeds[x], -net.feeds[x], np.zeros(9, np.float32)):
         assert model(numbers).tolist() == [numbers[numbers > 0].tolist()]

@@ -13,7 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import minirt
 from minirt import ops
-from minirt.dispatch import steps
+from minirt.dispatch import workbench
 from minirt.formats.tflite.tensors import Level, densify
 from minirt.graph.passes.fusion import LONGEST_EPILOGUE
 from tests import tflite_models as lite
@@ -198,7 +198,7 @@ def test_a_long_chain_of_constants_needs_no_recursion_and_is_worked_out_once():
 
 
 def test_a_node_may_not_take_endless_steps(monkeypatch):
-    monkeypatch.setattr(steps, "MOST_STEPS", 100)
+    monkeypatch.setattr(workbench, "MOST_STEPS", 100)
     net = Net()
     with pytest.raises(minirt.MinirtError, match="more than 100 steps"):
         net.run(net.op("Transpose", net.input(*[2] * 16)))

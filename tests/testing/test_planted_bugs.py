@@ -7,7 +7,7 @@ from minirt.backends.cpu.epilogue import MAX_STAGES
 from minirt.backends.cpu.loops import copy, fill
 from minirt.core.immutable import replace
 from minirt.dispatch.registry import REFERENCE, any_strides, kernels_of
-from minirt.dispatch.steps import NativeStep, PythonStep, View
+from minirt.dispatch.workbench import NativeStep, PythonStep, View
 from minirt.testing.suite import Subject, usual_count
 from tests.checking import check_trial, trials
 

@@ -13,7 +13,7 @@ from minirt.core.errors import UnsupportedError, ignoring_os_errors
 from minirt.core.immutable import replace
 from minirt.core.system import Caches
 from minirt.dispatch.backend import FAST, HALF, Backend, Executable, Plan
-from minirt.dispatch.steps import Params
+from minirt.dispatch.workbench import Params
 from minirt.graph.ir import Graph
 
 

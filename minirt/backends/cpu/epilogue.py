@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from minirt.backends.cpu.native import family, operation, ref
 from minirt.backends.quantized import split_clamp
 from minirt.core.strides import Strides, pixel_stride
-from minirt.dispatch.steps import Params, View, Workbench
+from minirt.dispatch.workbench import Params, View, Workbench
 from minirt.graph.ir import Node, Stage, Value
 from minirt.opdefs.base import Op
 from minirt.opdefs.elementwise import Add, Gelu, Mod, Relu

@@ -17,7 +17,7 @@ from minirt.core.dtypes import Shape
 from minirt.core.free_sizes import Size, fixed, larger, memoized, smaller
 from minirt.core.immutable import Record, replace
 from minirt.core.strides import Strides, ceil_div, even_block, merge_axes, pixel_stride
-from minirt.dispatch.steps import Params, Rows, View, Workbench
+from minirt.dispatch.workbench import Params, Rows, View, Workbench
 from minirt.graph.ir import Node, Stage, Value
 from minirt.opdefs.conv import ConvTranspose, MatMul
 from minirt.opdefs.elementwise import Add

@@ -11,7 +11,7 @@ from minirt.backends.cpu.native import CACHES
 from minirt.core.dtypes import Shape
 from minirt.core.free_sizes import per_shape, smaller
 from minirt.core.strides import ceil_div
-from minirt.dispatch.steps import Binder, Params, Rows, View, Workbench
+from minirt.dispatch.workbench import Binder, Params, Rows, View, Workbench
 from minirt.opdefs.window import Window
 
 # The input rows under one output row, and the weights, should fit the L1 cache.

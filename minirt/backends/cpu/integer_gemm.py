@@ -28,7 +28,7 @@ from minirt.core.free_sizes import larger
 from minirt.core.immutable import replace
 from minirt.core.strides import ceil_div, dense_strides, is_dense, round_up
 from minirt.core.system import ALIGNMENT
-from minirt.dispatch.steps import Params, View, Workbench
+from minirt.dispatch.workbench import Params, View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.window import Padding
 

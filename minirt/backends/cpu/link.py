@@ -12,7 +12,7 @@ from minirt.core.immutable import replace
 from minirt.core.strides import round_up
 from minirt.core.system import ALIGNMENT, allocate
 from minirt.dispatch.backend import Executable, Plan
-from minirt.dispatch.steps import NativeStep, PythonStep, View
+from minirt.dispatch.workbench import NativeStep, PythonStep, View
 
 # A longer step is run in portions of about this much for each thread, so that Ctrl-C can stop it between two.
 PORTION_CYCLES = 200_000_000

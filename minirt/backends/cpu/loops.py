@@ -12,7 +12,7 @@ from minirt.core.free_sizes import larger, smaller
 from minirt.core.immutable import replace
 from minirt.core.strides import Strides, ceil_div, even_block, memory_order, merge_axes, pixel_stride
 from minirt.core.system import ALIGNMENT
-from minirt.dispatch.steps import Params, View, Workbench
+from minirt.dispatch.workbench import Params, View, Workbench
 from minirt.opdefs.base import Order, inverse_order, reordered
 from minirt.opdefs.window import Padding
 

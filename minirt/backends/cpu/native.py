@@ -9,7 +9,7 @@ from types import ModuleType
 from minirt._kernels import extension
 from minirt.core.errors import DeviceError
 from minirt.core.system import read_caches
-from minirt.dispatch.steps import Params, View
+from minirt.dispatch.workbench import Params, View
 
 CACHES = read_caches()  # every block size of the kernels is a share of one of them
 ABSENT = {"slot": -1, "offset": 0}

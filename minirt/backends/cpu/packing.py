@@ -7,7 +7,7 @@ import numpy as np
 
 from minirt.backends.cpu.loops import copy, fill
 from minirt.core.dtypes import FLOAT32, Shape
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.workbench import View, Workbench
 from minirt.graph.ir import Value
 
 # Given the target and the sources, it yields (from, to) pairs. It only slices, splits and transposes them, which

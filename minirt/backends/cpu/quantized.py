@@ -21,7 +21,7 @@ from minirt.backends.quantized import (
 from minirt.core.dtypes import INT32
 from minirt.core.immutable import Record
 from minirt.dispatch.registry import BuiltIn, built_in
-from minirt.dispatch.steps import Params, View, Workbench
+from minirt.dispatch.workbench import Params, View, Workbench
 from minirt.graph.ir import Node, Stage, Value
 
 LONGEST_PERIOD = 512

@@ -15,7 +15,7 @@ from minirt.core.dtypes import FLOAT32, INT16
 from minirt.core.free_sizes import larger
 from minirt.core.immutable import replace
 from minirt.core.strides import ceil_div
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.workbench import View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.window import Padding
 

@@ -15,7 +15,7 @@ from minirt.core.free_sizes import larger, smaller
 from minirt.core.immutable import Record
 from minirt.core.strides import ceil_div, even_block, round_up
 from minirt.core.system import ALIGNMENT
-from minirt.dispatch.steps import Binder, Params, View, Workbench
+from minirt.dispatch.workbench import Binder, Params, View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import Conv
 

@@ -21,7 +21,7 @@ from minirt.core.immutable import replace
 from minirt.core.system import Caches
 from minirt.dispatch.backend import FAST, HALF, Backend, Executable, Plan
 from minirt.dispatch.registry import has_fast_kernel, kernels_of
-from minirt.dispatch.steps import Workbench
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Graph, Node
 from minirt.graph.passes.half_precision import in_half_precision
 

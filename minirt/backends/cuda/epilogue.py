@@ -11,7 +11,7 @@ from minirt.backends.cuda.sources import Argument, function_names, spelled
 from minirt.backends.cuda.views import optional_view, vector_width, wide
 from minirt.core.dtypes import highest, lowest
 from minirt.core.immutable import Record, replace
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.workbench import View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs import elementwise as ops
 from minirt.opdefs.base import Op

@@ -13,7 +13,7 @@ from minirt.backends.cuda.views import RANK, VECTOR_BYTES, entry, five_axes, ima
 from minirt.core.dtypes import FLOAT16
 from minirt.core.immutable import Record, replace
 from minirt.core.strides import ceil_div
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.workbench import View, Workbench
 from minirt.opdefs.window import Window
 
 EACH_BYTE = 0x01010101  # times a byte, it gives a word of four of them

@@ -14,7 +14,7 @@ from minirt.core import dlpack
 from minirt.core.dtypes import DeviceArray, Shape, as_dtype
 from minirt.core.errors import DTypeError, InputError
 from minirt.core.strides import dense_strides, is_dense
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.workbench import View, Workbench
 
 DEVICE_OF_POINTER = 9  # an attribute of cuPointerGetAttribute
 

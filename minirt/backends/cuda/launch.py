@@ -13,7 +13,7 @@ from minirt.core.dtypes import Shape
 from minirt.core.errors import UnsupportedError
 from minirt.core.immutable import Record
 from minirt.core.strides import ceil_div, round_up
-from minirt.dispatch.steps import Step, View, Workbench
+from minirt.dispatch.workbench import Step, View, Workbench
 from minirt.opdefs.window import Window
 
 THREADS = 256  # in a block, for the kernels that give each thread a position of its own

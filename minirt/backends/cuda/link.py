@@ -29,7 +29,7 @@ from minirt.core.immutable import Record
 from minirt.core.strides import round_up
 from minirt.core.system import ALIGNMENT
 from minirt.dispatch.backend import Plan, bare_plan
-from minirt.dispatch.steps import PythonStep, View, Workbench
+from minirt.dispatch.workbench import PythonStep, View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.movement import Reshape
 

@@ -8,7 +8,7 @@ import numpy as np
 from minirt.core.dtypes import FLOAT32, is_float
 from minirt.core.immutable import replace
 from minirt.core.strides import memory_order, merge_axes
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.workbench import View, Workbench
 from minirt.graph.ir import Value
 from minirt.opdefs.base import reordered
 

@@ -14,7 +14,7 @@ from minirt.backends.cuda import compiler, driver, gpu
 from minirt.cli import digits
 from minirt.core.errors import DeviceError, OutOfMemoryError, UnsupportedError
 from minirt.dispatch.registry import select_kernel
-from minirt.dispatch.steps import Workbench
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.elementwise import Relu
 

@@ -14,7 +14,7 @@ from minirt.core.dtypes import Shape
 from minirt.core.free_sizes import per_shape
 from minirt.core.strides import Strides
 from minirt.dispatch.registry import built_in, dense_only
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.workbench import View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.conv import Conv
 

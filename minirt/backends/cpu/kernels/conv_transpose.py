@@ -18,7 +18,7 @@ from minirt.core.dtypes import CPU
 from minirt.core.immutable import replace
 from minirt.core.strides import ceil_div
 from minirt.dispatch.registry import built_in, select_kernel
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.workbench import View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.conv import Conv, ConvTranspose
 from minirt.opdefs.window import Padding

@@ -18,7 +18,7 @@ from minirt.core.dtypes import FLOAT64
 from minirt.core.immutable import replace
 from minirt.core.strides import Strides, ceil_div, is_dense
 from minirt.dispatch.registry import built_in, dense_only
-from minirt.dispatch.steps import Params, View, Workbench
+from minirt.dispatch.workbench import Params, View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.conv import Conv, DepthwiseConv
 from minirt.opdefs.window import Window

@@ -8,7 +8,7 @@ from minirt.backends.cpu.native import family, lanes, operation
 from minirt.core.immutable import replace
 from minirt.core.strides import Strides, ceil_div, even_block
 from minirt.dispatch.registry import any_strides, built_in
-from minirt.dispatch.steps import Workbench
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Stage, Value
 from minirt.opdefs.base import OPS
 

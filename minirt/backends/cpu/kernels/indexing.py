@@ -8,7 +8,7 @@ from minirt.backends.cpu.native import family
 from minirt.core.dtypes import INT64
 from minirt.core.immutable import Record
 from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import Params, View, Workbench
+from minirt.dispatch.workbench import Params, View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.grid_sample import OUTSIDES, GridSample
 from minirt.opdefs.indexing import GatherElements, Scatter, ScatterElements

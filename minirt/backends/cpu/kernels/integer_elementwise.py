@@ -18,7 +18,7 @@ from minirt.backends.quantized import (
 )
 from minirt.core.dtypes import FLOAT32, Quantization
 from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.workbench import View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.base import OPS
 from minirt.opdefs.elementwise import Cast, Ceil, Floor, Mul, Not, Round, Sub, Unary

@@ -31,7 +31,7 @@ from minirt.core.immutable import replace
 from minirt.core.strides import Strides, round_up
 from minirt.core.system import ALIGNMENT
 from minirt.dispatch.registry import built_in, select_kernel
-from minirt.dispatch.steps import Workbench
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.conv import Conv, FusedConv
 

@@ -15,7 +15,7 @@ from minirt.core.free_sizes import per_shape
 from minirt.core.immutable import Record, replace
 from minirt.core.strides import Strides, is_dense, memory_order
 from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import Params, View, Workbench
+from minirt.dispatch.workbench import Params, View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.base import reordered
 from minirt.opdefs.movement import Gather, Pad

@@ -7,7 +7,7 @@ from minirt.backends.cpu.loops import converted, fill
 from minirt.backends.cpu.native import ABSENT, family
 from minirt.core.dtypes import INT64
 from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import Params, View, Workbench
+from minirt.dispatch.workbench import Params, View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import Convolution
 from minirt.opdefs.pool import Averaging, AvgPoolGrad, MaxPoolGrad, Pool

@@ -10,7 +10,7 @@ from minirt.backends.cpu.native import family, ref
 from minirt.backends.quantized import BYTES, finite_float32, integer_kernel, output_range_of, output_scale, per_tensor
 from minirt.core.dtypes import Shape
 from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import Params, View, Workbench
+from minirt.dispatch.workbench import Params, View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.pool import AvgPool, MaxPool
 from minirt.opdefs.reduce import ReduceMax, Reduction

@@ -8,7 +8,7 @@ from minirt.backends.cpu.native import family, lanes
 from minirt.core.dtypes import FLOAT32, Shape
 from minirt.core.strides import ceil_div
 from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import Params, View, Workbench
+from minirt.dispatch.workbench import Params, View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.reduce import AlongAxis, LogSoftmax, ReduceMean, Reduction
 

@@ -8,7 +8,7 @@ from minirt.backends.cpu.native import family, lanes
 from minirt.core.dtypes import FLOAT32, INT32
 from minirt.core.free_sizes import smaller
 from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.workbench import View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.boxes import SuppressBoxes
 from minirt.opdefs.search import ArgExtreme, ArgMin, Search, TopK

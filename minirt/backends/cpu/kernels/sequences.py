@@ -13,7 +13,7 @@ from minirt.core.dtypes import FLOAT32, INT64
 from minirt.core.free_sizes import smaller
 from minirt.core.strides import ceil_div
 from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import Params, View, Workbench
+from minirt.dispatch.workbench import Params, View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.recurrent import DIRECTIONS, GRU, Recurrent
 from minirt.opdefs.sequences import DFT

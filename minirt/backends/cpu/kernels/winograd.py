@@ -29,7 +29,7 @@ from minirt.core.dtypes import FLOAT32, INT16
 from minirt.core.strides import ceil_div
 from minirt.core.system import ALIGNMENT
 from minirt.dispatch.registry import built_in
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.workbench import View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import Conv
 

@@ -16,7 +16,7 @@ from minirt.backends.movement import register_copies
 from minirt.core.dtypes import CUDA, FLOAT32, FLOAT64, INTEGERS, Shape, is_float
 from minirt.core.strides import ceil_div
 from minirt.dispatch.registry import any_strides
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.workbench import View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.base import OPS
 from minirt.opdefs.elementwise import Div, Mod

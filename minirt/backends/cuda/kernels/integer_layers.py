@@ -34,7 +34,7 @@ from minirt.core.dtypes import FLOAT32, INT8, INT32
 from minirt.core.immutable import replace
 from minirt.core.strides import ceil_div
 from minirt.dispatch.registry import BuiltIn
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.workbench import View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.conv import Conv, DepthwiseConv, FusedConv
 

@@ -15,7 +15,7 @@ from minirt.backends.cuda.sources import spelled
 from minirt.backends.cuda.tiles import Cores
 from minirt.backends.cuda.views import five_axes, image, optional_view
 from minirt.core.strides import ceil_div
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.workbench import View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.conv import Conv, Convolution, ConvTranspose, DepthwiseConv
 from minirt.opdefs.window import Window

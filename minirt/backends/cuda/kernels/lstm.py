@@ -12,7 +12,7 @@ from minirt.backends.cuda.sources import spelled
 from minirt.backends.cuda.tiles import Cores
 from minirt.backends.cuda.views import entry, optional_view, wide
 from minirt.core.dtypes import INT32
-from minirt.dispatch.steps import Workbench
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.recurrent import DIRECTIONS, LSTM
 

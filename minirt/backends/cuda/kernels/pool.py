@@ -12,7 +12,7 @@ from minirt.backends.cuda.launch import Fault, indexable, launch_over, window_fi
 from minirt.backends.cuda.sources import spelled
 from minirt.backends.cuda.views import as_bits, as_one_row, image, wide
 from minirt.core.dtypes import INT32
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.workbench import View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.pool import Averaging, Pool
 

@@ -15,7 +15,7 @@ from minirt.core.errors import InputError
 from minirt.core.immutable import replace
 from minirt.core.strides import ceil_div
 from minirt.dispatch.registry import any_strides
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.workbench import View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.base import inverse_order
 from minirt.opdefs.reduce import AlongAxis, LogSoftmax, ReduceMean, Reduction

@@ -14,7 +14,7 @@ from minirt.backends.cuda.views import RANK, as_bits, as_one_row, five_axes, ima
 from minirt.core.dtypes import FLOAT64, Shape, is_float
 from minirt.core.immutable import Record
 from minirt.core.strides import Strides, is_dense, reshaped_strides
-from minirt.dispatch.steps import View, Workbench
+from minirt.dispatch.workbench import View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.movement import Gather, Pad
 from minirt.opdefs.resize import Resize

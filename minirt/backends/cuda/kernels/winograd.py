@@ -21,7 +21,7 @@ from minirt.backends.winograd import (
 )
 from minirt.core.dtypes import FLOAT32, UINT8, Shape
 from minirt.core.strides import ceil_div
-from minirt.dispatch.steps import Workbench
+from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.conv import Conv
 
