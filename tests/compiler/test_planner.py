@@ -56,8 +56,8 @@ def test_a_random_graph_is_optimised_once_unless_a_size_is_folded_into_its_weigh
     graph = FreeGraph(seed)
     model = minirt.load(graph.file())
     counts = []
-    for size in range(16, 40, 4):
-        model.run({"input0": graph.random(1, graph.first_channels, size, size + 4)})
+    for size in range(16, 40, 4):  # every map stays wider than a vector, since narrower ones fuse less
+        model.run({"input0": graph.random(1, graph.first_channels, size, size + 128)})
         counts.append(calls["optimize"])
     assert (counts[-1] > counts[0]) == (scaled_layer in graph.moves)
 
