@@ -19,7 +19,7 @@ MOST_UNITS_IN_ONE = 1 << 14  # of the output in one of an input: float32 then ho
 def split_clamp(stages: Sequence[Stage]) -> tuple[float, float, Sequence[Stage]]:
     """The bounds of the leading clamps, which a microkernel applies in registers, and the stages after them."""
     low, high = -math.inf, math.inf
-    while stages and isinstance(op := stages[0].op, Relu | Clip):
+    while stages and isinstance(op := stages[0].op, Relu | Clip) and not stages[0].quantized:
         floor, ceiling = (op.low, op.high) if isinstance(op, Clip) else (0, math.inf)
         low, high = (min(max(bound, floor), ceiling) for bound in (low, high))
         stages = stages[1:]
@@ -52,10 +52,11 @@ def integer_kernel(op: str) -> BuiltIn:
 
 
 def result_refusal(node: Node, epilogue_refusal: Refusal) -> str | None:
-    """A layer gives bytes after clamps, or float32 after whatever its device can fuse."""
+    """A layer gives float32, or bytes with only clamps before their rounding. Its device may fuse more."""
     assert node.scales
     if node.scales.output:
-        return gives(*BYTES)(node) or only_clamps(node)
+        rest = split_clamp(node.epilogue)[2]
+        return gives(*BYTES)(node) or (epilogue_refusal if rest and rest[0].quantized else only_clamps)(node)
     return gives("float32")(node) or epilogue_refusal(node)
 
 

@@ -34,6 +34,8 @@ from minirt.testing.compare import tolerance_for, wrong_elements
 # A kernel's tolerance is for noise. In a trained model sums cancel, and clamps hide how large they were.
 SLACK = 10
 ROUNDINGS = 2  # of a 16-bit result
+# In a node that rounds to bytes more than once, a near tie can grow into several steps, in this share of the results.
+MOVED_BY_TIES = 0.002
 
 Sighting = dict[Value, np.ndarray]  # what a node read and wrote, but for constants and what a pipeline hides
 
@@ -117,7 +119,10 @@ def difference(planned: PlannedNode, pairs: Sequence[tuple[np.ndarray, np.ndarra
     for got, wanted in pairs:
         allowed = tolerance_for(wanted.dtype, SLACK * planned.kernel.tolerance, ROUNDINGS)
         wrong += int(np.count_nonzero(wrong_elements(got, wanted, accuracy, allowed)))
-    return Difference(max(largest_error(*pair) for pair in pairs), wrong, sum(got.size for got, _ in pairs))
+    results = sum(got.size for got, _ in pairs)
+    if any(stage.quantized for stage in planned.node.epilogue) and wrong <= MOVED_BY_TIES * results:
+        wrong = 0
+    return Difference(max(largest_error(*pair) for pair in pairs), wrong, results)
 
 
 def largest_error(got: np.ndarray, expected: np.ndarray) -> float:

@@ -73,7 +73,8 @@ def optimize(graph: Graph, settings: Settings) -> Graph:
     graph = cancel_transposes(graph)
     graph = settings.pins.apply(graph) if settings.pins else graph
     graph = widen_halves(graph, settings.backend.widens_halves, (settings.pins or Pins(None, device)).has_users_kernel)
-    graph = use_integers(graph, has_kernel)
+    preferred_bytes = None if settings.pins else settings.backend.preferred_bytes  # a user's kernel expects the file's
+    graph = use_integers(graph, has_kernel, preferred_bytes)
     graph = fold_constants(graph)
     graph = settings.pins.apply_preferences(graph) if settings.pins else graph
     graph = recognise_activations(graph, has_kernel)  # before the affine pass, which would fold a hard-sigmoid's x + 3

@@ -89,6 +89,7 @@ class Backend(Protocol):
     is_host: bool  # it works in this process's memory and on its threads, so it reads arrays in place and may fork
     takes_free_sizes: bool  # its kernels can prepare a node once for all shapes
     widens_halves: bool  # it computes 16-bit floats in float32, and keeps that between all nodes
+    preferred_bytes: np.dtype | None  # int8 or uint8, if it multiplies one of them faster
     caches: Caches | None  # None if plans are not to be shaped for them, with row pipelines and batch turns
     idle_arenas: list[Any]  # those that no run is using, which all the model's plans share
 

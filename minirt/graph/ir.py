@@ -36,6 +36,11 @@ class Stage(Record):
     op: Op
     operand: Value | None = None
     operand_first: bool = False
+    quantized: "Node | None" = None  # if it comes after the result's rounding: the node that it was, which rounds again
+
+    def evaluate(self, y: np.ndarray, operand: np.ndarray | None) -> np.ndarray:
+        arguments = [y] if operand is None else [y, operand if self.quantized else operand.astype(y.dtype)]
+        return (self.quantized or self.op).evaluate(arguments[::-1] if self.operand_first else arguments)[0]
 
 
 class Scales(Record):
@@ -102,11 +107,12 @@ class Node(Record, Generic[Kind], eq=False):
         """What the node means, by the references. `operands` has an array for each stage that takes one."""
         y, *others = self.op.evaluate(self.scales.reals(inputs) if self.scales else inputs)
         pending = iter(operands)
-        for stage in self.epilogue:
-            arguments = [y] if stage.operand is None else [y, next(pending).astype(y.dtype)]
-            (y,) = stage.op.evaluate(arguments[::-1] if stage.operand_first else arguments)
+        for stage in (stage for stage in self.epilogue if not stage.quantized):
+            y = stage.evaluate(y, next(pending) if stage.operand else None)
         if self.scales:
             y = self.scales.output.quantize(y, self.y.dtype) if self.scales.output else y.astype(self.y.dtype)
+        for stage in (stage for stage in self.epilogue if stage.quantized):
+            y = stage.evaluate(y, next(pending) if stage.operand else None)
         return [y, *others]
 
     def __str__(self) -> str:

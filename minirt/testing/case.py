@@ -99,6 +99,10 @@ class Draw:
         self.rng = np.random.default_rng(seed)
         self.dtype = dtype
         self.feeds: dict[Value, np.ndarray] = {}
+        self.is_dyadic = False  # scales are powers of two, so that float32 is exact and every rounding has one answer
+
+    def scales(self, wanted: np.ndarray | float) -> np.ndarray:
+        return np.asarray(2 ** np.rint(np.log2(wanted)) if self.is_dyadic else wanted, np.float32)
 
     def chance(self, probability: float = 0.5) -> bool:
         return self.rng.random() < probability

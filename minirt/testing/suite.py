@@ -19,7 +19,7 @@ from minirt.testing.case import Case, Draw
 from minirt.testing.cases import generator_of
 from minirt.testing.cases.epilogues import with_epilogue
 from minirt.testing.cases.layers import with_odd_inputs
-from minirt.testing.cases.quantized import BYTES, calibrated, quantized
+from minirt.testing.cases.quantized import BYTES, calibrated, quantized, with_followers
 
 ATTEMPTS = 3  # at strides that the kernel accepts, before settling for dense ones
 
@@ -91,8 +91,9 @@ def trial(subject: Subject, seed: int) -> Trial | None:
     draw = Draw((seed, zlib.crc32(f"{kernel.op} {dtype}".encode())), FLOAT32 if subject.quantized else dtype)
     case = generator(draw, OPS[kernel.op])
     if subject.quantized:
+        draw.is_dyadic = kernel.built_in and isinstance(case.node.op, Convolution | MatMul) and draw.chance(0.3)
         case = quantized(draw, case.node, dtype, kernel.fuses)
-        case = case if kernel.refusal(case.node) else calibrated(draw, case)
+        case = case if kernel.refusal(case.node) else with_followers(draw, calibrated(draw, case))
     elif kernel.fuses:
         case = with_epilogue(draw, case)
     if subject.odd_inputs and not subject.quantized:

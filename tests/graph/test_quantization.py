@@ -80,9 +80,9 @@ def test_a_window_of_nothing_but_padding_is_below_every_integer(sketch):
     assert outline(sketch.after(to_integers, sketch.quantize(y, 3 * ODD_SCALE))) == ["int:MaxPool"]
 
 
-def test_parts_with_different_scales_are_not_joined_as_they_are(sketch):
+def test_parts_with_different_scales_are_rescaled_and_then_joined(sketch):
     y = sketch.emit(Concat(3), activation(sketch), activation(sketch, ODD_SCALE))
-    assert outline(sketch.after(to_integers, sketch.quantize(y))) == ["int:Concat"]
+    assert outline(sketch.after(to_integers, sketch.quantize(y))) == ["Reshape", "int:Clip", "Concat"]
 
 
 @pytest.mark.parametrize(

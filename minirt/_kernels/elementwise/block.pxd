@@ -35,3 +35,8 @@ cdef inline void operate(const Operation* operation, Block* block) noexcept nogi
 
 cdef inline char* element(const Operand* operand, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
     return operand.data + row * operand.row + column * operand.column
+
+
+cdef inline bint runs_on(const Operand* operand, Py_ssize_t columns) noexcept nogil:
+    """Whether its rows are one long one."""
+    return operand.row == columns * operand.column

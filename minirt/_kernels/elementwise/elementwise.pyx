@@ -8,7 +8,7 @@ from libc.math cimport ceilf, cosf, expf, fabsf, floorf, fmaxf, fmodf, log1pf, l
 from libc.stdint cimport uint32_t
 from libc.string cimport memcpy
 
-from minirt._kernels.elementwise.block cimport Block, Operand, element
+from minirt._kernels.elementwise.block cimport Block, Operand, element, runs_on
 from minirt._kernels.elementwise.epilogue cimport Epilogue, run_stages_from
 from minirt._kernels.executor.step cimport Frame, Ref, address, bind, ceil_div
 from minirt._kernels.simd cimport (
@@ -115,10 +115,6 @@ cdef inline float scalar_formula(int op, float a, float b) noexcept nogil:
         return powf(a, b)
     cdef float rest = fmodf(a, b)
     return rest + b if op == Mod and rest != 0 and (rest < 0) != (b < 0) else rest
-
-
-cdef inline bint runs_on(const Operand* operand, Py_ssize_t columns) noexcept nogil:
-    return operand.row == columns * operand.column
 
 
 cdef inline void apply_vectors(const int op, const bint a_repeats, const bint b_repeats, Block k) noexcept nogil:
@@ -229,7 +225,7 @@ FUNCTION = <size_t>run_block
 cdef struct Pixelwise:
     Ref x
     Ref y
-    Py_ssize_t x_stride
+    Py_ssize_t x_stride       # in bytes
     Py_ssize_t y_stride
     Py_ssize_t pixels
     Py_ssize_t channels
@@ -240,13 +236,12 @@ cdef struct Pixelwise:
 cdef int run_pixelwise(const void* params, const Frame* frame, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
     cdef const Pixelwise* p = <const Pixelwise*>params
     cdef Py_ssize_t item, first
+    cdef Operand x, y
     for item in range(begin, end):
         first = item * p.pixel_block
-        run_stages_from(
-            &p.epilogue, frame, <float*>address(frame, p.x) + first * p.x_stride, p.x_stride,
-            <float*>address(frame, p.y) + first * p.y_stride, p.y_stride,
-            first, min(p.pixel_block, p.pixels - first), 0, p.channels,
-        )
+        x = Operand(address(frame, p.x) + first * p.x_stride, p.x_stride, sizeof(float))
+        y = Operand(address(frame, p.y) + first * p.y_stride, p.y_stride, sizeof(float))
+        run_stages_from(&p.epilogue, frame, x, y, first, min(p.pixel_block, p.pixels - first), 0, p.channels)
     return 0
 
 

@@ -1,4 +1,4 @@
-"""The epilogue: the elementwise ops that a float kernel applies to its results before they leave the cache."""
+"""The epilogue: the elementwise ops that a kernel applies to its results before they leave the cache."""
 
 from minirt._kernels.elementwise.block cimport Block, Operand, Operation, element, operate
 from minirt._kernels.executor.step cimport Frame, Ref, address
@@ -12,6 +12,7 @@ cdef struct Stage:
     Py_ssize_t pixel_stride     # the operand's, in bytes
     Py_ssize_t channel_stride
     bint operand_first
+    Ref constants               # for a function on bytes: its table or its struct
 
 # A kernel clamps its sums while they are in registers, which covers ReLU and its kin at no cost. Any further stages
 # run over each finished block while it is still in the L1 cache, so no microkernel branches on them.
@@ -23,12 +24,12 @@ cdef struct Epilogue:
 
 
 cdef inline void run_stages_from(
-    const Epilogue* epilogue, const Frame* frame, float* x, Py_ssize_t x_stride, float* y, Py_ssize_t y_stride,
+    const Epilogue* epilogue, const Frame* frame, Operand x, Operand y,
     Py_ssize_t first_pixel, Py_ssize_t pixels, Py_ssize_t first_channel, Py_ssize_t channels,
 ) noexcept nogil:
     """Apply the stages to a block, whose first element `x` points at. All but the first work in place, on `y`."""
     cdef Block block
-    cdef Operand running = Operand(<char*>x, x_stride * sizeof(float), sizeof(float)), other
+    cdef Operand other
     cdef const Stage* stage
     cdef Py_ssize_t index
     for index in range(epilogue.count):
@@ -38,15 +39,17 @@ cdef inline void run_stages_from(
             other.data = element(&other, first_pixel, first_channel)
         block.rows = pixels
         block.columns = channels
-        block.y = Operand(<char*>y, y_stride * sizeof(float), sizeof(float))
-        block.a = other if stage.operand_first else running
-        block.b = running if stage.operand_first else other
+        block.y = y
+        block.a = other if stage.operand_first else x
+        block.b = x if stage.operand_first else other
+        block.c.data = address(frame, stage.constants)
         operate(&stage.operation, &block)
-        running = block.y
+        x = y
 
 
 cdef inline void run_stages(
     const Epilogue* epilogue, const Frame* frame, float* y, Py_ssize_t y_stride,
     Py_ssize_t first_pixel, Py_ssize_t pixels, Py_ssize_t first_channel, Py_ssize_t channels,
 ) noexcept nogil:
-    run_stages_from(epilogue, frame, y, y_stride, y, y_stride, first_pixel, pixels, first_channel, channels)
+    cdef Operand floats = Operand(<char*>y, y_stride * sizeof(float), sizeof(float))
+    run_stages_from(epilogue, frame, floats, floats, first_pixel, pixels, first_channel, channels)

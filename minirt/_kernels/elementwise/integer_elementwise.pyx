@@ -4,15 +4,15 @@ They need more numbers than a block's alpha and beta, so operand `c` points at a
 """
 
 from libc.math cimport rintf
-from libc.stdint cimport int16_t, int32_t, uint8_t, uint64_t
+from libc.stdint cimport int16_t, int32_t, uint8_t
 from libc.string cimport memcpy
 
-from minirt._kernels.elementwise.block cimport Block, BlockFunction, Operand, element
+from minirt._kernels.elementwise.block cimport Block, BlockFunction, Operand, element, runs_on
 from minirt._kernels.simd.requantize cimport OutputRange, load_bytes, requantize, requantize_four, store_bytes
 from minirt._kernels.simd cimport (
-    LANES, isplat, istore, vf, vfma, vfrom_integers, vi, vlane, vload, vsplat, vstore,
+    LANES, iload, ilook_up, isplat, istore, vf, vfma, vfrom_bits, vi, vlane, vload, vsplat, vstore,
 )
-from minirt._kernels.executor.step cimport as_bytes
+from minirt._kernels.executor.step cimport as_bytes, ceil_div
 
 # How to read an operand's bytes. Flipping the top bit turns an int8 into a uint8 that is 128 larger.
 cdef struct Bytes:
@@ -26,85 +26,115 @@ cdef struct Arithmetic:
     float b_scale
     OutputRange output_range
 
+cdef enum:
+    TWO_TO_23 = 0x4B000000   # as a float's bits
+    STRETCH = 2048
+
 cpdef enum:
     ADD, MULTIPLY, LOOK_UP, QUANTIZE, DEQUANTIZE, QUANTIZE_INT16, DEQUANTIZE_INT16
 
 
-cdef inline vi read(
-    const bint dense, const Operand* x, Bytes how, Py_ssize_t row, Py_ssize_t column, Py_ssize_t lanes
-) noexcept nogil:
-    """The units from the zero point."""
-    cdef char[LANES] gathered
-    cdef const char* bytes_at = element(x, row, column)
-    cdef Py_ssize_t lane
-    if not dense:
-        for lane in range(LANES):
-            gathered[lane] = bytes_at[min(lane, lanes - 1) * x.column]
-        bytes_at = gathered
-    return (load_bytes(False, bytes_at, LANES) ^ isplat(how.flip)) - isplat(how.zero_point)
-
-
-cdef inline void write(
-    const bint dense, const Operand* y, Py_ssize_t row, Py_ssize_t column, Py_ssize_t lanes, vi v
-) noexcept nogil:
-    cdef char[LANES] results
-    cdef Py_ssize_t lane
-    store_bytes(element(y, row, column) if dense else results, v, LANES)
-    for lane in range(0 if dense else lanes):
-        element(y, row, column + lane)[0] = results[lane]
+cdef inline vf read(const char* x, Bytes how, Py_ssize_t lanes) noexcept nogil:
+    """The units from the zero point. A byte in the low bits of the float 2^23 adds itself to it."""
+    return vfrom_bits(load_bytes(False, x, lanes) ^ isplat(TWO_TO_23 | how.flip)) - vsplat(2 ** 23 + how.zero_point)
 
 
 cdef inline vf combined(
-    const int kind, const bint dense, const Block* k, const Arithmetic* p, Py_ssize_t row, Py_ssize_t column
+    const int kind, const Arithmetic* p, const char* a, const char* b, Py_ssize_t lanes
 ) noexcept nogil:
-    cdef Py_ssize_t lanes = min(k.columns - column, <Py_ssize_t>LANES)
-    cdef vi a = read(dense, &k.a, p.a, row, column, lanes), b = read(dense, &k.b, p.b, row, column, lanes)
     if kind == ADD:
-        return vfma(vfrom_integers(a), vsplat(p.a_scale), vfrom_integers(b) * vsplat(p.b_scale))
-    return vfrom_integers(a * b) * vsplat(p.a_scale)
+        return vfma(read(a, p.a, lanes), vsplat(p.a_scale), read(b, p.b, lanes) * vsplat(p.b_scale))
+    return read(a, p.a, lanes) * read(b, p.b, lanes) * vsplat(p.a_scale)
 
 
-cdef inline void combine(const int kind, const Block* block) noexcept nogil:
-    cdef Block k = block[0]   # copies, which the compiler knows that no store can change
-    cdef Arithmetic p = (<const Arithmetic*>k.c.data)[0]
-    cdef bint dense = k.a.column == 1 and k.b.column == 1 and k.y.column == 1
+cdef inline void combine(const int kind, Block k) noexcept nogil:
+    cdef Arithmetic p = (<const Arithmetic*>k.c.data)[0]   # a copy, which the compiler knows that no store can change
     cdef Py_ssize_t row, column, j
     cdef vf[4] units
-    cdef vi y
+    cdef const char* a
+    cdef const char* b
+    cdef char* y
     for row in range(k.rows):
+        a = element(&k.a, row, 0)
+        b = element(&k.b, row, 0)
+        y = element(&k.y, row, 0)
         column = 0
-        while dense and column + 4 * LANES <= k.columns:
+        while column + 4 * LANES <= k.columns:
             for j in range(4):
-                units[j] = combined(kind, True, &k, &p, row, column + j * LANES)
-            istore(element(&k.y, row, column), requantize_four(False, units, &p.output_range))
+                units[j] = combined(kind, &p, a + column + j * LANES, b + column + j * LANES, LANES)
+            istore(y + column, requantize_four(kind == ADD, units, &p.output_range))
             column += 4 * LANES
-        while dense and column + LANES <= k.columns:
-            y = requantize(combined(kind, True, &k, &p, row, column), &p.output_range)
-            write(True, &k.y, row, column, LANES, y)
-            column += LANES
         while column < k.columns:
-            y = requantize(combined(kind, False, &k, &p, row, column), &p.output_range)
-            write(False, &k.y, row, column, min(k.columns - column, <Py_ssize_t>LANES), y)
+            units[0] = combined(kind, &p, a + column, b + column, k.columns - column)
+            store_bytes(y + column, requantize(units[0], &p.output_range), k.columns - column)
             column += LANES
 
 
-cdef void look_up(const Block* block) noexcept nogil:
-    """Any function of one byte is a table of 256, which operand `b` points at."""
-    cdef Block k = block[0]
-    cdef const uint8_t* table = <const uint8_t*>k.b.data
-    cdef Py_ssize_t row, column, i
-    cdef uint64_t eight, results
+cdef inline void look_up(Block k) noexcept nogil:
+    """Any function of one byte is a table of 256."""
+    cdef const uint8_t* table = <const uint8_t*>k.c.data
+    cdef Py_ssize_t whole = k.columns - k.columns % (4 * LANES), row, vector, column
+    cdef const char* x
+    cdef char* y
     for row in range(k.rows):
-        column = 0
-        while k.a.column == k.y.column == 1 and column + 8 <= k.columns:   # saves seven loads and seven stores
-            memcpy(&eight, element(&k.a, row, column), 8)
-            results = 0
-            for i in range(8):
-                results |= <uint64_t>table[eight >> 8 * i & 255] << 8 * i
-            memcpy(element(&k.y, row, column), &results, 8)
-            column += 8
-        for i in range(column, k.columns):
-            element(&k.y, row, i)[0] = table[<uint8_t>element(&k.a, row, i)[0]]
+        x = element(&k.a, row, 0)
+        y = element(&k.y, row, 0)
+        for vector in range(whole // (4 * LANES)):
+            istore(y + vector * sizeof(vi), ilook_up(table, iload(x + vector * sizeof(vi))))
+        for column in range(whole, k.columns):
+            y[column] = table[<uint8_t>x[column]]
+
+
+cdef void on_adjacent_bytes(Block k) noexcept nogil:
+    if runs_on(&k.y, k.columns) and runs_on(&k.a, k.columns) and (k.op == LOOK_UP or runs_on(&k.b, k.columns)):
+        k.columns *= k.rows
+        k.rows = 1
+    if k.op == ADD:
+        combine(ADD, k)
+    elif k.op == MULTIPLY:
+        combine(MULTIPLY, k)
+    else:
+        look_up(k)
+
+
+cdef inline Operand from_on(const Operand* x, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    return Operand(element(x, row, column), x.row, x.column)
+
+
+cdef void move_rows(Operand y, Operand x, Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
+    cdef Py_ssize_t row, column
+    for row in range(rows):
+        if x.column == y.column == 1 and columns % 8 == 0:
+            for column in range(columns // 8):
+                memcpy(y.data + row * y.row + 8 * column, x.data + row * x.row + 8 * column, 8)
+        else:
+            for column in range(columns):
+                element(&y, row, column)[0] = element(&x, row, column)[0]
+
+
+cdef void on_bytes(const Block* block) noexcept nogil:
+    """Through dense copies, if the bytes are not adjacent, or a table's rows do not fill whole vectors."""
+    cdef bint is_binary = block.op != LOOK_UP
+    cdef bint are_adjacent = block.y.column == block.a.column == 1 and (block.b.column == 1 or not is_binary)
+    cdef bint is_one_row = runs_on(&block.y, block.columns) and runs_on(&block.a, block.columns)
+    if are_adjacent and (is_binary or is_one_row or block.columns % (4 * LANES) == 0):
+        on_adjacent_bytes(block[0])
+        return
+    cdef char[STRETCH] a, b
+    cdef Block part = block[0]
+    cdef Py_ssize_t row = 0, stretch, column
+    while row < block.rows:
+        part.rows = max(1, min(block.rows - row, STRETCH // block.columns))
+        for stretch in range(ceil_div(block.columns, STRETCH)):
+            column = stretch * STRETCH
+            part.columns = min(block.columns - column, <Py_ssize_t>STRETCH)
+            part.y = part.a = Operand(<char*>a, part.columns, 1)
+            part.b = Operand(<char*>b, part.columns, 1)
+            move_rows(part.a, from_on(&block.a, row, column), part.rows, part.columns)
+            move_rows(part.b, from_on(&block.b, row, column), part.rows * is_binary, part.columns)
+            on_adjacent_bytes(part)
+            move_rows(from_on(&block.y, row, column), part.y, part.rows, part.columns)
+        row += part.rows
 
 
 cdef inline float float_at(const Operand* x, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
@@ -117,14 +147,14 @@ cdef void quantize(const Block* block) noexcept nogil:
     cdef bint dense = k.a.column == sizeof(float) and k.y.column == 1 and k.b.column == 0 and k.c.column == 0
     cdef Py_ssize_t row, column, j
     cdef vf[4] units
-    cdef float zero_point
+    cdef int32_t zero_point
     cdef OutputRange output_range
     cdef vf scale, x
     for row in range(k.rows):
         column = 0
         while column < k.columns:
-            zero_point = float_at(&k.c, row, column)
-            output_range = OutputRange(k.alpha - zero_point, k.beta - zero_point, <int32_t>zero_point)
+            zero_point = <int32_t>float_at(&k.c, row, column)
+            output_range = OutputRange(<int32_t>k.alpha - zero_point, <int32_t>k.beta - zero_point, zero_point)
             scale = vsplat(float_at(&k.b, row, column))
             while dense and column + 4 * LANES <= k.columns:
                 for j in range(4):
@@ -133,11 +163,11 @@ cdef void quantize(const Block* block) noexcept nogil:
                 column += 4 * LANES
             while dense and column + LANES <= k.columns:
                 x = vload(<const float*>element(&k.a, row, column))
-                write(True, &k.y, row, column, LANES, requantize(x / scale, &output_range))
+                store_bytes(element(&k.y, row, column), requantize(x / scale, &output_range), LANES)
                 column += LANES
             if column < k.columns:
                 x = vsplat(float_at(&k.a, row, column))
-                write(False, &k.y, row, column, 1, requantize(x / scale, &output_range))
+                store_bytes(element(&k.y, row, column), requantize(x / scale, &output_range), 1)
                 column += 1
 
 
@@ -154,11 +184,11 @@ cdef void dequantize(const Block* block) noexcept nogil:
             how = Bytes(<int32_t>k.alpha, <int32_t>float_at(&k.c, row, column))
             scale = vsplat(float_at(&k.b, row, column))
             while dense and column + LANES <= k.columns:
-                y = vfrom_integers(read(True, &k.a, how, row, column, LANES)) * scale
+                y = read(element(&k.a, row, column), how, LANES) * scale
                 vstore(<float*>element(&k.y, row, column), y)
                 column += LANES
             if column < k.columns:
-                y = vfrom_integers(read(False, &k.a, how, row, column, 1)) * scale
+                y = read(element(&k.a, row, column), how, 1) * scale
                 (<float*>element(&k.y, row, column))[0] = vlane(y, 0)
                 column += 1
 
@@ -185,13 +215,8 @@ cdef void dequantize_int16(const Block* block) noexcept nogil:
 
 
 cdef void run_block(const Block* block) noexcept nogil:
-    cdef BlockFunction[5] others = [look_up, quantize, dequantize, quantize_int16, dequantize_int16]
-    if block.op == ADD:
-        combine(ADD, block)
-    elif block.op == MULTIPLY:
-        combine(MULTIPLY, block)
-    else:
-        others[block.op - LOOK_UP](block)
+    cdef BlockFunction[5] functions = [on_bytes, quantize, dequantize, quantize_int16, dequantize_int16]
+    functions[max(block.op - LOOK_UP, 0)](block)
 
 
 FUNCTION = <size_t>run_block

@@ -3,7 +3,8 @@
 Each sum is scaled and gets its bias. results.pyx has a function for each kind of result.
 """
 
-from minirt._kernels.elementwise.epilogue cimport Epilogue
+from minirt._kernels.elementwise.block cimport Operand
+from minirt._kernels.elementwise.epilogue cimport Epilogue, run_stages_from
 from minirt._kernels.executor.step cimport Frame, Ref
 from minirt._kernels.simd.requantize cimport OutputRange
 
@@ -15,6 +16,7 @@ cdef struct ToBytes:
     Ref side                      # int8, which is added before the rounding
     Py_ssize_t side_stride
     float side_scale
+    Epilogue epilogue             # functions on the bytes, which round again
 
 cdef struct ToFloats:
     Ref residual
@@ -49,3 +51,8 @@ ctypedef void (*Finish)(const IntegerEpilogue* epilogue, const Frame* frame, Sum
 
 cdef inline void finish(const IntegerEpilogue* epilogue, const Frame* frame, const Sums* sums) noexcept nogil:
     (<Finish>epilogue.function)(epilogue, frame, sums[0])
+
+
+cdef inline void run_byte_stages(const ToBytes* p, const Frame* frame, const Sums* s) noexcept nogil:
+    cdef Operand y = Operand(s.y, s.y_stride, 1)
+    run_stages_from(&p.epilogue, frame, y, y, s.first_pixel, s.pixels, s.first_channel, s.channels)

@@ -6,7 +6,7 @@ The loops go down a few vectors of channels, whose scales and biases stay in reg
 from libc.string cimport memcpy
 
 from minirt._kernels.elementwise.epilogue cimport run_stages
-from minirt._kernels.elementwise.integer_epilogue cimport IntegerEpilogue, Sums, ToBytes, ToFloats
+from minirt._kernels.elementwise.integer_epilogue cimport IntegerEpilogue, Sums, ToBytes, ToFloats, run_byte_stages
 from minirt._kernels.executor.step cimport Frame, address
 from minirt._kernels.simd cimport (
     LANES, iload, istore, vclamp, vf, vfma, vfrom_integers, vload, vload_up_to, vsplat, vstore_up_to,
@@ -50,8 +50,9 @@ cdef inline void to_vectors_of_bytes(
         istore(result_row(s, row) + column, requantize_four(True, units, &output_range))
 
 
-cdef void to_bytes(const IntegerEpilogue* e, const Frame* frame, Sums s) noexcept nogil:
-    cdef ToBytes p = e.variant.to_bytes   # a copy, which the compiler knows that no store can change
+cdef inline void requantize_sums(const IntegerEpilogue* e, const Frame* frame, Sums s) noexcept nogil:
+    cdef const ToBytes* p = &e.variant.to_bytes
+    cdef OutputRange output_range = p.output_range   # a copy, which the compiler knows that no store can change
     cdef const char* side = address(frame, p.side)
     cdef Py_ssize_t count = s.pixels * s.channels, column = 0, row, at
     cdef Factors factors
@@ -79,8 +80,13 @@ cdef void to_bytes(const IntegerEpilogue* e, const Frame* frame, Sums s) noexcep
                 at = (s.first_pixel + row) * p.side_stride + s.first_channel + column
                 other = vfrom_integers(load_bytes(True, side + at, s.channels - column))
                 units = vfma(other, vsplat(p.side_scale), units)
-            store_bytes(result_row(&s, row) + column, requantize(units, &p.output_range), s.channels - column)
+            store_bytes(result_row(&s, row) + column, requantize(units, &output_range), s.channels - column)
         column += LANES
+
+
+cdef void to_bytes(const IntegerEpilogue* e, const Frame* frame, Sums s) noexcept nogil:
+    requantize_sums(e, frame, s)
+    run_byte_stages(&e.variant.to_bytes, frame, &s)
 
 
 cdef inline void to_vectors_of_floats(

@@ -12,7 +12,7 @@ scratch:  [that of macrokernel.pxi][a block's words][sums]
 
 from libc.stdint cimport int32_t, uint8_t
 
-from minirt._kernels.elementwise.integer_epilogue cimport IntegerEpilogue, Sums, finish
+from minirt._kernels.elementwise.integer_epilogue cimport IntegerEpilogue, Sums, finish, run_byte_stages
 from minirt._kernels.executor.step cimport bind
 from minirt._kernels.gemm.products cimport (
     BYTES, MAX_INTEGER_VECTORS, PAIRS, Reading, add_products, make_words, zero_point_of,
@@ -152,6 +152,7 @@ cdef int run_gemm(const void* params, const Frame* frame, Py_ssize_t begin, Py_s
     cdef const IntegerGemm* p = <const IntegerGemm*>params
     cdef Py_ssize_t item
     cdef GemmBlock block
+    cdef Sums done
     block.epilogue.kind = p.reading.kind
     block.epilogue.zero_point = zero_point_of(&p.reading, frame)
     for item in range(begin, end):
@@ -166,6 +167,8 @@ cdef int run_gemm(const void* params, const Frame* frame, Py_ssize_t begin, Py_s
             block.epilogue.biases = <const float*>address(frame, p.epilogue.biases) + block.first_column
             block.epilogue.output_range = p.epilogue.variant.to_bytes.output_range
             macrokernel(&block)
+            done = Sums(NULL, 0, block.c, block.c_stride, NULL, block.first_row, block.m, block.first_column, block.n)
+            run_byte_stages(&p.epilogue.variant.to_bytes, frame, &done)
         else:
             multiply_through_scratch(p, frame, &block)
     return 0

@@ -38,6 +38,8 @@ cdef struct ResizeImage:
     Py_ssize_t channels
     int x_type
     int y_type
+    float zero_point            # of x
+    OutputRange output_range    # for bytes
 
 
 cdef inline vf load(const int kind, const char* x, Py_ssize_t index, Py_ssize_t lanes) noexcept nogil:
@@ -48,14 +50,15 @@ cdef inline vf load(const int kind, const char* x, Py_ssize_t index, Py_ssize_t 
 
 cdef inline void blend_rows(
     const int kind, const Py_ssize_t taps, const char* image, Py_ssize_t count, const int64_t* cells,
-    const float* weights, float* y,
+    const float* weights, vf zero_point, float* y,
 ) noexcept nogil:
     cdef Py_ssize_t done = 0, tap
-    cdef vf total
+    cdef vf total, x
     while done < count:
         total = vsplat(0)
         for tap in range(taps):
-            total = vfma(load(kind, image, cells[tap] * count + done, count - done), vsplat(weights[tap]), total)
+            x = load(kind, image, cells[tap] * count + done, count - done) - zero_point
+            total = vfma(x, vsplat(weights[tap]), total)
         vstore(y + done, total)
         done += LANES
 
@@ -75,8 +78,9 @@ cdef inline void blend_pixels(
             vstore(y + pixel * channels + vector * LANES, total)
 
 
-cdef inline void store_row(int kind, const float* row, const float* shift, Py_ssize_t count, char* y) noexcept nogil:
-    cdef OutputRange bounds = OutputRange(-128, 127, 0) if kind == INT8 else OutputRange(0, 255, 0)
+cdef inline void store_row(
+    int kind, OutputRange bounds, const float* row, const float* shift, Py_ssize_t count, char* y
+) noexcept nogil:
     cdef Py_ssize_t done = 0, j
     cdef vf[4] four
     while kind != FLOAT32 and done + 4 * LANES <= count:
@@ -101,21 +105,22 @@ cdef int run_resize_image(const void* params, const Frame* frame, Py_ssize_t beg
     cdef const char* image
     cdef const int64_t* cells
     cdef const float* weights
+    cdef vf zero_point = vsplat(p.zero_point)
     vstore(blended + x_count, vsplat(0))
     for row in range(begin, end):
         image = address(frame, p.x) + row // p.height.y_length * p.height.x_length * x_count * x_size
         cells = <const int64_t*>address(frame, p.height.cells) + row % p.height.y_length * taps
         weights = <const float*>address(frame, p.height.weights) + row % p.height.y_length * taps
         if p.x_type == UINT8 and taps == 2:   # constants let the compiler unroll the usual cases
-            blend_rows(UINT8, 2, image, x_count, [cells[0], cells[1]], [weights[0], weights[1]], blended)
+            blend_rows(UINT8, 2, image, x_count, [cells[0], cells[1]], [weights[0], weights[1]], zero_point, blended)
         else:
-            blend_rows(p.x_type, taps, image, x_count, cells, weights, blended)
+            blend_rows(p.x_type, taps, image, x_count, cells, weights, zero_point, blended)
         if p.width.taps == 2 and p.channels <= LANES:
             blend_pixels(2, 1, p, frame, blended, result)
         else:
             blend_pixels(p.width.taps, (p.channels + LANES - 1) // LANES, p, frame, blended, result)
         store_row(
-            p.y_type, result, <const float*>address(frame, p.shift), y_count,
+            p.y_type, p.output_range, result, <const float*>address(frame, p.shift), y_count,
             address(frame, p.y) + row * y_count * (sizeof(float) if p.y_type == FLOAT32 else 1),
         )
     return 0

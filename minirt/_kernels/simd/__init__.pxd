@@ -59,7 +59,11 @@ cdef extern from "simd.h" nogil:
     vs sload_uint8(const void* p)
     vi vround(vf v)
     vs inarrow_to_16(vi a, vi b)
-    vi inarrow_to_8(vi a, vi b, vi c, vi d, int16_t low, uint8_t span, uint8_t first)
+    vi ipack(vi a, vi b, vi c, vi d)
+    vi ipack_within(vi a, vi b, vi c, vi d, int16_t low, uint8_t span, uint8_t first)
+    vi iin_order(vi v)
+    vi ishuffle_bytes(vi v, vi picks)
+    vi ilook_up(const uint8_t* table, vi v)
 
 
 cdef inline vf vclamp(vf x, vf low, vf high) noexcept nogil:

@@ -60,9 +60,29 @@ PRIMITIVE vi vround(vf v) { return (vi)_mm256_cvtps_epi32(v); }
 PRIMITIVE __m256i packed(vi a, vi b) { return _mm256_packs_epi32((__m256i)a, (__m256i)b); }
 PRIMITIVE vs inarrow_to_16(vi a, vi b) { return (vs)_mm256_permute4x64_epi64(packed(a, b), 0xD8); }
 
-PRIMITIVE vi inarrow_to_8(vi a, vi b, vi c, vi d, int16_t low, uint8_t span, uint8_t first) {
+PRIMITIVE vi iin_order(vi v) {
+  return (vi)_mm256_permutevar8x32_epi32((__m256i)v, (__m256i)(vi){0, 4, 1, 5, 2, 6, 3, 7});
+}
+
+PRIMITIVE vi ipack(vi a, vi b, vi c, vi d) { return (vi)_mm256_packus_epi16(packed(a, b), packed(c, d)); }
+
+PRIMITIVE vi ipack_within(vi a, vi b, vi c, vi d, int16_t low, uint8_t span, uint8_t first) {
   __m256i lows = _mm256_set1_epi16(low);
   __m256i bytes = _mm256_packus_epi16(_mm256_subs_epi16(packed(a, b), lows), _mm256_subs_epi16(packed(c, d), lows));
-  bytes = _mm256_add_epi8(_mm256_min_epu8(bytes, _mm256_set1_epi8(span)), _mm256_set1_epi8(first));
-  return (vi)_mm256_permutevar8x32_epi32(bytes, (__m256i)(vi){0, 4, 1, 5, 2, 6, 3, 7});
+  return (vi)_mm256_add_epi8(_mm256_min_epu8(bytes, _mm256_set1_epi8(span)), _mm256_set1_epi8(first));
+}
+
+PRIMITIVE vi ishuffle_bytes(vi v, vi picks) { return (vi)_mm256_shuffle_epi8((__m256i)v, (__m256i)picks); }
+
+/* Sixteen entries at a time. Adding 0x70 with saturation sets the top bit of every index that is not among them. */
+PRIMITIVE vi ilook_up(const uint8_t *table, vi v) {
+  __m256i indices = (__m256i)v;
+  vi found = {0};
+  for (int row = 0; row < 16; row++) {
+    __m256i entries = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table + row));
+    found |= (vi)_mm256_shuffle_epi8(entries, _mm256_adds_epu8(indices, _mm256_set1_epi8(0x70)));
+    indices = _mm256_sub_epi8(indices, _mm256_set1_epi8(16));
+    __asm__("" : "+x"(indices), "+x"(found));
+  }
+  return found;
 }

@@ -56,10 +56,32 @@ PRIMITIVE vs inarrow_to_16(vi a, vi b) {
   return (vs)_mm512_permutexvar_epi32((__m512i)order, packed(a, b));
 }
 
-PRIMITIVE vi inarrow_to_8(vi a, vi b, vi c, vi d, int16_t low, uint8_t span, uint8_t first) {
+PRIMITIVE vi iin_order(vi v) {
   vi order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+  return (vi)_mm512_permutexvar_epi32((__m512i)order, (__m512i)v);
+}
+
+PRIMITIVE vi ipack(vi a, vi b, vi c, vi d) { return (vi)_mm512_packus_epi16(packed(a, b), packed(c, d)); }
+
+PRIMITIVE vi ipack_within(vi a, vi b, vi c, vi d, int16_t low, uint8_t span, uint8_t first) {
   __m512i lows = _mm512_set1_epi16(low);
   __m512i bytes = _mm512_packus_epi16(_mm512_subs_epi16(packed(a, b), lows), _mm512_subs_epi16(packed(c, d), lows));
-  bytes = _mm512_add_epi8(_mm512_min_epu8(bytes, _mm512_set1_epi8(span)), _mm512_set1_epi8(first));
-  return (vi)_mm512_permutexvar_epi32((__m512i)order, bytes);
+  return (vi)_mm512_add_epi8(_mm512_min_epu8(bytes, _mm512_set1_epi8(span)), _mm512_set1_epi8(first));
+}
+
+PRIMITIVE vi ishuffle_bytes(vi v, vi picks) { return (vi)_mm512_shuffle_epi8((__m512i)v, (__m512i)picks); }
+
+/* For the low byte of each 16-bit lane. A permutation finds the pair of entries that holds it, among 64 pairs. */
+PRIMITIVE vs entries_of(const uint8_t *table, vs v) {
+  __m512i pairs[2];
+  for (int half = 0; half < 2; half++) {
+    const uint8_t *start = table + 128 * half;
+    pairs[half] = _mm512_permutex2var_epi16((__m512i)iload(start), (__m512i)(v >> 1), (__m512i)iload(start + 64));
+  }
+  __m512i pair = _mm512_mask_blend_epi16(_mm512_movepi16_mask((__m512i)(v << 8)), pairs[0], pairs[1]);
+  return (vs)pair >> ((v & 1) << 3);
+}
+
+PRIMITIVE vi ilook_up(const uint8_t *table, vi v) {
+  return (vi)((entries_of(table, (vs)v) & 255) | entries_of(table, (vs)v >> 8) << 8);
 }

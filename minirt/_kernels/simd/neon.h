@@ -60,8 +60,23 @@ PRIMITIVE vs sload_uint8(const void *p) { return vmovl_u8(vld1_u8(p)); }
 PRIMITIVE vi vround(vf v) { return vcvtnq_s32_f32(v); }
 PRIMITIVE vs inarrow_to_16(vi a, vi b) { return (vs)vqmovn_high_s32(vqmovn_s32(a), b); }
 
-PRIMITIVE vi inarrow_to_8(vi a, vi b, vi c, vi d, int16_t low, uint8_t span, uint8_t first) {
+PRIMITIVE vi iin_order(vi v) { return v; }
+
+PRIMITIVE vi ipack(vi a, vi b, vi c, vi d) {
+  return (vi)vqmovun_high_s16(vqmovun_s16((int16x8_t)inarrow_to_16(a, b)), (int16x8_t)inarrow_to_16(c, d));
+}
+
+PRIMITIVE vi ipack_within(vi a, vi b, vi c, vi d, int16_t low, uint8_t span, uint8_t first) {
   int16x8_t left = vqsubq_s16((int16x8_t)inarrow_to_16(a, b), vdupq_n_s16(low));
   int16x8_t right = vqsubq_s16((int16x8_t)inarrow_to_16(c, d), vdupq_n_s16(low));
   return (vi)(vminq_u8(vqmovun_high_s16(vqmovun_s16(left), right), vdupq_n_u8(span)) + vdupq_n_u8(first));
+}
+
+PRIMITIVE vi ishuffle_bytes(vi v, vi picks) { return (vi)vqtbl1q_u8((uint8x16_t)v, (uint8x16_t)picks); }
+
+PRIMITIVE vi ilook_up(const uint8_t *table, vi v) {
+  uint8x16_t found = {0};
+  for (int row = 0; row < 4; row++)
+    found = vqtbx4q_u8(found, vld1q_u8_x4(table + 64 * row), (uint8x16_t)v - vdupq_n_u8(64 * row));
+  return (vi)found;
 }

@@ -3,6 +3,8 @@
 #include <emmintrin.h>
 #endif
 
+typedef uint8_t vb __attribute__((vector_size(16)));
+
 PRIMITIVE vf vfma(vf a, vf b, vf c) { return a * b + c; }
 PRIMITIVE vf vselect(vi mask, vf a, vf b) { return (vf)((mask & (vi)a) | (~mask & (vi)b)); }
 #if defined(__SSE2__)
@@ -94,7 +96,7 @@ PRIMITIVE vs inarrow_to_16(vi a, vi b) {
 }
 #endif
 
-PRIMITIVE vi inarrow_to_8(vi a, vi b, vi c, vi d, int16_t low, uint8_t span, uint8_t first) {
+PRIMITIVE vi ipack_within(vi a, vi b, vi c, vi d, int16_t low, uint8_t span, uint8_t first) {
   vs halves[2] = {inarrow_to_16(a, b), inarrow_to_16(c, d)};
   int16_t words[4 * LANES];
   uint8_t bytes[4 * LANES];
@@ -104,4 +106,19 @@ PRIMITIVE vi inarrow_to_8(vi a, vi b, vi c, vi d, int16_t low, uint8_t span, uin
     bytes[i] = (uint8_t)(word - low + first);
   }
   return iload(bytes);
+}
+
+PRIMITIVE vi ipack(vi a, vi b, vi c, vi d) { return ipack_within(a, b, c, d, 0, 255, 0); }
+PRIMITIVE vi iin_order(vi v) { return v; }
+
+PRIMITIVE vi ishuffle_bytes(vi v, vi picks) {
+  vb picked;
+  for (int i = 0; i < 16; i++) picked[i] = ((vb)picks)[i] < 16 ? ((vb)v)[((vb)picks)[i]] : 0;
+  return (vi)picked;
+}
+
+PRIMITIVE vi ilook_up(const uint8_t *table, vi v) {
+  vb found;
+  for (int i = 0; i < 16; i++) found[i] = table[((vb)v)[i]];
+  return (vi)found;
 }

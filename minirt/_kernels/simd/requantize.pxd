@@ -7,13 +7,13 @@ Only the low byte of a result is stored, so the same code writes int8 and uint8.
 from libc.stdint cimport int32_t
 
 from minirt._kernels.simd cimport (
-    LANES, iload_int8, iload_uint8, iload_uint8_part, inarrow_to_8, isplat, istore_bytes, istore_bytes_part, vf, vi,
-    vmax, vmin, vround, vsplat,
+    LANES, iin_order, iload_int8, iload_uint8, iload_uint8_part, ipack, ipack_within, isplat, istore_bytes,
+    istore_bytes_part, vf, vi, vmax, vmin, vround, vsplat,
 )
 
 cdef struct OutputRange:
-    float low           # the bounds of the type and of any fused ReLU, in units from the zero point
-    float high
+    int32_t low         # the bounds of the type and of any fused ReLU, in units from the zero point
+    int32_t high
     int32_t zero_point
 
 
@@ -25,13 +25,25 @@ cdef inline vi requantize(vf units, const OutputRange* output_range) noexcept no
     return rounded(units, output_range) + isplat(output_range.zero_point)
 
 
+cdef inline bint is_plain(const OutputRange* r) noexcept nogil:
+    """As a ReLU's mostly is: all of uint8, so that saturation alone does the rest."""
+    return (r.low | r.zero_point | r.high ^ 255) == 0
+
+
+cdef inline vi packed(const bint plain, const vi* whole, const OutputRange* r) noexcept nogil:
+    """Four vectors of whole units as one of bytes, in the order of `ipack`."""
+    if plain:
+        return ipack(whole[0], whole[1], whole[2], whole[3])
+    return ipack_within(whole[0], whole[1], whole[2], whole[3], r.low, r.high - r.low, r.low + r.zero_point)
+
+
 cdef inline vi requantize_four(const bint is_bounded, const vf* units, const OutputRange* r) noexcept nogil:
     """A whole vector of bytes, at less cost for each. If the units are known to fit int32, narrowing clamps them."""
     cdef vi[4] whole
-    cdef int32_t low = <int32_t>r.low, j
+    cdef Py_ssize_t j
     for j in range(4):
         whole[j] = vround(units[j]) if is_bounded else rounded(units[j], r)
-    return inarrow_to_8(whole[0], whole[1], whole[2], whole[3], low, <int32_t>r.high - low, low + r.zero_point)
+    return iin_order(packed(False, whole, r))
 
 
 cdef inline vi load_bytes(const bint is_signed, const char* p, Py_ssize_t lanes) noexcept nogil:

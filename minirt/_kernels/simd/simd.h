@@ -137,8 +137,18 @@ PRIMITIVE vi vround(vf v);
 
 /* All the lanes in order in one vector, saturated to int16. */
 PRIMITIVE vs inarrow_to_16(vi a, vi b);
-/* The same in bytes. Each is its lane less `low`, saturated from 0 to `span`, plus `first`, which wraps. */
-PRIMITIVE vi inarrow_to_8(vi a, vi b, vi c, vi d, int16_t low, uint8_t span, uint8_t first);
+
+/* All the lanes as bytes, saturated from 0 to 255. Each 128 bits get four lanes of a, four of b, and so on. */
+PRIMITIVE vi ipack(vi a, vi b, vi c, vi d);
+/* The same, but each byte is its lane less `low`, saturated from 0 to `span`, plus `first`, which wraps. */
+PRIMITIVE vi ipack_within(vi a, vi b, vi c, vi d, int16_t low, uint8_t span, uint8_t first);
+/* From the order of a pack to all of a, then all of b, and so on. */
+PRIMITIVE vi iin_order(vi v);
+
+/* Each byte gets the one that `picks` names within its own 128 bits, or zero for a pick of 128. */
+PRIMITIVE vi ishuffle_bytes(vi v, vi picks);
+/* Each byte gets its entry in a table of 256. */
+PRIMITIVE vi ilook_up(const uint8_t *table, vi v);
 
 /* Each 32-bit lane of a and b holds two int16. Their two products are added to the lane of `sums`, which wraps. */
 PRIMITIVE vi idot(vi a, vi b, vi sums);

@@ -8,7 +8,7 @@ import numpy as np
 from minirt.backends.cpu import native
 from minirt.backends.cpu.link import link
 from minirt.backends.cpu.native import CACHES
-from minirt.core.dtypes import CPU, Array
+from minirt.core.dtypes import CPU, INT8, UINT8, Array
 from minirt.core.errors import UnsupportedError, ignoring_os_errors
 from minirt.core.immutable import replace
 from minirt.core.system import Caches
@@ -28,6 +28,7 @@ class CpuBackend:
 
     def __init__(self) -> None:
         self.idle_arenas: list[Array] = []
+        self.preferred_bytes: np.dtype | None = INT8 if native.instruction_set == "neondot" else UINT8
 
     def processor(self) -> str:
         import platform

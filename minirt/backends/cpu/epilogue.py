@@ -3,13 +3,15 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from minirt.backends.cpu.native import family, operation, ref
-from minirt.backends.quantized import split_clamp
+from minirt.backends.quantized import finite_float32, output_range_of, output_scale, per_tensor, split_clamp
 from minirt.core.strides import Strides, pixel_stride
 from minirt.dispatch.workbench import Params, View, Workbench
 from minirt.graph.ir import Node, Stage, Value
 from minirt.opdefs.base import Op
-from minirt.opdefs.elementwise import Add, Gelu, Mod, Relu
+from minirt.opdefs.elementwise import Add, Gelu, Mod, Mul, Relu, Sub
 
 MAX_STAGES = 4  # as in epilogue.pxd
 
@@ -28,6 +30,37 @@ def float_operation(op: Op) -> Params:
     return operation("elementwise", op.name, *op.attributes.values())
 
 
+def unsigned_reading(dtype: np.dtype, zero_point: int) -> Params:
+    """The `Bytes` of integer_elementwise.pyx."""
+    flip = 128 if dtype.kind == "i" else 0
+    return {"flip": flip, "zero_point": zero_point + flip}
+
+
+def table_of(node: Node) -> np.ndarray:
+    """The reference computes a function of one byte for each of the 256."""
+    return node.evaluate([np.arange(256, dtype=np.uint8).view(node.x.dtype)])[0]
+
+
+def byte_operation(node: Node, bench: Workbench) -> tuple[Params, View]:
+    """Of a quantized elementwise node, and its table or struct."""
+    if len(node.inputs) == 1:
+        return operation("integer_elementwise", "LOOK_UP"), bench.constant(table_of(node))
+    a_scale, a_zero = per_tensor(node, 0)
+    b_scale, b_zero = per_tensor(node, 1)
+    multiplies = isinstance(node.op, Mul)
+    scales = (a_scale * b_scale, 0) if multiplies else (a_scale, -b_scale if isinstance(node.op, Sub) else b_scale)
+    units = finite_float32(np.divide(scales, output_scale(node)))
+    params = {
+        "a": unsigned_reading(node.x.dtype, a_zero),
+        "b": unsigned_reading(node.input(1).dtype, b_zero),
+        "a_scale": units[0],
+        "b_scale": units[1],
+        "output_range": output_range_of(node),
+    }
+    struct = np.frombuffer(family("integer_elementwise").arithmetic(params), np.uint8)
+    return operation("integer_elementwise", "MULTIPLY" if multiplies else "ADD"), bench.constant(struct)
+
+
 def is_per_channel(operand: Value) -> bool:
     return operand.shape[-1:] in ((), (operand.size,))
 
@@ -40,7 +73,7 @@ def stages_refusal(stages: Sequence[Stage], y: Value) -> str | None:
     if len(stages) > MAX_STAGES:
         return f"fuses at most {MAX_STAGES} stages"
     for stage in stages:
-        if not has_formula(stage.op.name):
+        if not (stage.quantized or has_formula(stage.op.name)):
             return f"cannot fuse {stage.op.name}"
         if stage.operand and not is_per_channel(stage.operand) and stage.operand.shape != y.shape:
             return "fuses only operands that are per channel or have the output's shape"
@@ -55,12 +88,17 @@ def any_pixel_stride(node: Node, value: Value, strides: Strides) -> bool:
 def stage_struct(stage: Stage, bench: Workbench) -> Params:
     operand = stage.operand
     view = bench.view(operand) if operand else None
+    computed, constants = (
+        byte_operation(stage.quantized, bench) if stage.quantized else (float_operation(stage.op), None)
+    )
+    size = 1 if stage.quantized else 4
     return {
-        "operation": float_operation(stage.op),
+        "operation": computed,
         "operand": ref(view),
-        "pixel_stride": 4 * view.pixel_stride if operand and view and not is_per_channel(operand) else 0,
-        "channel_stride": 4 if operand and operand.size > 1 else 0,
+        "pixel_stride": size * view.pixel_stride if operand and view and not is_per_channel(operand) else 0,
+        "channel_stride": size if operand and operand.size > 1 else 0,
         "operand_first": stage.operand_first,
+        "constants": ref(constants),
     }
 
 

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from minirt.backends.cpu.epilogue import epilogue_refusal, residual_and_epilogue
+from minirt.backends.cpu.epilogue import epilogue_refusal, residual_and_epilogue, stages_struct
 from minirt.backends.cpu.native import family, lanes, ref
 from minirt.backends.cpu.packing import Arranged, Pieces, pack
 from minirt.backends.quantized import (
@@ -17,6 +16,7 @@ from minirt.backends.quantized import (
     output_range_of,
     per_tensor,
     result_refusal,
+    split_clamp,
 )
 from minirt.core.dtypes import INT32
 from minirt.core.immutable import Record
@@ -57,12 +57,6 @@ def largest_sum(node: Node) -> int:
     # The positive weights meet one end of the range, and the negative ones the other.
     both, surplus = np.abs(units).sum(axes, np.int32), np.abs(units.sum(axes, np.int32))
     return 255 * int((both + surplus).max(initial=0)) // 2
-
-
-def unsigned_reading(dtype: np.dtype, zero_point: Any) -> tuple[int, Any]:
-    """The `Bytes` of integer_elementwise.pyx: the bits to flip to make a byte unsigned, and its zero point then."""
-    flip = 128 if dtype.kind == "i" else 0
-    return flip, zero_point + flip
 
 
 def is_below(factor: Value | None, bound: float) -> bool:
@@ -115,6 +109,7 @@ class ToFloats(IntegerEpilogue):
 
 class ToBytes(IntegerEpilogue):
     output_range: Params | None = None
+    stages: Sequence[Stage] = ()  # after the rounding
     side: View | None = None  # int8, which is added before the rounding
     side_scale: float = 0
 
@@ -133,6 +128,7 @@ class ToBytes(IntegerEpilogue):
             "side": ref(self.side),
             "side_stride": self.side.pixel_stride if self.side else 0,
             "side_scale": self.side_scale,
+            "epilogue": stages_struct(self.stages, bench),
         }
         return self.with_variant(bench, y, family("results").TO_BYTES, {"to_bytes": own}, period)
 
@@ -140,5 +136,5 @@ class ToBytes(IntegerEpilogue):
 def integer_epilogue(node: Node) -> IntegerEpilogue:
     scales, biases = map(Value.of, layer_factors(node))
     if node.y.dtype.itemsize == 1:
-        return ToBytes(scales, biases, output_range_of(node))
+        return ToBytes(scales, biases, output_range_of(node), split_clamp(node.epilogue)[2])
     return IntegerEpilogue() if node.y.dtype == INT32 else ToFloats(scales, biases, node.epilogue)

@@ -52,6 +52,7 @@ def tensor_cores_work(gpu: Gpu, dtype: np.dtype) -> bool:
 class CudaBackend:
     kind = CUDA
     is_host = takes_free_sizes = widens_halves = False
+    preferred_bytes: np.dtype | None = None
     caches: Caches | None = None
 
     def __init__(self, device: str) -> None:

@@ -16,7 +16,8 @@ def fuse_epilogues(graph: Graph, has_kernel: HasKernel) -> Graph:
     def fuse(node: Node, around: Neighbourhood) -> Iterator[Node]:
         for result, stage in as_stages(node):
             producer = around.producer(result)
-            if producer and not is_quantized(producer) and (result.shape, result.dtype) == (node.y.shape, node.y.dtype):
+            is_alike = (result.shape, result.dtype) == (node.y.shape, node.y.dtype)
+            if producer and is_alike and is_quantized(producer) == is_quantized(node):
                 fused = replace(producer, outputs=node.outputs, epilogue=(*producer.epilogue, stage))
                 if len(fused.epilogue) <= LONGEST_EPILOGUE and has_kernel(fused):
                     yield fused
@@ -25,17 +26,17 @@ def fuse_epilogues(graph: Graph, has_kernel: HasKernel) -> Graph:
 
 
 def is_quantized(node: Node) -> bool:
-    """Its result is, and any stage would come before that rounding."""
+    """Its result is."""
     return bool(node.scales and node.scales.output)
 
 
 def as_stages(node: Node) -> list[tuple[Value, Stage]]:
     """Each input that could be the running result, with the stage that the node would then be."""
-    if node.scales:
-        return []
+    quantized = node if node.scales else None
     if isinstance(node.op, Unary):
-        return [(node.x, Stage(node.op))]
+        return [(node.x, Stage(node.op, quantized=quantized))]
     if isinstance(node.op, Binary):
-        a, b = node.input(0), node.input(1)
-        return [(a, Stage(node.op, b)), (b, Stage(node.op, a, operand_first=True))]
+        a = node.input(0)
+        b = node.input(1)
+        return [(a, Stage(node.op, b, False, quantized)), (b, Stage(node.op, a, True, quantized))]
     return []

@@ -9,7 +9,7 @@ import typing
 
 import numpy as np
 
-from minirt.core.dtypes import FLOAT32, FLOAT64, INT32, Quantization
+from minirt.core.dtypes import FLOAT32, FLOAT64, INT32, UINT8, Quantization
 from minirt.core.immutable import Record, replace
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Graph, Node, Scales, Stage, Value
@@ -50,16 +50,41 @@ def is_ordinary(quantization: Quantization) -> bool:
     return bool(np.isfinite(scales).all() and scales.min() >= 0 and scales.max() > 0)
 
 
+def flipped(quantization: Quantization, dtype: np.dtype) -> Quantization:
+    """For bytes that were of the other sign."""
+    zero_points = np.add(quantization.zero_point, 128 if dtype == UINT8 else -128)
+    return replace(quantization, zero_point=tuple(zero_points.tolist()) if zero_points.ndim else int(zero_points))
+
+
 class QuantizationPass:
-    def __init__(self, graph: Graph, has_kernel: HasKernel) -> None:
+    def __init__(self, graph: Graph, has_kernel: HasKernel, preferred: np.dtype | None) -> None:
         self.has_kernel = has_kernel
+        self.preferred = preferred
         self.around = Neighbourhood(graph)
         self.builder = Builder()
         # The float values that are known to be dequantized integers. Those nodes that nothing needs are dropped later.
         self.integers: dict[Value, Integers] = {}
         self.sums: dict[Value, Node] = {}  # the int32 values that an integer layer makes
+        self.retyped: dict[Value, Value] = {}
+
+    def with_preferred_bytes(self, node: Node) -> Node:
+        """Bytes that only go from a Quantize to Dequantizes may as well have the sign that the device multiplies."""
+        op = node.op
+        if isinstance(op, Dequantize) and (x := self.retyped.get(node.x)):
+            return replace(node, op=replace(op, quantization=flipped(op.quantization, x.dtype)), inputs=(x,))
+        if not isinstance(op, Quantize) or node.y.dtype.itemsize != 1 or self.preferred is None:
+            return node
+        source = self.integers.get(node.x)
+        dtype = source.value.dtype if source and source.value.dtype.itemsize == 1 else self.preferred
+        is_inner = all(reader and isinstance(reader.op, Dequantize) for reader in self.around.readers[node.y])
+        if dtype == node.y.dtype or not is_inner:
+            return node
+        y = self.retyped[node.y] = Value(node.y.shape, dtype)
+        self.around.readers[y] = self.around.readers[node.y]
+        return replace(node, op=Quantize(flipped(op.quantization, dtype), dtype.name), outputs=(y,))
 
     def visit(self, node: Node) -> None:
+        node = self.with_preferred_bytes(node)
         self.builder.name = node.name
         self.around.producers.update(dict.fromkeys(node.outputs, node))
         op = removable_op(node)
@@ -187,6 +212,11 @@ class QuantizationPass:
             node = Node(Clip(), (source.value,), (y,), self.builder.name, stages, scales)
             return node if self.has_kernel(node) else None
         producer = self.around.producer(x)
+        if producer and isinstance(removable_op(producer), Concat) and self.integers.keys() >= {*producer.inputs}:
+            parts = [self.integer_node(part, Value(part.shape, y.dtype), stages, output) for part in producer.reads()]
+            if len(found := [*filter(None, parts)]) == len(parts):  # each part is rescaled on its own
+                self.builder.nodes += found
+                return replace(producer, inputs=tuple(part.y for part in found), outputs=(y,))
         return producer and self.on_integers(producer, y, stages, output)
 
     def on_integers(
@@ -201,11 +231,11 @@ class QuantizationPass:
         return node if self.has_kernel(node) else None
 
 
-def use_integers(graph: Graph, has_kernel: HasKernel) -> Graph:
+def use_integers(graph: Graph, has_kernel: HasKernel, preferred_bytes: np.dtype | None = None) -> Graph:
     starts = (isinstance(n.op, Dequantize) or (type(n.op) is Cast and n.y.dtype == INT32) for n in graph.nodes)
     if not any(starts):
         return graph
-    quantization = QuantizationPass(graph, has_kernel)
+    quantization = QuantizationPass(graph, has_kernel, preferred_bytes)
     for node in graph.nodes:
         quantization.visit(node)
     return quantization.builder.finish(graph.inputs, graph.outputs)

@@ -4,19 +4,23 @@ A few are odd in ways that files can be, such as 16-bit results or a scale for e
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from minirt.core.dtypes import FLOAT32, INT32, Quantization, as_dtype, is_float
 from minirt.core.immutable import replace
-from minirt.graph.ir import Node, Scales, Value
+from minirt.graph.ir import Node, Scales, Stage, Value
 from minirt.opdefs.conv import Convolution, MatMul
+from minirt.opdefs.elementwise import Add, Binary, Clip, HardSwish, Mul, Sigmoid, Sub, Unary
 from minirt.testing.case import EXACT, ONE_STEP, Accuracy, Case, Draw
+from minirt.testing.cases.elementwise import with_attributes
 from minirt.testing.cases.epilogues import LARGEST_RESULT, clamps, stage
 
 BYTES = ("int8", "uint8")
 ODD = 0.04  # the chance of each oddity
 UNIT = Quantization(1.0)
+FOLLOWERS = (Add, Add, Sub, Mul, HardSwish, Sigmoid, Clip)
 
 Operand = tuple[np.ndarray, Quantization | None]
 
@@ -29,12 +33,12 @@ def integers(draw: Draw, value: Value, dtype: np.dtype, largest: float, axis: in
     """Integers over the whole range, which stand for numbers up to about `largest`."""
     count = 1 if axis is None else max(1, value.shape[axis])
     limits = np.iinfo(dtype)
-    scales = largest * draw.rng.uniform(0.3, 2, count) / 2 ** (limits.bits - 1)
+    scales = draw.scales(largest * draw.rng.uniform(0.3, 2, count) / 2 ** (limits.bits - 1))
     if count > 1 and draw.chance(0.1):
         scales[0] = 0  # what some converters give a channel of zeros
     middle, anywhere = (limits.min + limits.max + 1) // 2, draw.numbers((count,), dtype)
     zero_points = draw.pick((middle, middle, limits.min, anywhere, anywhere))
-    return draw.numbers(value.shape, dtype), Quantization.of(scales.astype(FLOAT32), zero_points, axis or 0)
+    return draw.numbers(value.shape, dtype), Quantization.of(scales, zero_points, axis or 0)
 
 
 def activation(draw: Draw, value: Value, dtype: np.dtype) -> Operand:
@@ -51,9 +55,9 @@ def weights(draw: Draw, node: Node, dtype: np.dtype) -> Operand:
 
 def bias(draw: Draw, value: Value, x: Quantization | None, w: Quantization | None) -> Operand:
     reals = draw.numbers(value.shape, FLOAT32)
-    if draw.chance(0.2):
+    if draw.chance(0.2) and not draw.is_dyadic:
         return reals, None
-    own = Quantization(2**-12 * draw.pick((1, 1.375)), draw.pick((0, 0, -77)))
+    own = Quantization(float(draw.scales(2**-12 * draw.pick((1, 1.375)))), draw.pick((0, 0, -77)))
     if x and w and x.axis is None and np.size(w.scale) in (1, value.size) and np.all(w.scale) and draw.chance(0.8):
         own = Quantization.of(np.multiply(x.scale, w.scale).astype(FLOAT32), 0, 0)
     return own.quantize(reals, as_dtype("int32")), own
@@ -117,10 +121,43 @@ def calibrated(draw: Draw, case: Case) -> Case:
     reals = np.clip(reals[np.isfinite(reals)], -1000, 1000)
     low, high, limits = reals.min(initial=0), reals.max(initial=0), np.iinfo(node.y.dtype)
     span = max(high - low, 0.1) * draw.pick((1, 1, 1.5, 0.4))
-    scale = float(np.float32(span / (limits.max - limits.min)))
+    scale = float(draw.scales(span / (limits.max - limits.min)))
     centred = round((limits.min + limits.max) / 2 - (low + high) / 2 / scale)
+    centred = limits.min if node.epilogue and draw.chance() else centred  # as after a ReLU
     output = Quantization(scale, min(max(centred, limits.min), limits.max))
     same = node.scales.inputs[0]
     if same and same.axis is None and node.x.dtype == node.y.dtype and draw.chance(0.15):
         output = same
     return replace(case, node=replace(node, scales=replace(node.scales, output=output)))
+
+
+def follower(draw: Draw, kind: type[Unary | Binary], y: Value, quantization: Quantization) -> Stage:
+    """A quantized node on a layer's rounded result."""
+    operand = None
+    pairs: list[tuple[Value, Quantization | None]] = [(y, quantization)]
+    if issubclass(kind, Binary):
+        like = Value(draw.pick((y.shape, y.shape, y.shape, y.shape[-1:], ())), y.dtype)
+        numbers, own = integers(draw, like, as_dtype(draw.pick(BYTES)), 3, None)
+        operand = draw.value(numbers, constant=0.2)
+        pairs.insert(draw.between(0, 1), (operand, own))
+    inputs, scales = zip(*pairs, strict=True)
+    output = Quantization(2.0 ** draw.between(-7, -5), int(draw.numbers((), y.dtype)))
+    node = Node(with_attributes(draw, kind), inputs, (y,), "", clamps(draw), Scales(scales, output))
+    return Stage(node.op, operand, inputs[0] is operand, node)
+
+
+def with_followers(draw: Draw, case: Case, kinds: Sequence[type[Unary | Binary]] = FOLLOWERS) -> Case:
+    """One step in a rounding could become many in the next, so the scales must be dyadic, and the results are exact."""
+    node = case.node
+    if not (draw.is_dyadic and node.scales and node.y.dtype.name in BYTES):
+        return case
+    for _ in range(draw.pick((0, 1, 1, 2))):
+        stage = follower(draw, draw.pick(kinds), node.y, last_quantization(node))
+        node = replace(node, epilogue=(*node.epilogue, stage))
+    return Case(node, {value: draw.feeds[value] for value in node.reads() if value.constant is None}, EXACT)
+
+
+def last_quantization(layer: Node) -> Quantization:
+    last = (layer.epilogue and layer.epilogue[-1].quantized) or layer
+    assert last.scales and last.scales.output
+    return last.scales.output

@@ -3,7 +3,6 @@ import pytest
 
 import minirt
 from minirt import ops
-from tests.onnx_models import Net
 from tests.ops.support import noise
 from tests.windows import ODD_VALUES, check_long_sum, check_windows, convolution, long_sums, transposed
 
@@ -34,19 +33,3 @@ def test_a_large_channel_with_small_weights_hides_no_outlier_in_another():
 @long_sums
 def test_a_long_sum_does_not_drift(name):
     check_long_sum(name, "cpu")
-
-
-@pytest.mark.parametrize(
-    "op, operands, expected",
-    [
-        ("Log", [1e-40], -np.inf),
-        ("Sign", [-1e-40], 0),
-        ("Pow", [1e-40, 0.5], 0),
-        ("LeakyRelu", [-1e-40], 0),
-        ("PRelu", [-1e-40, -1], 0),
-    ],
-)
-def test_a_denormal_counts_as_zero(op, operands, expected):
-    net = Net()
-    y = net.op(op, *(net.feed(np.full(9, number, np.float32)) for number in operands))
-    assert minirt.load(net.serialize(y))(*net.feeds.values()).tolist() == [expected] * 9

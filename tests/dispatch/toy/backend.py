@@ -8,6 +8,7 @@ class ToyBackend:
     device = "toy:0"
     is_host = True
     takes_free_sizes = widens_halves = False
+    preferred_bytes = None
     caches = None
     idle_arenas = ()
 

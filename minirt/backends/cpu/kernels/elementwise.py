@@ -45,8 +45,8 @@ def emit_pixelwise(chain: Node, bench: Workbench) -> None:
     params = {
         "x": x.ref,
         "y": y.ref,
-        "x_stride": x.pixel_stride,
-        "y_stride": y.pixel_stride,
+        "x_stride": 4 * x.pixel_stride,
+        "y_stride": 4 * y.pixel_stride,
         "pixels": pixels,
         "channels": channels,
         "pixel_block": block,

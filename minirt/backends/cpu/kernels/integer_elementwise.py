@@ -2,26 +2,22 @@
 
 import numpy as np
 
+from minirt.backends.cpu.epilogue import byte_operation, unsigned_reading
 from minirt.backends.cpu.kernels.elementwise import adjacent_channels
 from minirt.backends.cpu.loops import emit_loop, with_long_rows
-from minirt.backends.cpu.native import family, lanes, operation
-from minirt.backends.cpu.quantized import unsigned_reading
+from minirt.backends.cpu.native import lanes, operation
 from minirt.backends.quantized import (
     BYTES,
     arithmetic_refusal,
-    finite_float32,
     gives,
     integer_kernel,
-    output_range_of,
-    output_scale,
-    per_tensor,
 )
 from minirt.core.dtypes import FLOAT32, Quantization
 from minirt.dispatch.registry import built_in
 from minirt.dispatch.workbench import View, Workbench
 from minirt.graph.ir import Node
 from minirt.opdefs.base import OPS
-from minirt.opdefs.elementwise import Cast, Ceil, Floor, Mul, Not, Round, Sub, Unary
+from minirt.opdefs.elementwise import Cast, Ceil, Floor, Not, Round, Unary
 from minirt.opdefs.quantize import Dequantize, Quantize
 
 # These jump at whole numbers, so it matters that Dequantize rounds: 10 units of 0.1 are 1 only in float32.
@@ -32,43 +28,17 @@ def emit(node: Node, bench: Workbench, op: str, operands: list[View], cycles: fl
     emit_loop(bench, operation("integer_elementwise", op, *attributes), bench.view(node.y), operands, cycles)
 
 
-def as_operand(bench: Workbench, table: np.ndarray) -> View:
-    """A table or a struct, as a one-element view that the loop hands to every block."""
-    return bench.constant(table)[:1].reshape(())
-
-
-def arithmetic(node: Node, bench: Workbench) -> None:
-    (a_scale, a_zero), (b_scale, b_zero) = per_tensor(node, 0), per_tensor(node, 1)
-    a, b = with_long_rows(bench, [bench.view(value) for value in node.reads()], node.y.shape, 4 * lanes())
-    multiplies = isinstance(node.op, Mul)
-    scales = (a_scale * b_scale, 0) if multiplies else (a_scale, -b_scale if isinstance(node.op, Sub) else b_scale)
-    units = finite_float32(np.divide(scales, output_scale(node)))
-    struct = family("integer_elementwise").arithmetic(
-        {
-            "a": dict(zip(("flip", "zero_point"), unsigned_reading(a.dtype, a_zero), strict=True)),
-            "b": dict(zip(("flip", "zero_point"), unsigned_reading(b.dtype, b_zero), strict=True)),
-            "a_scale": units[0],
-            "b_scale": units[1],
-            "output_range": output_range_of(node),
-        }
-    )
-    operands = [a, b, as_operand(bench, np.frombuffer(struct, np.uint8))]
-    emit(node, bench, "MULTIPLY" if multiplies else "ADD", operands, 0.5)
-
-
-for op in ("Add", "Sub", "Mul"):
-    integer_kernel(op).unless(arithmetic_refusal).strides(adjacent_channels).register(arithmetic)
-
-
-def look_up(node: Node, bench: Workbench) -> None:
-    """The reference computes the op for each of the 256 bytes."""
-    (table,) = node.evaluate([np.arange(256, dtype=np.uint8).view(node.x.dtype)])
-    emit(node, bench, "LOOK_UP", [bench.view(node.x), as_operand(bench, table)], 1)
+def on_bytes(node: Node, bench: Workbench) -> None:
+    computed, constants = byte_operation(node, bench)
+    operands = with_long_rows(bench, [bench.view(value) for value in node.reads()], node.y.shape, 4 * lanes())
+    emit_loop(bench, computed, bench.view(node.y), [operands[0], operands[-1], constants[:1].reshape(())], 0.5)
 
 
 for op, definition in OPS.items():
-    if issubclass(definition, Unary) and definition not in (Cast, Not, *STEPWISE):
-        integer_kernel(op).strides(adjacent_channels).register(look_up)
+    if op in ("Add", "Sub", "Mul"):
+        integer_kernel(op).unless(arithmetic_refusal).strides(adjacent_channels).register(on_bytes)
+    elif issubclass(definition, Unary) and definition not in (Cast, Not, *STEPWISE):
+        integer_kernel(op).strides(adjacent_channels).register(on_bytes)
 
 
 def scale_and_zero_point(bench: Workbench, quantization: Quantization, ndim: int, shift: int = 0) -> list[View]:
@@ -97,6 +67,6 @@ DEQUANTIZE = built_in("Dequantize").label("simd").dtype(*BYTES, "int16").unless(
 @DEQUANTIZE.strides(adjacent_channels).register
 def dequantize(node: Node[Dequantize], bench: Workbench) -> None:
     is_byte = node.x.dtype.name in BYTES
-    flip = unsigned_reading(node.x.dtype, 0)[0] if is_byte else 0
+    flip = unsigned_reading(node.x.dtype, 0)["flip"] if is_byte else 0
     operands = [bench.view(node.x), *scale_and_zero_point(bench, node.op.quantization, node.x.ndim, flip)]
     emit(node, bench, "DEQUANTIZE" if is_byte else "DEQUANTIZE_INT16", operands, 0.25, flip)

@@ -136,10 +136,10 @@ def integer_fused_conv(node: Node[FusedConv], bench: Workbench) -> None:
     op = node.op
     w = node.input(1)
     bias, scale, side = map(node.optional_input, (2, 3, 4))
-    low, high = np.clip(op.bounds, -128, 127)
+    low, high = np.clip(op.bounds, -128, 127).astype(int)
     output_range = {"low": low, "high": high, "zero_point": 0}
     scale = scale or Value.of(np.ones((), FLOAT32))
-    epilogue = ToBytes(scale, bias, output_range, bench.view(side) if side else None, op.side_scale)
+    epilogue = ToBytes(scale, bias, output_range, (), bench.view(side) if side else None, op.side_scale)
     layer = IntegerLayer(bench, replace(node, op=as_conv(node).op), integer_weights(bench, w, 0), 0, epilogue)
     x = layer.input(op.window_of(w.shape).reach(node.x.shape[1:-1]))
     layer.emit(window_gemm(layer.node, x, bench.view(node.y)))

@@ -9,8 +9,8 @@ from minirt.backends.cpu.epilogue import any_pixel_stride
 from minirt.backends.cpu.loops import converted, copy, dense, fill_border
 from minirt.backends.cpu.native import family, lanes, ref
 from minirt.backends.movement import register_copies
-from minirt.backends.quantized import BYTES
-from minirt.core.dtypes import CPU, INT64
+from minirt.backends.quantized import BYTES, finite_float32, integer_kernel, output_range_of, output_scale, per_tensor
+from minirt.core.dtypes import CPU, INT8, INT64
 from minirt.core.free_sizes import per_shape
 from minirt.core.immutable import Record, replace
 from minirt.core.strides import Strides, is_dense, memory_order
@@ -143,6 +143,10 @@ def repeated_shift(numbers: tuple[float, ...], count: int) -> np.ndarray:
     return np.resize(np.array(numbers, np.float32), count)
 
 
+def scaled_weights(weights: np.ndarray, gain: float) -> np.ndarray:
+    return finite_float32(weights * gain)
+
+
 def image_refusal(node: Node[Resize]) -> str | None:
     op, x = node.op, node.x
     if op.mode == "nearest" or x.ndim != 4 or not x.size or not {1, 2}.issuperset(op.changed_axes(x.shape)):
@@ -152,18 +156,29 @@ def image_refusal(node: Node[Resize]) -> str | None:
     )
 
 
+@integer_kernel("Resize").unless(image_refusal).register
 @built_in("ResizeToFloat").label("image").dtype(*BYTES).unless(image_refusal).register
 @built_in("Resize").label("image").priority(1).dtype("float32", *BYTES).unless(image_refusal).register
 def resize_image(node: Node[Resize], bench: Workbench) -> None:
     op, native, x, y = node.op, family("resize_image"), bench.view(node.x), bench.view(node.y)
 
-    def struct(axis: int) -> Params:
+    def struct(axis: int, gain: float) -> Params:
         resized = op if axis in op.changed_axes(x.shape) else replace(op, mode="nearest")
         cells, weights = resized.taps(axis, x.shape[axis])
-        tables = {"cells": bench.constant(cells).ref, "weights": bench.constant(weights.astype(np.float32)).ref}
+        tables = {"cells": bench.constant(cells).ref, "weights": bench.table(scaled_weights, weights, gain).ref}
         return {**tables, "taps": cells.shape[1], "x_length": x.shape[axis], "y_length": y.shape[axis]}
 
-    params = {"x": x.ref, "y": y.ref, "height": struct(1), "width": struct(2), "channels": x.shape[-1]}
+    scale, zero_point = per_tensor(node) if node.scales else (1, 0)
+    low = -128 if y.dtype == INT8 else 0
+    params = {
+        "x": x.ref,
+        "y": y.ref,
+        "height": struct(1, scale / output_scale(node) if node.scales else 1),
+        "width": struct(2, 1),
+        "channels": x.shape[-1],
+        "zero_point": zero_point,
+        "output_range": output_range_of(node) if node.scales else {"low": low, "high": low + 255, "zero_point": 0},
+    }
     types = {"x_type": native.TYPES[x.dtype.name], "y_type": native.TYPES[y.dtype.name]}
     shift = op.shift if isinstance(op, ResizeToFloat) else (0,)
     params["shift"] = bench.table(repeated_shift, shift, y.shape[2] * y.shape[3] + lanes()).ref
