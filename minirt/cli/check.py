@@ -13,6 +13,7 @@ from minirt.core.errors import InputError, KernelError, printable
 from minirt.core.immutable import Record
 from minirt.dispatch.backend import PlannedNode, device_name
 from minirt.dispatch.registry import REFERENCE, Kernel, all_kernels
+from minirt.graph.passes.blocks import layers_in
 from minirt.model import Model
 from minirt.reports import Row, json_text, table_text
 from minirt.reports.nodes import reported_sections, shortened
@@ -104,7 +105,8 @@ def try_command(arguments: Namespace) -> None:
     plain = load_model(arguments, kernel=[])
     feeds = example_feeds(plain, arguments.input, arguments.shape)
     usual = planned_nodes(plain, feeds)
-    ops = dict.fromkeys(kernel.op for kernel in kernels if any(each.node.op.name == kernel.op for each in usual))
+    used = {layer.op.name for each in usual for layer in layers_in(each.node)}
+    ops = dict.fromkeys(kernel.op for kernel in kernels if kernel.op in used)
     choices = [f"{op}={','.join(k.label for k in kernels if k.op == op)},{AUTO}" for op in ops]
     model = load_model(arguments, kernel=arguments.kernel or choices)
     nodes = planned_nodes(model, feeds)

@@ -10,6 +10,7 @@ from minirt.core.system import Caches
 from minirt.dispatch.backend import Backend
 from minirt.dispatch.registry import candidates
 from minirt.graph.ir import Graph, Node, Value
+from minirt.graph.passes.blocks import Block, layers_in
 from minirt.graph.passes.rewrite import removable_op
 from minirt.opdefs.base import Op
 from minirt.opdefs.conv import Convolution, MatMul
@@ -47,7 +48,7 @@ def for_fewer_images(node: Node, images: int) -> Op | None:
             return op
         case Concat() if op.axis and all(value.constant is None for value in node.reads()):
             return op
-        case Transpose(perm=(0, *_)) | Pad(padding=((0, 0), *_)) | MaxPool() | AvgPool():
+        case Transpose(perm=(0, *_)) | Pad(padding=((0, 0), *_)) | MaxPool() | AvgPool() | Block():
             return op
         case Reduction() if 0 not in op.axes:
             return op
@@ -68,7 +69,8 @@ def follows_batch(operand: Value | None, y: Value) -> bool:
 def images_at_once(graph: Graph, activations: list[Value], batch: int, caches: Caches) -> int:
     """The whole batch, unless turns pay."""
     inner = set(activations) - {*graph.inputs.values(), *graph.outputs.values()}
-    weights = {value for node in graph.nodes for value in node.reads() if value.constant is not None}
+    layers = (layer for node in graph.nodes for layer in layers_in(node))
+    weights = {value for node in layers for value in node.reads() if value.constant is not None}
     # Each turn reads the weights again, and its outputs are copied. The maps in between no longer reach memory.
     saved = sum(value.nbytes for value in inner) - sum(value.nbytes for value in graph.outputs.values())
     largest = functools.reduce(larger, (value.nbytes for value in activations), 1)

@@ -99,7 +99,7 @@ def lower(
     placement, trace = (trace or Trace()).stage(place, graph, settings, chosen)
     memory = Budget(settings.limits, "memory_bytes")
     nodes = [
-        PlannedNode(node, views, *trace.bind(node, prepare, node, placement, settings.weights, memory))
+        PlannedNode(node, views, *trace.bind(node, prepare, node, placement, settings, memory))
         for node, views in placement.views.items()
     ]
     inputs, outputs, sizes = trace.bind(placement, lambda: (placement.inputs, placement.outputs, placement.sizes))
@@ -114,10 +114,10 @@ def place(graph: Graph, settings: Settings, chosen: Mapping[Node, Kernel] | None
     )
 
 
-def prepare(node: Node, placement: Placement, weights: WeightCache, memory: Budget) -> tuple[Any, ...]:
+def prepare(node: Node, placement: Placement, settings: Settings, memory: Budget) -> tuple[Any, ...]:
     """Choose the node's kernel, which packs its weights and emits its steps."""
     kernel = cheapest(node, placement.candidates[node])
-    bench = Workbench(weights, memory, placement.spare_slots(node), str(node))
+    bench = Workbench(settings.weights, memory, placement.spare_slots(node), str(node), settings.threads)
     bench.views.update(zip((*node.reads(), *node.outputs), placement.views[node], strict=True))
     if any(value.size for value in node.outputs):
         kernel.prepare(node, bench)

@@ -20,6 +20,8 @@ from minirt.opdefs.base import Order, reordered
 
 MOST_STEPS = 50_000  # for one node. A copy over many axes that cannot be merged takes a step for each outer position
 
+BAND = -2  # the slot of a map of which a step has only a band of rows, in its scratch
+
 Failure = tuple[str, *tuple[object, ...]]  # a message, and the sizes that go between its braces
 WHOLE = slice(None)
 
@@ -170,12 +172,15 @@ class Workbench:
         memory: Budget | None = None,
         slots: Iterator[int] | None = None,
         title: str = "",
+        threads: int = 1,
     ) -> None:
         self.views: dict[Value, View] = {}
         self.steps: list[Step] = []
         self.buffers: dict[int, int] = {}  # the size of each that was made here
         self.constants: dict[int, np.ndarray] = {}  # the bytes of those that are constant
         self.title = title  # of the node, for errors
+        self.threads = threads  # how work is cut may depend on them, but no bit of a result
+        self.band_pixels = 0  # of the slot BAND
         self._weights = WeightCache() if weights is None else weights
         self._memory = memory or Budget(UNLIMITED, "memory_bytes")
         self._slots = slots or itertools.count()

@@ -56,7 +56,7 @@ class GuardedPlan:
     def __init__(self, kernel: Kernel, case: Case, places: Mapping[Value, Place]) -> None:
         self.kernel = kernel
         self.case = case
-        self.bench = bench = Workbench()
+        self.bench = bench = Workbench(threads=2)
         for value, place in places.items():
             slot = bench.temporary((place.size,), value.dtype).slot
             bench.views[value] = View(slot, value.dtype, value.shape, place.strides, place.offset)

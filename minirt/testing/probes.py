@@ -21,7 +21,7 @@ Forewarn = Callable[[str], None]  # in a process that may die, tells its parent 
 
 
 class Frame(ctypes.Structure):
-    """As in step.pxd."""
+    """As in step.pxd, as far as a plugin reads it."""
 
     _fields_ = (("buffers", ctypes.c_void_p), ("scratch", ctypes.c_void_p), ("resumes", ctypes.c_int))
 

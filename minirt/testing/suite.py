@@ -12,6 +12,7 @@ from minirt.core.immutable import Record, replace
 from minirt.core.strides import Strides, dense_strides
 from minirt.dispatch.registry import Kernel
 from minirt.graph.ir import Node, Value
+from minirt.graph.passes.blocks import Block
 from minirt.opdefs.base import OPS, inverse_order, reordered
 from minirt.opdefs.conv import Convolution, MatMul
 from minirt.opdefs.indexing import GatherND, ScatterND
@@ -75,6 +76,8 @@ def usual_count(subject: Subject) -> int:
     """How many trials a subject deserves: most where there are tiles, blocks and borders to get wrong."""
     kind = OPS[subject.kernel.op]
     main = subject.quantized or subject.dtype == "float32"
+    if issubclass(kind, Block):
+        return 60
     if issubclass(kind, Convolution | MatMul):
         return 60 if main else 16
     if kind.__module__.endswith("elementwise"):

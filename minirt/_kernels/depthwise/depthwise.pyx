@@ -1,4 +1,4 @@
-"""Depthwise convolution, channels last.
+"""Depthwise convolution in float32, channels last.
 
 Each channel has a filter of its own, so one vector holds LANES neighbouring channels and no lane ever needs another.
 The microkernel keeps a tile of a few output pixels in registers. For the common windows it loads each input once and
@@ -10,32 +10,22 @@ The same loops serve other cases, and differ only in how they load an input:
 - GROUPED: a convolution whose groups have just one vector of outputs. As a GEMM it is bound by its loads, since each
   broadcast input feeds a single multiply-add. Here each input channel of the group takes its turn.
 - SMALL_GROUPS: several groups in a vector, each with as many inputs as outputs. A shuffle gives each lane its input.
-- INT8 and UINT8: bytes. float32 holds whole numbers up to 2^24 exactly, and a window's sum stays below that. The zero
-  point z is never subtracted: sum((x - z) w) = sum(x w) - z sum(w), and the second term starts the sum. For that to
-  hold, the padding is z and is multiplied like any pixel. The sums go through scratch to integer_epilogue.pxd.
 
-weights: [vector][the bias, or for bytes sum(w); then the taps of each line of the window and each input channel][LANES]
-scratch: [sums][that of indirection.pxd]
+weights: [vector][the bias, then the taps of each line of the window and each input channel][LANES]
 """
 
-from libc.math cimport INFINITY
-
 from minirt._kernels.depthwise.indirection cimport Indirection, Row, for_each_row
-from minirt._kernels.elementwise.epilogue cimport Epilogue, run_stages
-from minirt._kernels.elementwise.integer_epilogue cimport IntegerEpilogue, Sums, finish
+from minirt._kernels.elementwise.epilogue cimport Epilogue, clamp, run_stages
 from minirt._kernels.executor.step cimport Frame, Ref, address, bind
 from minirt._kernels.simd cimport (
-    LANES, PICK_LANES, ilane_numbers, isplat, opaque, prefetch, vf, vfma, vfrom_integers, vi, vload, vload_up_to,
-    vmax, vmin, vpick, vround, vsplat, vstore_up_to, with_constant,
+    LANES, PICK_LANES, ilane_numbers, isplat, opaque, prefetch, vf, vfma, vi, vload, vload_up_to, vpick, vsplat,
+    vstore_up_to, with_constant,
 )
-from minirt._kernels.simd.requantize cimport load_bytes
 
 cdef enum:
     FLOATS
     GROUPED
     SMALL_GROUPS
-    INT8
-    UINT8
 
 cdef enum:
     MAX_PIXELS = 8    # two multiply-add units with a latency of four need as many independent sums
@@ -49,32 +39,12 @@ cdef struct Depthwise:
     bint has_small_groups
     Epilogue epilogue
 
-cdef struct IntegerDepthwise:
-    Indirection indirection
-    Ref weights
-    bint is_signed
-    Py_ssize_t sum_pixels     # so many pixels of sums are finished together
-    IntegerEpilogue epilogue
-
-ctypedef fused Params:
-    Depthwise
-    IntegerDepthwise
-
-# Some pixels of an output row.
-cdef struct Stretch:
-    Py_ssize_t first
-    Py_ssize_t end
-    char* y                   # the first one's first channel
-    Py_ssize_t y_stride
-
 
 cdef inline vf load_pixel(
     const int kind, const char* pixel, Py_ssize_t source, vi picks, Py_ssize_t lanes
 ) noexcept nogil:
     if kind == SMALL_GROUPS:
         return vpick(vload(<const float*>pixel + source), picks)
-    if kind >= INT8:
-        return vfrom_integers(load_bytes(kind == INT8, pixel + source, lanes))
     if kind == GROUPED:
         return vsplat((<const float*>pixel)[source])
     return vload_up_to(<const float*>pixel + source, lanes)
@@ -115,28 +85,15 @@ cdef inline const char* prefetched(const char* start, const int count) noexcept 
     return start + count
 
 
-cdef inline void clamp(const int pixels, const Epilogue* epilogue, vf* sums) noexcept nogil:
-    """A minimum or a maximum costs as much as a tap, so those that can do nothing are skipped."""
-    cdef Py_ssize_t pixel
-    if epilogue.low > -INFINITY:
-        for pixel in range(pixels):
-            sums[pixel] = vmax(vsplat(epilogue.low), sums[pixel])
-    if epilogue.high < INFINITY:
-        for pixel in range(pixels):
-            sums[pixel] = vmin(vsplat(epilogue.high), sums[pixel])
-
-
 cdef inline void microkernel(
     const int pixels, const int kind, const int width, const int stride,
-    const Params* p, const Frame* frame, const Row* row, const Stretch* stretch, Py_ssize_t column,
+    const Depthwise* p, const Frame* frame, const Row* row, Py_ssize_t column,
 ) noexcept nogil:
     """Some neighbouring output pixels, across the row's channels. Two rows at once gain 2 to 3% of a model."""
     cdef const Indirection* s = &p.indirection
     cdef Py_ssize_t lanes = min(s.channels, <Py_ssize_t>LANES) if width == ANY else LANES
     cdef Py_ssize_t first = row.first_channel, end = row.end_channel, channel, source, turn, pixel
-    cdef Py_ssize_t sources = 1, taps = s.size[2] if width == ANY else width
-    if Params is Depthwise and kind != FLOATS:
-        sources = p.group_inputs
+    cdef Py_ssize_t sources = 1 if kind == FLOATS else p.group_inputs, taps = s.size[2] if width == ANY else width
     cdef Py_ssize_t skipped = (1 + row.first_line * sources * taps) * LANES
     cdef Py_ssize_t channel_weights = 1 + s.size[0] * s.size[1] * sources * taps, columns = s.columns
     cdef const float* w = <const float*>address(frame, p.weights) + first * channel_weights
@@ -144,10 +101,8 @@ cdef inline void microkernel(
     cdef const char** end_line = first_line + row.lines * columns
     cdef const char** line
     cdef const float* line_weights
-    cdef Py_ssize_t y_stride = stretch.y_stride
-    cdef char* y = stretch.y + (column - stretch.first) * y_stride - first * sizeof(float)
-    cdef const char* padding = address(frame, s.padding)
-    cdef float zero_point = <float><signed char>padding[0] if kind == INT8 else <float><unsigned char>padding[0]
+    cdef Py_ssize_t y_stride = s.y_pixel_stride
+    cdef char* y = row.y + column * y_stride
     cdef vf[MAX_PIXELS] sums
     cdef vi picks
     # A tile hops between too many cache lines for the hardware to foresee. So each prefetches its share of the input
@@ -157,8 +112,8 @@ cdef inline void microkernel(
     while first < end:
         channel = min(first, end - lanes)
         for pixel in range(pixels):
-            sums[pixel] = vload(w) * vsplat(-zero_point) if kind >= INT8 else vload(w)
-        if kind < INT8 and s.prefetches:
+            sums[pixel] = vload(w)
+        if s.prefetches:
             x_ahead = prefetched(x_ahead, pixels * stride * stride * sizeof(vf))
             y_ahead = prefetched(y_ahead, pixels * sizeof(vf))
         line = first_line
@@ -175,106 +130,69 @@ cdef inline void microkernel(
                     add_line(kind, pixels, width, stride, sums, line, source, picks, line_weights)
                 line_weights += taps * LANES
             line += columns
-        if Params is Depthwise:
-            clamp(pixels, &p.epilogue + opaque(0), sums)   # read anew, or the bounds would take two registers
+        clamp(pixels, sums, &p.epilogue + opaque(0))   # read anew, or the bounds would take two registers
         for pixel in range(pixels):
-            if kind >= INT8:
-                sums[pixel] = <vf>vround(sums[pixel])
             vstore_up_to(<float*>(y + pixel * y_stride) + channel, sums[pixel], lanes)
         w += channel_weights * LANES
         first += LANES
 
 
 cdef inline void in_tiles(
-    const int kind, const int width, const int stride,
-    const Params* p, const Frame* frame, const Row* row, const Stretch* stretch,
+    const int kind, const int width, const int stride, const Depthwise* p, const Frame* frame, const Row* row
 ) noexcept nogil:
-    cdef Py_ssize_t column = stretch.first, left, pixels
-    while column < stretch.end:
-        left = stretch.end - column
+    cdef Py_ssize_t column = 0, left, pixels
+    while column < p.indirection.y_extent[2]:
+        left = p.indirection.y_extent[2] - column
         pixels = 7 if left % 7 == 0 else min(left, <Py_ssize_t>MAX_PIXELS)   # sevens fit the maps of a 224-pixel image
-        with_constant(microkernel[Params], MAX_PIXELS + 1, pixels, kind, width, stride, p, frame, row, stretch, column)
+        with_constant(microkernel, MAX_PIXELS + 1, pixels, kind, width, stride, p, frame, row, column)
         column += pixels
 
 
-cdef inline void convolve(
-    const int kind, const Params* p, const Frame* frame, const Row* row, const Stretch* stretch
-) noexcept nogil:
+cdef inline void convolve(const int kind, const Depthwise* p, const Frame* frame, const Row* row) noexcept nogil:
     cdef const Indirection* s = &p.indirection
     cdef Py_ssize_t width = s.size[2] if s.dilation[2] == 1 and s.channels >= LANES else ANY, stride = s.stride[2]
     if width == 3 and stride == 1:
-        in_tiles(kind, 3, 1, p, frame, row, stretch)
+        in_tiles(kind, 3, 1, p, frame, row)
     elif width == 3 and stride == 2:
-        in_tiles(kind, 3, 2, p, frame, row, stretch)
+        in_tiles(kind, 3, 2, p, frame, row)
     elif kind == SMALL_GROUPS:   # other windows are too rare for loops of their own
-        in_tiles(kind, ANY, 1, p, frame, row, stretch)
+        in_tiles(kind, ANY, 1, p, frame, row)
     elif width == 5 and stride == 1:
-        in_tiles(kind, 5, 1, p, frame, row, stretch)
+        in_tiles(kind, 5, 1, p, frame, row)
     elif width == 5 and stride == 2:
-        in_tiles(kind, 5, 2, p, frame, row, stretch)
+        in_tiles(kind, 5, 2, p, frame, row)
     elif width == 7 and stride == 1:
-        in_tiles(kind, 7, 1, p, frame, row, stretch)
+        in_tiles(kind, 7, 1, p, frame, row)
     else:
-        in_tiles(kind, ANY, 1, p, frame, row, stretch)
+        in_tiles(kind, ANY, 1, p, frame, row)
 
 
-cdef void convolve_floats(const Depthwise* p, const Frame* frame, const Row* row, const Stretch* s) noexcept nogil:
-    convolve(FLOATS, p, frame, row, s)
+cdef void convolve_floats(const Depthwise* p, const Frame* frame, const Row* row) noexcept nogil:
+    convolve(FLOATS, p, frame, row)
 
 
-cdef void convolve_groups(const Depthwise* p, const Frame* frame, const Row* row, const Stretch* s) noexcept nogil:
-    convolve(GROUPED, p, frame, row, s)
+cdef void convolve_groups(const Depthwise* p, const Frame* frame, const Row* row) noexcept nogil:
+    convolve(GROUPED, p, frame, row)
 
 
-cdef void convolve_small(const Depthwise* p, const Frame* frame, const Row* row, const Stretch* s) noexcept nogil:
-    convolve(SMALL_GROUPS, p, frame, row, s)
+cdef void convolve_small(const Depthwise* p, const Frame* frame, const Row* row) noexcept nogil:
+    convolve(SMALL_GROUPS, p, frame, row)
 
 
-cdef void convolve_int8(const IntegerDepthwise* p, const Frame* frame, const Row* row, const Stretch* s) noexcept nogil:
-    convolve(INT8, p, frame, row, s)
-
-
-cdef void convolve_uint8(
-    const IntegerDepthwise* p, const Frame* frame, const Row* row, const Stretch* s
-) noexcept nogil:
-    convolve(UINT8, p, frame, row, s)
-
-
-cdef void float_row(const void* params, const Frame* frame, const Row* row) noexcept nogil:
+cdef void convolve_row(const void* params, const Frame* frame, const Row* row) noexcept nogil:
     cdef const Depthwise* p = <const Depthwise*>params
-    cdef float* y = <float*>row.y + row.first_channel
-    cdef Stretch whole = Stretch(0, p.indirection.y_extent[2], <char*>y, p.indirection.y_pixel_stride)
     if p.group_inputs:
-        (convolve_small if p.has_small_groups else convolve_groups)(p, frame, row, &whole)
+        (convolve_small if p.has_small_groups else convolve_groups)(p, frame, row)
     else:
-        convolve_floats(p, frame, row, &whole)
+        convolve_floats(p, frame, row)
     run_stages(
-        &p.epilogue, frame, y, whole.y_stride // sizeof(float),
-        row.first_pixel, whole.end, row.first_channel, row.end_channel - row.first_channel,
+        &p.epilogue, frame, <float*>row.y + row.first_channel, p.indirection.y_pixel_stride // sizeof(float),
+        row.first_pixel, p.indirection.y_extent[2], row.first_channel, row.end_channel - row.first_channel,
     )
 
 
-cdef void integer_row(const void* params, const Frame* frame, const Row* row) noexcept nogil:
-    cdef const IntegerDepthwise* p = <const IntegerDepthwise*>params
-    cdef const Indirection* s = &p.indirection
-    cdef Py_ssize_t channels = row.end_channel - row.first_channel
-    cdef Stretch part = Stretch(0, 0, frame.scratch, channels * sizeof(float))
-    cdef Sums sums = Sums(part.y, part.y_stride, NULL, s.y_pixel_stride, NULL, 0, 0, row.first_channel, channels)
-    while part.first < s.y_extent[2]:
-        part.end = min(part.first + p.sum_pixels, s.y_extent[2])
-        (convolve_int8 if p.is_signed else convolve_uint8)(p, frame, row, &part)
-        sums.y = row.y + part.first * s.y_pixel_stride + row.first_channel * p.epilogue.element_size
-        sums.first_pixel, sums.pixels = row.first_pixel + part.first, part.end - part.first
-        finish(&p.epilogue, frame, &sums)
-        part.first = part.end
-
-
 cdef int run_floats(const void* params, const Frame* frame, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
-    return for_each_row(&(<const Depthwise*>params).indirection, float_row, params, frame, begin, end)
-
-
-cdef int run_integers(const void* params, const Frame* frame, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
-    return for_each_row(&(<const IntegerDepthwise*>params).indirection, integer_row, params, frame, begin, end)
+    return for_each_row(&(<const Depthwise*>params).indirection, convolve_row, params, frame, begin, end)
 
 
 WIDEST_SMALL_GROUP = min(<int>PICK_LANES, LANES // 2)
@@ -282,7 +200,3 @@ WIDEST_SMALL_GROUP = min(<int>PICK_LANES, LANES // 2)
 
 def depthwise(Depthwise params):
     return bind(run_floats, &params, sizeof(params))
-
-
-def integer_depthwise(IntegerDepthwise params):
-    return bind(run_integers, &params, sizeof(params))

@@ -1,7 +1,10 @@
 """The epilogue: the elementwise ops that a kernel applies to its results before they leave the cache."""
 
+from libc.math cimport INFINITY
+
 from minirt._kernels.elementwise.block cimport Block, Operand, Operation, element, operate
 from minirt._kernels.executor.step cimport Frame, Ref, address
+from minirt._kernels.simd cimport vf, vmax, vmin, vsplat
 
 cdef enum:
     MAX_STAGES = 4
@@ -21,6 +24,17 @@ cdef struct Epilogue:
     float high
     Py_ssize_t count
     Stage[MAX_STAGES] stages
+
+
+cdef inline void clamp(const int count, vf* y, const Epilogue* epilogue) noexcept nogil:
+    """A minimum or a maximum costs as much as a product, so those that can do nothing are skipped."""
+    cdef Py_ssize_t i
+    if epilogue.low > -INFINITY:
+        for i in range(count):
+            y[i] = vmax(vsplat(epilogue.low), y[i])
+    if epilogue.high < INFINITY:
+        for i in range(count):
+            y[i] = vmin(vsplat(epilogue.high), y[i])
 
 
 cdef inline void run_stages_from(

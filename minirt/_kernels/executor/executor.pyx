@@ -75,7 +75,7 @@ include "pipeline.pxi"
 
 cdef int run_items(void* context, int thread, Py_ssize_t begin, Py_ssize_t end, bint resumes) noexcept nogil:
     cdef const Job* job = <const Job*>context
-    cdef Frame frame = Frame(job.buffers, job.scratch + thread * job.scratch_size, resumes)
+    cdef Frame frame = Frame(job.buffers, job.scratch + thread * job.scratch_size, resumes, NULL)
     return job.step.function(job.step.params, &frame, job.first + begin, job.first + end)
 
 

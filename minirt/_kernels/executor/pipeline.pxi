@@ -57,7 +57,7 @@ cdef inline Progress* progress_of(const Job* job, int thread) noexcept nogil:
 cdef int run_rows(void* context, int thread, Py_ssize_t begin, Py_ssize_t end, bint resumes) noexcept nogil:
     cdef const Job* job = <const Job*>context
     cdef Progress* progress = progress_of(job, thread)
-    cdef Frame frame = Frame(<char**>(progress + 1), job.scratch + thread * job.scratch_size, False)
+    cdef Frame frame = Frame(<char**>(progress + 1), job.scratch + thread * job.scratch_size, False, NULL)
     cdef int last = job.step.pipe.followers, failure
     cdef Py_ssize_t row
     if progress.next_row[last] != job.first + begin:   # otherwise the rings still hold what the last chunk left there

@@ -6,6 +6,9 @@ activation, only a `Ref`, so any number of runs can share them. Python passes th
 
 from cpython.bytes cimport PyBytes_FromStringAndSize
 
+cdef enum:
+    BAND = -2           # a map of which only some rows exist, in the scratch of a step that calls another
+
 cdef struct Ref:
     Py_ssize_t slot
     Py_ssize_t offset   # in bytes
@@ -14,14 +17,17 @@ cdef struct Frame:
     char** buffers      # this run's address for each slot
     char* scratch       # this worker's own memory, aligned to a cache line
     bint resumes        # the scratch is as this step left it after the items before `begin`
+    char* band          # the address of the slot BAND
 
 # A result other than 0 stops the run with an error that names the node.
 ctypedef int (*StepFunction)(const void* params, const Frame* frame, Py_ssize_t begin, Py_ssize_t end) noexcept nogil
 
 
 cdef inline char* address(const Frame* frame, Ref ref) noexcept nogil:
-    """NULL for an absent operand, whose slot is negative."""
-    return frame.buffers[ref.slot] + ref.offset if ref.slot >= 0 else NULL
+    """NULL for an absent operand, whose slot is -1."""
+    if ref.slot >= 0:
+        return frame.buffers[ref.slot] + ref.offset
+    return frame.band + ref.offset if ref.slot == BAND else NULL
 
 
 cdef inline Py_ssize_t ceil_div(Py_ssize_t a, Py_ssize_t b) noexcept nogil:

@@ -5,6 +5,7 @@
 - BYTES: four bytes, which need `idot_bytes`. The zero point z cannot be taken off, since the difference needs nine
   bits. But sum((x - z) w) = sum(x w) - z sum(w), and the second term starts the sum. A sum may wrap around on the way,
   and still ends on the exact result.
+- FLOATS: one float, for loops that serve floats too.
 """
 
 from libc.stdint cimport int8_t, int32_t, uint8_t, uint16_t
@@ -12,15 +13,21 @@ from libc.string cimport memcpy
 
 from minirt._kernels.executor.step cimport Frame, Ref, address
 from minirt._kernels.simd cimport (
-    ACCUMULATORS, BYTE_DOT_IS_SIGNED, LANES, idot, idot_bytes, iload, isplat, istore, sload_uint8, ssplat, vi,
+    ACCUMULATORS, BYTE_DOT_IS_SIGNED, LANES, idot, idot_bytes, iload, isplat, istore, sload_uint8, ssplat, vf, vfma,
+    vfrom_bits, vi,
 )
 
 cdef enum:   # by the numbers in a word
+    FLOATS = 1
     PAIRS = 2
     BYTES = 4
 
 cdef enum:
     MAX_INTEGER_VECTORS = 2 + ACCUMULATORS // 24   # of a tile. With 16 registers a product needs the third one's
+
+ctypedef fused Sum:
+    vi
+    vf
 
 # How a tensor's bytes become words.
 cdef struct Reading:
@@ -35,12 +42,15 @@ cdef inline int32_t zero_point_of(const Reading* reading, const Frame* frame) no
     return <int32_t><int8_t>z if BYTE_DOT_IS_SIGNED and reading.kind == BYTES else <int32_t>z
 
 
-cdef inline vi dot(const int kind, vi x, vi w, vi sums) noexcept nogil:
-    return idot_bytes(x, w, sums) if kind == BYTES else idot(x, w, sums)
+cdef inline Sum dot(const int kind, vi x, vi w, Sum sums) noexcept nogil:
+    if Sum is vf:
+        return vfma(vfrom_bits(x), vfrom_bits(w), sums)
+    else:
+        return idot_bytes(x, w, sums) if kind == BYTES else idot(x, w, sums)
 
 
 cdef inline void add_products(
-    const int kind, const int mr, const int vectors, vi (*sums)[3], const char** a, Py_ssize_t offset, const float* b
+    const int kind, const int mr, const int vectors, Sum (*sums)[3], const char** a, Py_ssize_t offset, const float* b
 ) noexcept nogil:
     """One word of each row of A, with one row of B. Unrolling the loop around this makes GCC spill."""
     cdef int32_t word

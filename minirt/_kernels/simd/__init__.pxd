@@ -22,6 +22,7 @@ cdef extern from "simd.h" nogil:
     void vstore(float* p, vf v)
     void vstore_part(float* p, vf v, Py_ssize_t count)
     vi iload(const void* p)
+    vi iload_once(const void* p)
     void istore(void* p, vi v)
     vf vsplat(float x)
     vi isplat(int32_t x)
@@ -62,6 +63,7 @@ cdef extern from "simd.h" nogil:
     vi ipack(vi a, vi b, vi c, vi d)
     vi ipack_within(vi a, vi b, vi c, vi d, int16_t low, uint8_t span, uint8_t first)
     vi iin_order(vi v)
+    vi iblend_halves(vi a, vi b)
     vi ishuffle_bytes(vi v, vi picks)
     vi ilook_up(const uint8_t* table, vi v)
 

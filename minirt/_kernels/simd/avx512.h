@@ -25,6 +25,16 @@ PRIMITIVE vi idot_bytes(vi a, vi b, vi sums) { return (vi)_mm512_dpbusd_epi32((_
 
 PRIMITIVE vi imax(vi a, vi b) { return (vi)_mm512_max_epi32((__m512i)a, (__m512i)b); }
 
+PRIMITIVE vi iblend_halves(vi a, vi b) { return (vi)_mm512_mask_blend_epi16(0x55555555, (__m512i)a, (__m512i)b); }
+
+PRIMITIVE vi iload_once(const void *p) {
+  vi v = iload(p);
+#if defined(__AVX512F__) /* and not an emulation of it */
+  __asm__("" : "+v"(v));
+#endif
+  return v;
+}
+
 PRIMITIVE vi iload_int8(const void *p) { return (vi)_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)p)); }
 PRIMITIVE vi iload_uint8(const void *p) { return (vi)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)p)); }
 PRIMITIVE void istore_bytes(void *p, vi v) { _mm_storeu_si128((__m128i *)p, _mm512_cvtepi32_epi8((__m512i)v)); }

@@ -160,8 +160,14 @@ PRIMITIVE vi idot(vi a, vi b, vi sums);
 
 enum { PICK_LANES = LANES == 16 ? 16 : 4, HAS_MASKS = LANES == 16 };
 
-/* The first `count` lanes as bytes, 0 < count < LANES. AVX-512 has masks for this. */
+/* AVX-512 has its own of these. */
 #if !defined(MINIRT_AVX512)
+PRIMITIVE vi iblend_halves(vi a, vi b) { return (a & -0x10000) | (b & 0xFFFF); } /* the high 16 bits of a */
+
+/* For a vector with several uses, where loading it again for each would set the pace. */
+PRIMITIVE vi iload_once(const void *p) { return iload(p); }
+
+/* The first `count` lanes as bytes, 0 < count < LANES. */
 PRIMITIVE vi iload_uint8_part(const void *p, ptrdiff_t count) {
   uint64_t bytes = 0;
   uint8_t lanes[8];

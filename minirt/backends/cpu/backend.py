@@ -1,5 +1,6 @@
 """The CPU as a Backend."""
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 
@@ -13,8 +14,10 @@ from minirt.core.errors import UnsupportedError, ignoring_os_errors
 from minirt.core.immutable import replace
 from minirt.core.system import Caches
 from minirt.dispatch.backend import FAST, HALF, Backend, Executable, Plan
+from minirt.dispatch.registry import has_fast_kernel
 from minirt.dispatch.workbench import Params
 from minirt.graph.ir import Graph
+from minirt.graph.passes.blocks import form_blocks
 
 
 def allow_rounding(graph: Graph) -> Graph:
@@ -45,7 +48,8 @@ class CpuBackend:
     def passes(self, precision: str) -> Sequence[Callable[[Graph], Graph]]:
         if precision == HALF:
             raise UnsupportedError(f"precision={HALF!r} is for the GPU: pass device='cuda', or leave the precision out")
-        return [allow_rounding] if precision == FAST else []
+        blocks = functools.partial(form_blocks, has_kernel=functools.partial(has_fast_kernel, device=CPU))
+        return [allow_rounding, blocks] if precision == FAST else [blocks]
 
     def link(self, plan: Plan) -> Executable:
         executable = link(plan, self.idle_arenas)

@@ -17,7 +17,7 @@ from minirt.core.dtypes import Shape
 from minirt.core.free_sizes import Size, fixed, larger, memoized, smaller
 from minirt.core.immutable import Record, replace
 from minirt.core.strides import Strides, ceil_div, even_block, merge_axes, pixel_stride
-from minirt.dispatch.workbench import Params, Rows, View, Workbench
+from minirt.dispatch.workbench import BAND, Params, Rows, View, Workbench
 from minirt.graph.ir import Node, Stage, Value
 from minirt.opdefs.conv import ConvTranspose, MatMul
 from minirt.opdefs.elementwise import Add
@@ -186,6 +186,7 @@ def gemm_struct(bench: Workbench, gemm: Gemm, b: View, a_bytes: int, in_words: b
     scatters = c_stride is None
     targets = Axes(c.shape[:-1], c.strides[:-1]).merged() if c_stride is None else Axes((m,), (c_stride,))
     mc, nc = block_sizes(m, n, k, nr, a_bytes, groups)
+    mc = bench.band_pixels if a.slot == BAND else mc
     bytes_per_entry = (a.dtype.itemsize, 4 * math.prod(b.shape[1:4]), 1, 1)
     return {
         "a": a.ref,

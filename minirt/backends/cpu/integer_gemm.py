@@ -99,17 +99,20 @@ class IntegerLayer:
             return x if x.strides[-1] == 1 else dense(bench, x)
         return laid_out(bench, x, border, self.reading)
 
+    def panels_and_depth(self, gemm: Gemm, nr: int) -> tuple[View, Axes]:
+        """The packed weights, and where a row of A has its words, or else its runs."""
+        runs, run = gemm.depth.runs()
+        depth = Axes((*runs.sizes, ceil_div(run, self.kind)), (*runs.strides, self.kind)) if self.has_words else runs
+        return pack_words(self.bench, gemm.weights, math.prod(runs.sizes), run, nr), depth
+
     def emit(self, gemm: Gemm) -> None:
         bench = self.bench
         native = family("integer_gemm")
-        runs, run = gemm.depth.runs()
-        words = ceil_div(run, self.kind)
         m = math.prod(gemm.rows.sizes)
         n = gemm.weights.n
-        k = math.prod(runs.sizes) * words
         nr = best_nr(m, n, native)
-        b = pack_words(bench, gemm.weights, math.prod(runs.sizes), run, nr)
-        depth = Axes((*runs.sizes, words), (*runs.strides, self.kind)) if self.has_words else runs
+        b, depth = self.panels_and_depth(gemm, nr)
+        k = b.shape[2] - 1
         struct = gemm_struct(bench, replace(gemm, depth=depth), b, gemm.a.size * 4 // self.kind)
         mr = native.MR_BY_VECTORS[nr // lanes()]
         sum_rows = larger(SUM_BYTES // (4 * struct["nc"] * mr), 1) * mr
@@ -118,7 +121,7 @@ class IntegerLayer:
         params = {
             "gemm": struct,
             "reading": self.reading,
-            "run": 0 if self.has_words else run,
+            "run": 0 if self.has_words else gemm.depth.runs()[1],
             "is_bounded": self.epilogue.is_bounded,
             "sum_rows": sum_rows,
             "places": places,

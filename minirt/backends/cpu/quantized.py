@@ -10,6 +10,7 @@ from minirt.backends.cpu.native import family, lanes, ref
 from minirt.backends.cpu.packing import Arranged, Pieces, pack
 from minirt.backends.quantized import (
     BYTES,
+    MOST_TERMS,
     centred_filter,
     layer_factors,
     operand_refusal,
@@ -112,10 +113,15 @@ class ToBytes(IntegerEpilogue):
     stages: Sequence[Stage] = ()  # after the rounding
     side: View | None = None  # int8, which is added before the rounding
     side_scale: float = 0
+    terms: int = MOST_TERMS  # of a sum
 
     @property
     def is_bounded(self) -> bool:
-        return not self.side and is_below(self.scales, 0.5) and is_below(self.biases, 2**29)
+        return (
+            not self.side
+            and is_below(self.scales, MOST_TERMS / max(self.terms, 1) / 2)
+            and is_below(self.biases, 2**29)
+        )
 
     def struct(self, bench: Workbench, y: View) -> Params:
         period = math.lcm(y.shape[-1], 4 * lanes())
@@ -136,5 +142,6 @@ class ToBytes(IntegerEpilogue):
 def integer_epilogue(node: Node) -> IntegerEpilogue:
     scales, biases = map(Value.of, layer_factors(node))
     if node.y.dtype.itemsize == 1:
-        return ToBytes(scales, biases, output_range_of(node), split_clamp(node.epilogue)[2])
+        terms = math.prod(node.input(1).shape[:-1]) if node.input(1).constant is not None else MOST_TERMS
+        return ToBytes(scales, biases, output_range_of(node), split_clamp(node.epilogue)[2], terms=terms)
     return IntegerEpilogue() if node.y.dtype == INT32 else ToFloats(scales, biases, node.epilogue)

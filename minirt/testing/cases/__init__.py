@@ -2,7 +2,7 @@
 
 from minirt.opdefs.base import OPS
 from minirt.testing.case import GENERATORS, Generator
-from minirt.testing.cases import elementwise, layers, movement, rare, reductions, windows  # noqa: F401
+from minirt.testing.cases import blocks, elementwise, layers, movement, rare, reductions, windows  # noqa: F401
 
 
 def generator_of(op: str) -> Generator | None:

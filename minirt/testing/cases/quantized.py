@@ -22,6 +22,7 @@ ODD = 0.04  # the chance of each oddity
 UNIT = Quantization(1.0)
 FOLLOWERS = (Add, Add, Sub, Mul, HardSwish, Sigmoid, Clip)
 
+Kinds = Sequence[type[Unary | Binary]]
 Operand = tuple[np.ndarray, Quantization | None]
 
 
@@ -146,7 +147,7 @@ def follower(draw: Draw, kind: type[Unary | Binary], y: Value, quantization: Qua
     return Stage(node.op, operand, inputs[0] is operand, node)
 
 
-def with_followers(draw: Draw, case: Case, kinds: Sequence[type[Unary | Binary]] = FOLLOWERS) -> Case:
+def with_followers(draw: Draw, case: Case, kinds: Kinds = FOLLOWERS) -> Case:
     """One step in a rounding could become many in the next, so the scales must be dyadic, and the results are exact."""
     node = case.node
     if not (draw.is_dyadic and node.scales and node.y.dtype.name in BYTES):

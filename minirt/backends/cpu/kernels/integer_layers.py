@@ -10,34 +10,26 @@ import numpy as np
 from minirt.backends.convolution import as_conv, depth_refusal
 from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_refusal
 from minirt.backends.cpu.gemm import gemm_shapes
-from minirt.backends.cpu.indirection import emit_windowed
-from minirt.backends.cpu.integer_gemm import SUM_BYTES, IntegerLayer, integer_weights, product_cycles, quantized_layer
+from minirt.backends.cpu.integer_gemm import IntegerLayer, integer_weights, product_cycles, quantized_layer
 from minirt.backends.cpu.kernels.conv import conv_strides, matmul_gemm, matmul_strides, window_gemm
 from minirt.backends.cpu.kernels.conv_transpose import phase_border, phase_gemms
-from minirt.backends.cpu.kernels.depthwise import pack_filter, repeated, side_by_side
 from minirt.backends.cpu.native import family, lanes
 from minirt.backends.cpu.quantized import (
     ToBytes,
-    integer_epilogue,
     integer_layer,
-    largest_sum,
-    zero_point_of,
 )
 from minirt.backends.cpu.rounding import TOLERANCE, RoundedLayer, rounded_cycles, rounding_refusal
-from minirt.backends.quantized import MOST_TERMS, centred_filter, layer_refusal, only_clamps
+from minirt.backends.quantized import MOST_TERMS, layer_refusal, only_clamps
 from minirt.backends.winograd import TOLERANCES
 from minirt.core.dtypes import CPU, FLOAT32
 from minirt.core.immutable import replace
-from minirt.core.strides import Strides, round_up
-from minirt.core.system import ALIGNMENT
+from minirt.core.strides import Strides
 from minirt.dispatch.registry import built_in, select_kernel
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.conv import Conv, FusedConv
 
 MakeLayer = Callable[[Node, Workbench], IntegerLayer | RoundedLayer]
-
-EXACT_IN_FLOAT32 = 2**24
 
 
 def filter_refusal(node: Node) -> str | None:
@@ -87,38 +79,6 @@ for prepare in QUANTIZED:
     QUANTIZED[prepare].strides(packing_strides).register(functools.partial(prepare, quantized_layer))
     declared = ROUNDED[prepare].label("int16").dtype("float32").rounds().fuses().unless(rounding_refusal)
     declared.tolerance(TOLERANCE).cost(rounded_cycles).register(functools.partial(prepare, RoundedLayer))
-
-
-def constant_filter(node: Node) -> str | None:
-    return "needs constant weights" if node.input(1).constant is None else None
-
-
-@integer_layer("DepthwiseConv").unless(constant_filter).unless(filter_refusal).strides(any_pixel_stride).register
-def depthwise(node: Node[Any], bench: Workbench) -> None:
-    op, w, zero_point = node.op, node.input(1).constant, zero_point_of(node, bench)
-    assert w is not None
-    if 255 * 255 * math.prod(w.shape[:-1]) >= EXACT_IN_FLOAT32 and largest_sum(node) >= EXACT_IN_FLOAT32:
-        conv(quantized_layer, replace(node, op=Conv(op.stride, op.dilation, op.padding, node.x.shape[-1])), bench)
-        return
-    pixels, x, y, window = side_by_side(node, bench, zero_point)
-    channels, epilogue = y.shape[-1], integer_epilogue(node)
-    taps = np.tile(centred_filter(node).astype(FLOAT32), pixels)
-    scales, biases = (factor and repeated(factor, pixels) for factor in (epilogue.scales, epilogue.biases))
-    sum_pixels = SUM_BYTES // (4 * 56 * channels) * 56 or (8 if y.shape[-2] % 7 else 7)  # whole tiles of 7 or 8
-    emit_windowed(
-        bench,
-        family("depthwise").integer_depthwise,
-        x,
-        y,
-        window,
-        zero_point,
-        keeps_padding_lines=True,
-        scratch=round_up(4 * sum_pixels * channels, ALIGNMENT) + ALIGNMENT,
-        weights=pack_filter(bench, Value.of(taps), Value.of(taps.reshape(-1, channels).sum(0))).ref,
-        is_signed=node.x.dtype.kind == "i",
-        sum_pixels=sum_pixels,
-        epilogue=replace(epilogue, scales=scales, biases=biases).struct(bench, y),
-    )
 
 
 def fused_conv(pin: str | None, node: Node[FusedConv], bench: Workbench) -> None:

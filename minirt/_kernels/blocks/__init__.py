@@ -1,0 +1,1 @@
+"""A depthwise layer and the layers around it, as one step."""
