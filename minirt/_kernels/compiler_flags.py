@@ -19,8 +19,10 @@ class InstructionSet(NamedTuple):
 X86, ARM = ("x86_64", "amd64"), ("aarch64", "arm64")
 AVX2_FLAGS = ("-mavx2", "-mfma", "-mf16c")
 AVX512_FLAGS = (*AVX2_FLAGS, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni")
-# Without these, GCC spills registers in the tiles of 24 sums.
-AVX512_GCC_FLAGS, NEON_GCC_FLAGS = ("-fira-region=all",), ("-fno-schedule-insns",)
+# Without the first of each, GCC spills registers in the tiles of 24 sums. With 32 vector registers it also parks
+# pointers in them, and to fetch one back takes the place of a product.
+AVX512_GCC_FLAGS = ("-fira-region=all", "-mtune-ctrl=^inter_unit_moves_from_vec")
+NEON_GCC_FLAGS = ("-fno-schedule-insns",)
 
 # simd.h picks its primitives by the macro MINIRT_<NAME>. detection.h must test for all that the flags allow.
 INSTRUCTION_SETS = {

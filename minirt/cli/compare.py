@@ -24,6 +24,7 @@ from minirt.dispatch.backend import FULL, Plan, PlannedNode
 from minirt.dispatch.registry import REFERENCE
 from minirt.dispatch.workbench import PythonStep, View
 from minirt.graph.ir import Value
+from minirt.graph.passes.blocks import layers_in
 from minirt.opdefs.conv import FusedConv
 from minirt.opdefs.quantize import Quantize
 from minirt.reports import Report, json_text
@@ -113,14 +114,16 @@ def compared_nodes(plan: Plan, inputs: Arrays, settings: Settings) -> Iterator[D
 
 def difference(planned: PlannedNode, pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> Difference:
     """Each pair is a result, and what it should be."""
-    rounds = planned.node.scales is not None or isinstance(planned.node.op, Quantize | FusedConv)
+    node = planned.node
+    roundings = sum(layer.scales is not None for layer in layers_in(node))
+    rounds = roundings > 0 or isinstance(node.op, Quantize | FusedConv)
     accuracy = Accuracy(relative_to="largest", steps=int(rounds))
     wrong = 0
     for got, wanted in pairs:
         allowed = tolerance_for(wanted.dtype, SLACK * planned.kernel.tolerance, ROUNDINGS)
         wrong += int(np.count_nonzero(wrong_elements(got, wanted, accuracy, allowed)))
     results = sum(got.size for got, _ in pairs)
-    if any(stage.quantized for stage in planned.node.epilogue) and wrong <= MOVED_BY_TIES * results:
+    if (roundings > 1 or any(stage.quantized for stage in node.epilogue)) and wrong <= MOVED_BY_TIES * results:
         wrong = 0
     return Difference(max(largest_error(*pair) for pair in pairs), wrong, results)
 

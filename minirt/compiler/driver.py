@@ -31,6 +31,7 @@ from minirt.graph.passes.activations import recognise_activations
 from minirt.graph.passes.affine import fold_affine
 from minirt.graph.passes.fusion import fuse_epilogues
 from minirt.graph.passes.layout import cancel_transposes
+from minirt.graph.passes.normalization import recognise_normalizations
 from minirt.graph.passes.preprocessing import fold_preprocessing
 from minirt.graph.passes.quantization import use_integers
 from minirt.graph.passes.tidying import fold_constants, separate_outputs
@@ -78,6 +79,7 @@ def optimize(graph: Graph, settings: Settings) -> Graph:
     graph = fold_constants(graph)
     graph = settings.pins.apply_preferences(graph) if settings.pins else graph
     graph = recognise_activations(graph, has_kernel)  # before the affine pass, which would fold a hard-sigmoid's x + 3
+    graph = recognise_normalizations(graph, has_kernel)
     graph = simplify_windows(graph, has_kernel)
     graph = fold_affine(graph, has_kernel, settings.limits.memory_bytes)
     graph = fold_preprocessing(graph, has_kernel)

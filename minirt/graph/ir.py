@@ -90,6 +90,11 @@ class Node(Record, Generic[Kind], eq=False):
         assert w is not None
         return w
 
+    @property
+    def fused(self) -> tuple[str, ...]:
+        """The names of the ops that it stands for, beside its own."""
+        return (*self.absorbed, *(stage.op.name for stage in self.epilogue))
+
     def input(self, index: int) -> Value:
         value = self.inputs[index]
         assert value is not None

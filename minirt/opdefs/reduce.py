@@ -98,3 +98,14 @@ class LogSoftmax(AlongAxis):
     def reference(self, x: np.ndarray) -> np.ndarray:
         shifted = x - x.max(self.axis, keepdims=True, initial=-np.inf)
         return shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True))
+
+
+class Standardize(AlongAxis):
+    """`(x - mean) / sqrt(variance + epsilon)` along `axis`: a layer normalization without its scale and bias."""
+
+    epsilon: float
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        mean = ReduceMean((self.axis,)).reference
+        centred = x - mean(x)
+        return centred / np.sqrt(mean(centred * centred) + self.epsilon)

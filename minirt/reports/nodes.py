@@ -103,7 +103,7 @@ def reported_nodes(plan: Plan, device: str) -> Iterator[ReportedNode]:
             tuple(whole(value) for value in node.inputs if value),
             tuple(map(whole, node.outputs)),
             len(planned.steps),
-            (*node.absorbed, *(stage.op.name for stage in node.epilogue)),
+            node.fused,
             plan.turns * flops,
             plan.turns * (sum(getattr(step, "flops", 0) for step in planned.steps) or flops),
             activations + weights if planned.steps else 0,

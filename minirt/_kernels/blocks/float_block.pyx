@@ -85,7 +85,8 @@ cdef void fill_row(
         expand_row(PAIRS, p, frame, part, <const vi*>zeros, x, pixel, row)
     else:
         expand_row(FLOATS, p, frame, part, <const vf*>part.expand.starts, x, pixel, row)
-    run_stages(&p.expand, frame, <float*>row, p.ring.words * LANES, 0, part.vectors, 0, p.ring.across.wide_length * LANES)
+    cdef Py_ssize_t length = p.ring.across.wide_length * LANES
+    run_stages(&p.expand, frame, <float*>row, p.ring.words * LANES, 0, part.vectors, 0, length)
 
 
 cdef inline void start_results(
@@ -132,7 +133,8 @@ cdef int run_rounding(const void* params, const Frame* frame, Py_ssize_t begin, 
     cdef Py_ssize_t first = begin * TOGETHER, zero = 0
     cdef const char* x = address(frame, p.x) + first * p.x_stride
     cdef Windows rows = Windows(x, x, NULL, &zero, p.x_stride, min(end * TOGETHER, p.pixels) - first, 1, p.channels)
-    pack_floats(rows, NULL, <float*>address(frame, p.steps) + first, address(frame, p.y) + first * p.y_stride, p.y_stride)
+    cdef char* y = address(frame, p.y) + first * p.y_stride
+    pack_floats(rows, NULL, <float*>address(frame, p.steps) + first, y, p.y_stride)
     return 0
 
 

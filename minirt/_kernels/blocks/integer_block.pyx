@@ -215,7 +215,9 @@ cdef inline void store_results(
         istore(target + (column + 4 * group) * LANES, packed(r.is_plain, sums + 4 * group, &r.output_range))
 
 
-cdef inline void spread_pack(const char* pack, Py_ssize_t pixels, Py_ssize_t lanes, char* y, Py_ssize_t stride) noexcept nogil:
+cdef inline void spread_pack(
+    const char* pack, Py_ssize_t pixels, Py_ssize_t lanes, char* y, Py_ssize_t stride
+) noexcept nogil:
     cdef vi four = iin_order(iload(pack))
     cdef Py_ssize_t i
     for i in range(4):
@@ -227,9 +229,9 @@ cdef inline void spread_packs(
     const char* packs, Py_ssize_t rows, Py_ssize_t width, Py_ssize_t lanes, char* y, Py_ssize_t stride
 ) noexcept nogil:
     """To the pixels of y. Within a tile, this would lengthen a chain that is too long for tiles to overlap."""
-    cdef Py_ssize_t row, group
-    for row in range(rows):
-        for group in range(width >> 2):
+    cdef Py_ssize_t _row, _group
+    for _row in range(rows):
+        for _group in range(width >> 2):
             spread_pack(packs, 4, lanes, y, stride)
             packs += sizeof(vi)
             y += 4 * stride

@@ -68,6 +68,7 @@ cdef struct Pass:
     Py_ssize_t stride
     const Axis* across
     char** rows
+    const char* padding         # the row of it
     Py_ssize_t offset           # of its vector in each
     const char* taps
     Word start
@@ -180,7 +181,9 @@ cdef inline void depthwise_tile(
         sums[pixel] = d.start
     for line in range(d.lines):
         words = <const char*>opaque(<Py_ssize_t>d.rows[line * d.line_gap] + offset)
-        if window == ANY_WINDOW:
+        if kind == FLOATS and d.lines > 3 and d.rows[line * d.line_gap] == d.padding:
+            pass   # in a low map, much of a tall window meets only zeros
+        elif window == ANY_WINDOW:
             add_any_line(kind, pixels, d.across, sums, words, taps)
         else:
             add_line(window, kind, pixels, sums, words, taps)
@@ -214,6 +217,7 @@ cdef inline void depthwise_vectors(
     d.terms = r.across.terms if window == ANY_WINDOW else terms_of(window, kind)
     d.stride = r.across.stride if window == ANY_WINDOW else TILED[window][1]
     d.across = &r.across
+    d.padding = frame.scratch + r.places[3] + r.margin * sizeof(vi)
     for vector in range(part.vectors):
         d.rows = strip.rows
         d.offset = vector * r.words * sizeof(vi)

@@ -10,7 +10,7 @@ from libc.string cimport memcpy
 from minirt._kernels.elementwise.block cimport Block, BlockFunction, Operand, element, runs_on
 from minirt._kernels.simd.requantize cimport OutputRange, load_bytes, requantize, requantize_four, store_bytes
 from minirt._kernels.simd cimport (
-    LANES, iload, ilook_up, isplat, istore, vf, vfma, vfrom_bits, vi, vlane, vload, vsplat, vstore,
+    LANES, iload, ilook_up, isplat, istore, vf, vfma, vfrom_bits, vi, vlane, vload, vsplat, vstore, with_constant,
 )
 from minirt._kernels.executor.step cimport as_bytes, ceil_div
 
@@ -85,8 +85,12 @@ cdef inline void look_up(Block k) noexcept nogil:
             y[column] = table[<uint8_t>x[column]]
 
 
+cdef inline bint is_one_row(const Block* k) noexcept nogil:
+    return runs_on(&k.y, k.columns) and runs_on(&k.a, k.columns) and (k.op == LOOK_UP or runs_on(&k.b, k.columns))
+
+
 cdef void on_adjacent_bytes(Block k) noexcept nogil:
-    if runs_on(&k.y, k.columns) and runs_on(&k.a, k.columns) and (k.op == LOOK_UP or runs_on(&k.b, k.columns)):
+    if is_one_row(&k):
         k.columns *= k.rows
         k.rows = 1
     if k.op == ADD:
@@ -101,23 +105,31 @@ cdef inline Operand from_on(const Operand* x, Py_ssize_t row, Py_ssize_t column)
     return Operand(element(x, row, column), x.row, x.column)
 
 
+cdef inline void move_eights(const int eights, Operand y, Operand x, Py_ssize_t rows) noexcept nogil:
+    cdef Py_ssize_t row
+    for row in range(rows):
+        memcpy(y.data + row * y.row, x.data + row * x.row, 8 * eights)
+
+
 cdef void move_rows(Operand y, Operand x, Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
     cdef Py_ssize_t row, column
-    for row in range(rows):
-        if x.column == y.column == 1 and columns % 8 == 0:
-            for column in range(columns // 8):
-                memcpy(y.data + row * y.row + 8 * column, x.data + row * x.row + 8 * column, 8)
-        else:
+    if x.column == y.column == 1 and columns % 8 == 0 and columns < 64:
+        with_constant(move_eights, 8, columns // 8, y, x, rows)
+    elif x.column == y.column == 1:
+        for row in range(rows):
+            memcpy(element(&y, row, 0), element(&x, row, 0), columns)
+    else:
+        for row in range(rows):
             for column in range(columns):
                 element(&y, row, column)[0] = element(&x, row, column)[0]
 
 
 cdef void on_bytes(const Block* block) noexcept nogil:
-    """Through dense copies, if the bytes are not adjacent, or a table's rows do not fill whole vectors."""
+    """Through dense copies, if the bytes are not adjacent, or the rows are too short for whole vectors."""
     cdef bint is_binary = block.op != LOOK_UP
     cdef bint are_adjacent = block.y.column == block.a.column == 1 and (block.b.column == 1 or not is_binary)
-    cdef bint is_one_row = runs_on(&block.y, block.columns) and runs_on(&block.a, block.columns)
-    if are_adjacent and (is_binary or is_one_row or block.columns % (4 * LANES) == 0):
+    cdef bint is_long = block.columns >= 2 * LANES if is_binary else block.columns % (4 * LANES) == 0
+    if are_adjacent and (is_long or is_one_row(block)):
         on_adjacent_bytes(block[0])
         return
     cdef char[STRETCH] a, b

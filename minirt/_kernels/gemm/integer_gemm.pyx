@@ -93,8 +93,9 @@ cdef inline void microkernel(
             sums[i][j] = iload(b + j * LANES) * isplat(-block.epilogue.zero_point) if kind == BYTES else isplat(0)
     for k in range(block.k):
         b += block.nr
-        prefetch(region.ahead)
-        region.ahead += region.ahead_stride
+        if vectors > 1:   # the narrowest tile has no loads to spare
+            prefetch(region.ahead)
+            region.ahead += region.ahead_stride
         add_products(kind, mr, vectors, sums, a, block.offsets[k] if indirect else 4 * k, b)
     if block.epilogue.scales:
         store_bytes(mr, vectors, indirect, sums, block, row, column, min(region.end_column - column, vectors * LANES))

@@ -197,20 +197,27 @@ cdef inline void across_columns(GemmBlock* block, Py_ssize_t n, Py_ssize_t nc) n
 
 
 cdef void list_positions(const Axes* axes, Py_ssize_t first, Py_ssize_t count, Py_ssize_t* positions) noexcept nogil:
-    """Where the elements from `first` on lie. Only the start of each run along the last axis takes divisions."""
-    cdef Py_ssize_t length = axes.sizes[AXES - 1], stride = axes.strides[AXES - 1], start, rest, run, axis, i
+    """Where the elements from `first` on lie. It counts on as an odometer does, a run of the last axis at a time."""
+    cdef Py_ssize_t stride = axes.strides[AXES - 1], position, run, axis, i
+    cdef Py_ssize_t[AXES] index
+    for axis in reversed(range(AXES if count else 0)):
+        index[axis] = first % axes.sizes[axis]
+        first //= axes.sizes[axis]
     while count:
-        start = 0
-        rest = first
-        for axis in reversed(range(AXES)):
-            start += rest % axes.sizes[axis] * axes.strides[axis]
-            rest //= axes.sizes[axis]
-        run = min(count, length - first % length)
+        position = 0
+        for axis in range(AXES):
+            position += index[axis] * axes.strides[axis]
+        run = min(count, axes.sizes[AXES - 1] - index[AXES - 1])
         for i in range(run):
-            positions[i] = start + i * stride
+            positions[i] = position
+            position += stride
         positions += run
-        first += run
         count -= run
+        index[AXES - 1] += run
+        for axis in reversed(range(1, AXES)):
+            if index[axis] == axes.sizes[axis]:
+                index[axis] = 0
+                index[axis - 1] += 1
 
 
 cdef inline bint find_block(

@@ -12,7 +12,7 @@ from libc.stdint cimport int32_t
 from minirt._kernels.executor.step cimport Frame, Ref, address, bind
 from minirt._kernels.depthwise.indirection cimport Indirection, Row, for_each_row, within_image
 from minirt._kernels.simd cimport (
-    LANES, imax, isplat, vf, vfrom_integers, vi, vload_up_to, vmaximum, vsplat, vstore_up_to,
+    LANES, iload, imax, imax_bytes, isplat, istore, vf, vfrom_integers, vi, vload_up_to, vmaximum, vsplat, vstore_up_to,
 )
 from minirt._kernels.simd.requantize cimport OutputRange, load_bytes, requantize, store_bytes
 
@@ -130,12 +130,28 @@ cdef inline void pool_vector(
     store_bytes(row.y + column * s.y_pixel_stride + channel, pooled, lanes)
 
 
+cdef inline void largest_bytes(
+    const bint is_signed, const Indirection* s, const Row* row, Py_ssize_t column, Py_ssize_t channel
+) noexcept nogil:
+    """A maximum needs no widening, where the channels fill a vector."""
+    cdef const char** cells = row.pointers + column * s.stride[2]
+    cdef vi flips = isplat(<int32_t>0x80808080U if is_signed else 0), largest = isplat(0)
+    cdef Py_ssize_t line, tap
+    for line in range(row.lines):
+        for tap in range(s.size[2]):
+            largest = imax_bytes(largest, iload(cells[line * s.columns + tap * s.dilation[2]] + channel) ^ flips)
+    istore(row.y + column * s.y_pixel_stride + channel, largest ^ flips)
+
+
 cdef inline void pool_pixels(
     const bint average, const bint is_signed, const IntegerPooling* p, const Row* row, const float* scales
 ) noexcept nogil:
     cdef Py_ssize_t column, channel
     for column in range(p.indirection.y_extent[2]):
         channel = row.first_channel
+        while not average and channel + 4 * LANES <= row.end_channel:
+            largest_bytes(is_signed, &p.indirection, row, column, channel)
+            channel += 4 * LANES
         while channel + LANES <= row.end_channel:
             pool_vector(average, is_signed, p, row, scales, column, channel, LANES)
             channel += LANES

@@ -1,14 +1,15 @@
-"""Reductions and softmax, over the middle axis of a tensor seen as [outer, count, inner].
+"""Reductions, softmax and layer normalization, over the middle axis of a tensor seen as [outer, count, inner].
 
 Where `inner` is more than 1, the lanes of a vector hold neighbouring lines and never meet. Where it is 1, a vector
 holds a stretch of one line, and its lanes are combined at the end.
 """
 
-from libc.math cimport INFINITY, logf
+from libc.math cimport INFINITY, logf, sqrtf
 
 from minirt._kernels.simd cimport (
-    LANES, vf, vlane, vload, vload_up_to, vmaximum, vminimum, vsplat, vstore, vstore_up_to, with_constant,
+    LANES, vf, vlane, vload, vload_up_to, vmaximum, vminimum, vsplat, vstore, vstore_up_to, vtotal, with_constant,
 )
+from minirt._kernels.elementwise.epilogue cimport Epilogue, run_stages
 from minirt._kernels.executor.step cimport Frame, Ref, address, bind, ceil_div
 from minirt._kernels.simd.vector_math cimport vexp_saturating
 
@@ -18,6 +19,7 @@ cpdef enum:
 cdef enum:
     VECTORS = 4     # independent running results, which hide the latency of each
     RUN = 256       # a long sum goes in runs, or its late terms would be lost in its rounding
+    LINES = 8       # that are standardized together, while they fit the L1 cache
 
 REDUCED_TOGETHER = VECTORS * LANES
 
@@ -33,6 +35,16 @@ cdef struct Lines:
     int kind                # reductions only
     float scale             # reductions only
     bint logarithm          # softmax only
+
+# A work item is a line, whose elements are adjacent.
+cdef struct Standardizing:
+    Ref x
+    Ref y
+    Py_ssize_t count
+    Py_ssize_t x_stride
+    Py_ssize_t y_stride
+    float epsilon
+    Epilogue epilogue
 
 
 cdef inline float neutral(const int kind) noexcept nogil:
@@ -73,8 +85,11 @@ cdef inline float reduce_along(const int kind, const float* x, Py_ssize_t count)
         reduce_across(kind, VECTORS, x, VECTORS * LANES, done // (VECTORS * LANES), LANES, totals)
         for index in range(VECTORS):
             lanes = combine(kind, lanes, totals[index])
-        for index in range(LANES):
-            total = combine(kind, total, vsplat(vlane(lanes, index)))
+        if kind == ReduceSum:
+            total = vsplat(vtotal(lanes))
+        else:
+            for index in range(LANES):
+                total = combine(kind, total, vsplat(vlane(lanes, index)))
     for index in range(count - count % LANES, count):
         total = combine(kind, total, vsplat(x[index]))
     return vlane(total, 0)
@@ -156,6 +171,47 @@ cdef int run_softmax(const void* params, const Frame* frame, Py_ssize_t begin, P
         else:
             softmax_of(False, p, x, y, p.inner - first)
     return 0
+
+
+cdef inline void centre(
+    const bint squares, const float* x, float* y, Py_ssize_t count, vf mean, vf factor
+) noexcept nogil:
+    cdef Py_ssize_t index
+    cdef vf centred
+    for index in range(ceil_div(count, LANES)):
+        centred = vload_up_to(x + index * LANES, count - index * LANES) - mean
+        vstore_up_to(y + index * LANES, centred * (centred if squares else factor), count - index * LANES)
+
+
+cdef int run_standardize(const void* params, const Frame* frame, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
+    """A few lines at a time, so that each phase has sums and roots that do not wait for each other."""
+    cdef const Standardizing* p = <const Standardizing*>params
+    cdef const float* x = <const float*>address(frame, p.x)
+    cdef float* y = <float*>address(frame, p.y)
+    cdef Py_ssize_t together = LINES if p.count <= 4 * RUN else 1, last, line
+    cdef float[LINES] means, factors
+    cdef float variance
+    while begin < end:
+        last = min(begin + together, end)
+        for line in range(begin, last):
+            means[line - begin] = reduce_along(ReduceSum, x + line * p.x_stride, p.count) / p.count
+        for line in range(begin, last):
+            centre(True, x + line * p.x_stride, y + line * p.y_stride, p.count, vsplat(means[line - begin]), vsplat(1))
+        for line in range(begin, last):
+            variance = reduce_along(ReduceSum, y + line * p.y_stride, p.count) / p.count
+            factors[line - begin] = 1 / sqrtf(variance + p.epsilon)
+        for line in range(begin, last):
+            centre(
+                False, x + line * p.x_stride, y + line * p.y_stride, p.count,
+                vsplat(means[line - begin]), vsplat(factors[line - begin]),
+            )
+        run_stages(&p.epilogue, frame, y + begin * p.y_stride, p.y_stride, begin, last - begin, 0, p.count)
+        begin = last
+    return 0
+
+
+def standardize(Standardizing params):
+    return bind(run_standardize, &params, sizeof(params))
 
 
 def reduction(Lines params):

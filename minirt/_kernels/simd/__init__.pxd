@@ -51,6 +51,7 @@ cdef extern from "simd.h" nogil:
     vi idot(vi a, vi b, vi sums)
     vi idot_bytes(vi a, vi b, vi sums)
     vi imax(vi a, vi b)
+    vi imax_bytes(vi a, vi b)
     vi iload_int8(const void* p)
     vi iload_uint8(const void* p)
     void istore_bytes(void* p, vi v)

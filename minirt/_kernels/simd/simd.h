@@ -55,6 +55,14 @@ PRIMITIVE vi vless(vf a, vf b) { return a < b; }
 PRIMITIVE vi vis_nan(vf v) { return v != v; }
 PRIMITIVE void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }
 
+/* Of unsigned bytes. Compilers make one instruction of the loop. */
+PRIMITIVE vi imax_bytes(vi a, vi b) {
+  typedef uint8_t bytes __attribute__((vector_size(4 * LANES)));
+  bytes larger = (bytes)a, other = (bytes)b;
+  for (int i = 0; i < 4 * LANES; i++) larger[i] = larger[i] > other[i] ? larger[i] : other[i];
+  return (vi)larger;
+}
+
 PRIMITIVE vi ilane_numbers(void) {
   return iload((const int32_t[16]){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15});
 }

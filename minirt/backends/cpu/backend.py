@@ -1,27 +1,51 @@
 """The CPU as a Backend."""
 
 import functools
+import math
 import re
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from minirt.backends.cpu import native
 from minirt.backends.cpu.link import link
 from minirt.backends.cpu.native import CACHES
-from minirt.core.dtypes import CPU, INT8, UINT8, Array
+from minirt.core.dtypes import CPU, FLOAT32, INT8, UINT8, Array
 from minirt.core.errors import UnsupportedError, ignoring_os_errors
+from minirt.core.free_sizes import larger
 from minirt.core.immutable import replace
 from minirt.core.system import Caches
 from minirt.dispatch.backend import FAST, HALF, Backend, Executable, Plan
 from minirt.dispatch.registry import has_fast_kernel
 from minirt.dispatch.workbench import Params
-from minirt.graph.ir import Graph
+from minirt.graph.ir import Graph, Node
 from minirt.graph.passes.blocks import form_blocks
+from minirt.opdefs.conv import DepthwiseConv
+
+HUGE_MAP_BYTES = 8 * CACHES.l2
 
 
 def allow_rounding(graph: Graph) -> Graph:
     return replace(graph, nodes=[replace(node, may_round=True) for node in graph.nodes])
+
+
+def form_gainful_blocks(graph: Graph) -> Graph:
+    """Floats gain only with wide vectors or rounded products. Half a block would break a pipeline of huge maps."""
+
+    @functools.cache
+    def has_huge_maps() -> bool:
+        """Asked once for all layers, so that a free size has one threshold."""
+        maps = (math.prod(node.y.shape[1:]) * 4 for node in graph.nodes if isinstance(node.op, DepthwiseConv))
+        return bool(functools.reduce(larger, maps) > HUGE_MAP_BYTES)
+
+    def gains(block: Node[Any]) -> bool:
+        if block.x.dtype != FLOAT32:
+            return True
+        rounds = block.may_round and native.family("integer_gemm").DOT_COST < 2
+        return (native.lanes() >= 16 or rounds) and bool(block.op.project or not has_huge_maps())
+
+    return form_blocks(graph, lambda block: has_fast_kernel(block, CPU) and gains(block))
 
 
 class CpuBackend:
@@ -48,8 +72,7 @@ class CpuBackend:
     def passes(self, precision: str) -> Sequence[Callable[[Graph], Graph]]:
         if precision == HALF:
             raise UnsupportedError(f"precision={HALF!r} is for the GPU: pass device='cuda', or leave the precision out")
-        blocks = functools.partial(form_blocks, has_kernel=functools.partial(has_fast_kernel, device=CPU))
-        return [allow_rounding, blocks] if precision == FAST else [blocks]
+        return [allow_rounding, form_gainful_blocks] if precision == FAST else [form_gainful_blocks]
 
     def link(self, plan: Plan) -> Executable:
         executable = link(plan, self.idle_arenas)

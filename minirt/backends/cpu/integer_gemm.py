@@ -33,6 +33,7 @@ from minirt.graph.ir import Node, Value
 from minirt.opdefs.window import Padding
 
 SUM_BYTES = CACHES.l1 // 4  # that wait for the epilogue
+LAYOUT_CYCLES = 0.5  # for each element. Most of that is saved if the thread that reads a row also lays it out
 
 
 def product_cycles(m: int, n: int, k: int, packing: int = 2) -> float:
@@ -68,7 +69,7 @@ def laid_out(bench: Workbench, x: View, border: Padding, reading: Params) -> Vie
         "before": in_three_axes(tuple(before for before, _ in border), 0),
         "channels": x.shape[-1],
     }
-    bench.add_native(family("integer_gemm").lay_out, params, math.prod(shape[:-2]), memory.size / lanes())
+    bench.add_native(family("integer_gemm").lay_out, params, math.prod(shape[:-2]), memory.size * LAYOUT_CYCLES)
     return replace(memory, shape=shape, strides=dense_strides(shape))
 
 

@@ -2,6 +2,7 @@
 
 import math
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +17,15 @@ from minirt.core.strides import Strides, ceil_div, dense_strides, even_block, ro
 from minirt.dispatch.registry import select_kernel
 from minirt.dispatch.workbench import BAND, NativeStep, Params, View, Workbench
 from minirt.graph.ir import Node
-from minirt.opdefs.conv import DepthwiseConv
 
 BAND_BYTES = CACHES.l2 // 2  # of the depthwise results, with the input and project's weights beside them
 RING_BYTES = CACHES.l1 * 3 // 8  # with a slice's weights and rows of the input beside it
 LEAST_BAND = 7  # rows. Those at a band's edge are expanded twice
+CHEAP_ROW = 4000  # vector products. To expand such a row twice costs less than to fetch a map from another core
 TILE = 8  # MAX_PIXELS in ring.pxi
 NO_STEP = NativeStep(0, b"", "", 0, 0)
+
+Layers = tuple[Node[Any] | None, Node[Any], Node[Any] | None]  # expand, depthwise and project
 
 
 class Source(Record):
@@ -64,10 +67,11 @@ def pack_taps(bench: Workbench, w: np.ndarray, starts: np.ndarray, places: np.nd
 
 
 @per_shape
-def work_items(rows: int, row_bytes: int, slices: int, threads: int) -> tuple[int, int, bool]:
+def work_items(rows: int, row_bytes: int, row_products: int, slices: int, threads: int) -> tuple[int, int, bool]:
     """The rows and the slices of one, and whether threads have to share the channels of a band."""
     bands = ceil_div(rows, max(LEAST_BAND, BAND_BYTES // row_bytes))
-    if rows < threads * LEAST_BAND and slices > 1 and threads > 1:
+    least_band = LEAST_BAND if row_products > CHEAP_ROW else 2
+    if rows < threads * least_band and slices > 1 and threads > 1:
         return ceil_div(rows, bands), ceil_div(slices, threads), True
     return ceil_div(rows, round_up(bands, threads)), slices, False
 
@@ -84,7 +88,8 @@ def step_facts(step: NativeStep) -> tuple[int, int, float, int]:
 class Ring:
     """For a depthwise layer of images, in slices of `nr` channels."""
 
-    def __init__(self, bench: Workbench, depthwise: Node[DepthwiseConv], project: Node | None, nr: int) -> None:
+    def __init__(self, bench: Workbench, layers: Layers, nr: int) -> None:
+        expand, depthwise, project = layers
         self.bench = bench
         self.project = project
         self.nr = nr
@@ -93,7 +98,9 @@ class Ring:
         y = depthwise.y
         self.rows = y.shape[0] * y.shape[1]
         self.row_bytes = y.shape[2] * y.shape[3] * y.dtype.itemsize
-        self.band, slices, is_shared = work_items(self.rows, self.row_bytes, ceil_div(y.shape[3], nr), bench.threads)
+        products = expand.input(1).size * self.wide_extent[1] * y.dtype.itemsize // (4 * lanes()) if expand else 0
+        slices = ceil_div(y.shape[3], nr)
+        self.band, slices, is_shared = work_items(self.rows, self.row_bytes, products, slices, bench.threads)
         self.channel_block = slices * nr
         if project and (is_shared or y.shape[3] > DEEPEST_SUM):  # it then takes steps of its own
             bench.views[y] = bench.temporary(y.shape, y.dtype)

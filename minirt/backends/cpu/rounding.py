@@ -25,7 +25,8 @@ FILTER_NORM = 64_000
 MOST_DEPTH = 16_384
 TOLERANCE = 3e-3
 GATHERED_ROWS = 16  # as in packing.pxd
-WEIGHT_RANGE = (1e-30, 1e30)  # of a filter's largest, unless that is 0: its scale must be a normal float
+WEIGHT_RANGE = (1e-24, 1e30)  # of a layer's largest, unless that is 0
+DEAD_FILTER = 1e-33  # as weight decay leaves them. Its scale would be no normal float, so it counts as zeros
 
 
 def rounding_refusal(node: Node) -> str | None:
@@ -34,15 +35,15 @@ def rounding_refusal(node: Node) -> str | None:
         return "needs constant weights"
     if w.size > MOST_DEPTH * w.shape[-1]:
         return f"sums at most {MOST_DEPTH} products"
-    largest = np.maximum(w.max(tuple(range(w.ndim - 1))), -w.min(tuple(range(w.ndim - 1))))
-    is_moderate = ((WEIGHT_RANGE[0] < largest) & (largest < WEIGHT_RANGE[1])) | (largest == 0)
-    return None if is_moderate.all() else "needs weights that are finite, and neither huge nor tiny"
+    largest = np.maximum(w.max(), -w.min())
+    is_moderate = WEIGHT_RANGE[0] < largest < WEIGHT_RANGE[1] or largest == 0
+    return None if is_moderate else "needs weights that are finite, and neither huge nor tiny"
 
 
 def rounded(w: np.ndarray, axes: int | tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     """The filters along `axes` as int16, and what 1 stands for in each."""
     largest = np.maximum(w.max(axes, keepdims=True), -w.min(axes, keepdims=True))
-    largest[largest < WEIGHT_RANGE[0] / 1000] = 1
+    largest[largest < DEAD_FILTER] = 1
     units = w / largest
     lengths = np.sqrt(np.square(units).sum(axes, np.float64, keepdims=True))
     factors = (1 / np.maximum(lengths / FILTER_NORM, 1 / 32_767)).astype(FLOAT32)

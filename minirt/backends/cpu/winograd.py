@@ -25,7 +25,7 @@ LEAST_TILES = 12  # in a block: with fewer, the weights come from memory more sl
 LEAST_BLOCKS = 4  # with fewer, threads share out the points instead
 TRANSFORM_CYCLES = 2.5  # for each vector at each point
 CYCLES_PER_BYTE = 0.15  # to bring weights in from memory, of which F(4) has four times as many as the direct kernel
-CACHED_WEIGHT_BYTES = CACHES.l3 // 4  # so few stay in the L3 cache from run to run, and come twice as fast
+CACHED_WEIGHT_BYTES = (CACHES.l3 // 4, CACHES.l2 * 3 // 5)  # so few stay there between runs, and come twice as fast
 
 
 def tile_count(m: int, node: Node) -> int:
@@ -38,9 +38,11 @@ def layer_cycles(m: int, node: Node, products: float, weight_size: int, input_la
     *planes, _, _, inputs, outputs = node.input(1).shape
     points = (m + 2) ** 2
     vectors = math.prod(planes) * ceil_div(inputs, input_lanes) + ceil_div(outputs, lanes())
-    transforms = tile_count(m, node) * (vectors + 1) * TRANSFORM_CYCLES  # finding the pixels costs about a vector
+    vectors += math.prod(planes)  # finding a plane's pixels costs about as much
+    transforms = tile_count(m, node) * vectors * TRANSFORM_CYCLES
     weight_bytes = depth_of(node) * outputs * weight_size
-    fetching = weight_bytes * CYCLES_PER_BYTE / (2 if points * weight_bytes <= CACHED_WEIGHT_BYTES else 1)
+    speedup = 2 ** sum(points * weight_bytes <= room for room in CACHED_WEIGHT_BYTES)
+    fetching = weight_bytes * CYCLES_PER_BYTE / speedup
     return points * (larger(products, fetching) + transforms)
 
 
@@ -86,7 +88,8 @@ class Tiling:
         self.tiles = tile_count(m, node)
         self.input_tile_stride = round_up(input_bytes, 4 * lanes())
         self.result_tile_stride = round_up(4 * node.y.shape[-1], 4 * lanes())
-        self.in_blocks = self.tiles >= LEAST_BLOCKS * LEAST_TILES
+        are_few = products.weights.size * products.weights.dtype.itemsize <= BATCHED_WEIGHT_BYTES
+        self.in_blocks = are_few or self.tiles >= LEAST_BLOCKS * LEAST_TILES
         self.tile_block = self.tiles
         if self.in_blocks:
             mr = products.mr_by_vectors[products.weights.shape[3] // lanes()]

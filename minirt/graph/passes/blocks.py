@@ -63,7 +63,7 @@ def block_of(expand: Node | None, depthwise: Node, project: Node | None) -> Node
     last = layers[-1]
     own = next((index for index, stage in enumerate(last.epilogue) if stage.operand), len(last.epilogue))
     layers[-1] = replace(last, epilogue=last.epilogue[:own])
-    names = [op.name for layer in layers for op in (layer.op, *(stage.op for stage in layer.epilogue))]
+    names = [name for layer in layers for name in (layer.op.name, *layer.fused)]
     op = Block(expand, depthwise, layers[-1]) if project else Block(expand, layers[-1], None)
     node = Node(op, (layers[0].x,), last.outputs, depthwise.name, last.epilogue[own:], absorbed=tuple(names))
     return replace(node, may_round=depthwise.may_round)

@@ -5,7 +5,16 @@ import math
 import numpy as np
 
 from minirt.core.dtypes import Shape, is_float
-from minirt.opdefs.reduce import AlongAxis, ReduceMax, ReduceMean, ReduceMin, ReduceProd, ReduceSum, Softmax
+from minirt.opdefs.reduce import (
+    LogSoftmax,
+    ReduceMax,
+    ReduceMean,
+    ReduceMin,
+    ReduceProd,
+    ReduceSum,
+    Softmax,
+    Standardize,
+)
 from minirt.opdefs.search import ArgExtreme, TopK
 from minirt.testing.case import EXACT, SUMMED, Accuracy, Case, Draw, generator
 
@@ -51,12 +60,22 @@ def shape_and_axis(draw: Draw, may_be_empty: bool) -> tuple[Shape, int]:
 
 
 @generator
-def softmax(draw: Draw, kind: type[AlongAxis]) -> Case:
+def softmax(draw: Draw, kind: type[Softmax | LogSoftmax]) -> Case:
     """Far from zero, exp overflows unless the maximum is taken off first. Minus infinity is how masks are spelt."""
     shape, axis = shape_and_axis(draw, may_be_empty=True)
     x = (draw.rng.standard_normal(shape) * draw.pick((1, 3, 30)) + draw.pick((0, 0, 200, -200))).astype(draw.dtype)
     x = draw.sprinkle(x, draw.pick(((-math.inf,), (math.nan,))), draw.pick((0, 0, 0.02)))
     return draw.case(kind(axis), [draw.value(x)], Accuracy("largest", floor=0 if kind is Softmax else 1))
+
+
+@generator
+def standardize(draw: Draw, kind: type[Standardize]) -> Case:
+    """The mean of the squares less the square of the mean would cancel for lines that lie off zero."""
+    shape, axis = shape_and_axis(draw, may_be_empty=True)
+    offset = draw.pick((0, 0, 30))
+    x = (draw.rng.standard_normal(shape) + offset).astype(draw.dtype)
+    op = kind(axis, draw.pick((0.01, 0.5)))
+    return draw.case(op, [draw.value(x)], Accuracy("largest", floor=(1 + offset) / math.sqrt(op.epsilon)))
 
 
 @generator

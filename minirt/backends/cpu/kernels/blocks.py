@@ -16,7 +16,7 @@ from minirt.backends.cpu.kernels.integer_layers import conv, filter_refusal
 from minirt.backends.cpu.loops import padded
 from minirt.backends.cpu.native import ABSENT, family, lanes, ref
 from minirt.backends.cpu.quantized import IntegerEpilogue, integer_epilogue, integer_layer, per_channel, zero_point_of
-from minirt.backends.cpu.ring import Ring, Source
+from minirt.backends.cpu.ring import Layers, Ring, Source
 from minirt.backends.cpu.rounding import GATHERED_ROWS, TOLERANCE, RoundedLayer
 from minirt.backends.quantized import BYTES, centred_filter, layer_factors, output_range_of, split_clamp
 from minirt.core.dtypes import CPU, FLOAT32, INT8, INT16
@@ -28,8 +28,6 @@ from minirt.graph.ir import Node, Value
 from minirt.graph.passes.blocks import Block, has_operands, is_pointwise
 from minirt.opdefs.conv import Conv, DepthwiseConv
 from minirt.opdefs.window import Padding
-
-Layers = tuple[Node[Any] | None, Node[Any], Node[Any] | None]
 
 
 def layers_of(node: Node[Block]) -> Layers:
@@ -89,7 +87,7 @@ def requantizing(layer: Node | None, bench: Workbench, flip: int = 0) -> Params:
 def integer_block(bench: Workbench, expand: Node[Any] | None, depthwise: Node[Any], project: Node | None) -> None:
     weights = [centred_filter(layer) for layer in (expand, depthwise) if layer]
     dtype = INT8 if all(map(fits_bytes, weights)) else INT16
-    ring = Ring(bench, depthwise, project, best_nr(MANY, depthwise.y.shape[-1], family("integer_gemm")))
+    ring = Ring(bench, (expand, depthwise, project), best_nr(MANY, depthwise.y.shape[-1], family("integer_gemm")))
     wide_reading = reading_of(bench, depthwise.x.dtype, 4 // dtype.itemsize, zero_point_of(depthwise, bench))
     params = {
         "x_reading": wide_reading,
@@ -176,7 +174,7 @@ def float_source(bench: Workbench, expand: Node[Conv], nr: int) -> tuple[Source,
 def float_block(may_round: bool, node: Node[Block], bench: Workbench) -> None:
     expand, depthwise, project = (layer and replace(layer, may_round=may_round) for layer in layers_of(node))
     assert expand and depthwise
-    ring = Ring(bench, depthwise, project, 2 * lanes())
+    ring = Ring(bench, (expand, depthwise, project), 2 * lanes())
     rounds = is_pointwise(expand) and select_kernel(expand, CPU).rounds
     source, params = (rounded_source if rounds else float_source)(bench, expand, ring.nr)
     params["expand"] = epilogue_struct(expand.epilogue, bench)

@@ -34,7 +34,7 @@ def with_multiplier(bench: Workbench, x: View, channels: int) -> View:
     return repeated.reshape((*x.shape[:-1], channels))
 
 
-def side_by_side(node: Node[DepthwiseConv], bench: Workbench, zero: float | View) -> tuple[int, View, View, Window]:
+def side_by_side(node: Node[DepthwiseConv], bench: Workbench) -> tuple[int, View, View, Window]:
     """How many pixels share a vector, and x, y and the window for that.
 
     At stride 1, neighbouring outputs read neighbouring inputs. So in a row with real padding, a few narrow pixels can
@@ -49,7 +49,7 @@ def side_by_side(node: Node[DepthwiseConv], bench: Workbench, zero: float | View
         pixels -= 1
     if pixels <= 1:
         return 1, x, y, window
-    x = bordered(bench, x, window.reach(x.shape[1:-1]), zero)
+    x = bordered(bench, x, window.reach(x.shape[1:-1]), 0)
     window = replace(window, stride=(*window.stride[:-1], pixels), padding=((0, 0),) * len(window.size))
     return pixels, x, y.reshape((*y.shape[:-2], y.shape[-2] // pixels, pixels * channels)), window
 
@@ -85,7 +85,7 @@ DEPTHWISE = built_in("DepthwiseConv").dtype("float32").fuses().unless(epilogue_r
 
 @DEPTHWISE.label("simd").priority(1).unless(deep_sum_refusal).strides(any_pixel_stride).register
 def depthwise(node: Node[DepthwiseConv], bench: Workbench) -> None:
-    pixels, x, y, window = side_by_side(node, bench, 0)
+    pixels, x, y, window = side_by_side(node, bench)
     w, bias = (value and repeated(value, pixels) for value in (node.input(1), node.optional_input(2)))
     assert w
     params: Params = {

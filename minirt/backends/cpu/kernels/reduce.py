@@ -1,8 +1,8 @@
-"""Reductions, global pooling among them, and softmax."""
+"""Reductions, global pooling among them, softmax and layer normalization."""
 
 import math
 
-from minirt.backends.cpu.epilogue import any_pixel_stride
+from minirt.backends.cpu.epilogue import any_pixel_stride, stages_refusal, stages_struct
 from minirt.backends.cpu.loops import copy, dense
 from minirt.backends.cpu.native import family, lanes
 from minirt.core.dtypes import FLOAT32, Shape
@@ -10,7 +10,7 @@ from minirt.core.strides import ceil_div
 from minirt.dispatch.registry import built_in
 from minirt.dispatch.workbench import Params, View, Workbench
 from minirt.graph.ir import Node
-from minirt.opdefs.reduce import AlongAxis, LogSoftmax, ReduceMean, Reduction
+from minirt.opdefs.reduce import AlongAxis, LogSoftmax, ReduceMean, Reduction, Standardize
 
 # Above this many elements, neighbouring axes are still reduced one by one. The first step then streams through the
 # tensor, and has rows for the threads to share.
@@ -104,3 +104,26 @@ def softmax(node: Node[AlongAxis], bench: Workbench) -> None:
     else:
         emit(x_lines, y_lines)
     copy(bench, result, y)
+
+
+def standardize_refusal(node: Node[Standardize]) -> str | None:
+    return stages_refusal(node.epilogue, node.y) if node.op.axis == node.x.ndim - 1 else "needs the last axis"
+
+
+STANDARDIZE = built_in("Standardize").label("simd").dtype("float32").fuses().unless(standardize_refusal)
+
+
+@STANDARDIZE.strides(any_pixel_stride).register
+def standardize(node: Node[Standardize], bench: Workbench) -> None:
+    x = bench.view(node.x)
+    y = bench.view(node.y)
+    params = {
+        "x": x.ref,
+        "y": y.ref,
+        "count": x.shape[-1],
+        "x_stride": x.pixel_stride,
+        "y_stride": y.pixel_stride,
+        "epsilon": node.op.epsilon,
+        "epilogue": stages_struct(node.epilogue, bench),
+    }
+    bench.add_native(family("reduction").standardize, params, math.prod(x.shape[:-1]), x.size / 2)
