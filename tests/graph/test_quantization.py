@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 
+from minirt.core.dtypes import UINT8
 from minirt.graph.passes.quantization import use_integers
 from minirt.graph.passes.tidying import fold_constants
 from minirt.opdefs.elementwise import Add, Clip, Relu, Sub, Tanh
@@ -112,3 +113,23 @@ def test_a_difference_on_a_far_finer_grid_still_cancels():
     x = sketch.dequantize(sketch.feed(np.arange(256, dtype=np.uint8)), 0.0237, 0)
     linked = sketch.linked(sketch.quantize(sketch.emit(Sub(), x, x), 1e-9, 128, "uint8"))
     assert (linked.executable.run(sketch.feeds)["y0"] == 128).all()
+
+
+@pytest.mark.parametrize("is_an_output", [False, True])
+def test_only_inner_bytes_take_the_sign_that_the_device_multiplies(sketch, is_an_output):
+    inner = sketch.quantize(sketch.input(1, 5, 6, 4))
+    y = sketch.quantize(layer(sketch, sketch.dequantize(inner)), ODD_SCALE)
+    graph = sketch.after(lambda graph: use_integers(graph, bool, UINT8), y, *[inner] * is_an_output)
+    (conv,) = [node for node in graph.nodes if node.scales]
+    assert (conv.x.dtype, conv.y.dtype) == ("int8" if is_an_output else "uint8", "int8")
+
+
+def test_a_residual_and_an_activation_are_stages_that_round_again(sketch):
+    def rounded(x, scale):
+        return sketch.dequantize(sketch.quantize(x, scale), scale)
+
+    residual = sketch.dequantize(sketch.input(1, 3, 4, 4, dtype="int8"), 0.011)
+    total = sketch.emit(Add(), rounded(layer(sketch, activation(sketch)), ODD_SCALE), residual)
+    y = sketch.quantize(sketch.emit(Tanh(), rounded(total, 0.0713)), 0.0083)
+    (planned,) = sketch.plan(y).nodes
+    assert planned.node.fused == ("Add", "Tanh")

@@ -30,22 +30,22 @@ def allow_rounding(graph: Graph) -> Graph:
     return replace(graph, nodes=[replace(node, may_round=True) for node in graph.nodes])
 
 
-def form_gainful_blocks(graph: Graph) -> Graph:
+def gains(block: Node[Any], has_huge_maps: Callable[[], bool]) -> bool:
     """Floats gain only with wide vectors or rounded products. Half a block would break a pipeline of huge maps."""
+    if block.x.dtype != FLOAT32:
+        return True
+    rounds = block.may_round and native.family("integer_gemm").DOT_COST < 2
+    return (native.lanes() >= 16 or rounds) and bool(block.op.project or not has_huge_maps())
 
+
+def form_gainful_blocks(graph: Graph) -> Graph:
     @functools.cache
     def has_huge_maps() -> bool:
         """Asked once for all layers, so that a free size has one threshold."""
         maps = (math.prod(node.y.shape[1:]) * 4 for node in graph.nodes if isinstance(node.op, DepthwiseConv))
         return bool(functools.reduce(larger, maps) > HUGE_MAP_BYTES)
 
-    def gains(block: Node[Any]) -> bool:
-        if block.x.dtype != FLOAT32:
-            return True
-        rounds = block.may_round and native.family("integer_gemm").DOT_COST < 2
-        return (native.lanes() >= 16 or rounds) and bool(block.op.project or not has_huge_maps())
-
-    return form_blocks(graph, lambda block: has_fast_kernel(block, CPU) and gains(block))
+    return form_blocks(graph, lambda block: has_fast_kernel(block, CPU) and gains(block, has_huge_maps))
 
 
 class CpuBackend:

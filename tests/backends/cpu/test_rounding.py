@@ -95,3 +95,9 @@ def test_an_image_does_not_depend_on_its_batch():
     x, w = normal(3, 8, 8, 32) * np.float32([1, 1e6, 1e-6]).reshape(3, 1, 1, 1), normal(3, 3, 32, 16)
     for label in DEEPEST:
         np.testing.assert_array_equal(conv(x, w, label)[2:], conv(x[2:], w, label))
+
+
+def test_a_dead_filter_does_not_keep_its_layer_in_float32(instruction_set):
+    x, w = normal(1, 4, 4, 64), normal(1, 1, 64, 32)
+    w[..., 3] *= np.float32(1e-36)
+    np.testing.assert_allclose(conv(x, w, "int16"), conv(x, w, "reference"), atol=0.02)
