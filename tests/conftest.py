@@ -16,3 +16,9 @@ native.CACHES = Caches()
 def unchecked_replays(monkeypatch):
     """For a test that counts plans or launches, which the check would double."""
     monkeypatch.setenv("MINIRT_CHECK_REPLAYS", "0")
+
+
+@pytest.fixture
+def no_blocks(monkeypatch):
+    """For a test of layers that would otherwise become one step with some instruction sets."""
+    monkeypatch.setattr("minirt.backends.cpu.backend.gains", lambda block, has_huge_maps: False)

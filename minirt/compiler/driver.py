@@ -34,6 +34,7 @@ from minirt.graph.passes.layout import cancel_transposes
 from minirt.graph.passes.normalization import recognise_normalizations
 from minirt.graph.passes.preprocessing import fold_preprocessing
 from minirt.graph.passes.quantization import use_integers
+from minirt.graph.passes.tables import make_tables
 from minirt.graph.passes.tidying import fold_constants, separate_outputs
 from minirt.graph.passes.widening import widen_halves
 from minirt.graph.passes.windows import simplify_windows
@@ -78,6 +79,7 @@ def optimize(graph: Graph, settings: Settings) -> Graph:
     graph = use_integers(graph, has_kernel, preferred_bytes)
     graph = fold_constants(graph)
     graph = settings.pins.apply_preferences(graph) if settings.pins else graph
+    graph = make_tables(graph, has_kernel)
     graph = recognise_activations(graph, has_kernel)  # before the affine pass, which would fold a hard-sigmoid's x + 3
     graph = recognise_normalizations(graph, has_kernel)
     graph = simplify_windows(graph, has_kernel)

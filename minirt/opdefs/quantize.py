@@ -73,3 +73,29 @@ class DynamicQuantize(Op):
 
     def in_order(self, order: Order) -> Op:
         return self
+
+
+class LookUp(Op):
+    """Each byte's entry in a table of 256, of the dtype named `to`. There is one table, or one for each channel."""
+
+    entries: bytes
+    to: str
+
+    dtypes = ("int8", "uint8")
+
+    @classmethod
+    def of(cls, tables: np.ndarray) -> "LookUp":
+        return cls(tables.tobytes(), tables.dtype.name)
+
+    @property
+    def tables(self) -> np.ndarray:
+        return np.frombuffer(self.entries, self.to).reshape(-1, 256)
+
+    def infer(self, x: TensorType) -> TensorType:
+        count = len(self.tables)
+        require(count == 1 or x.shape[-1:] == (count,), f"there are {count} tables for shape {x.shape}")
+        return TensorType(x.shape, as_dtype(self.to))
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        count = len(self.tables)
+        return self.tables[np.arange(count) if count > 1 else 0, x.view(UINT8)]

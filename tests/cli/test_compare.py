@@ -56,7 +56,7 @@ def test_sound_kernels_agree(cli, name):
     outcome = cli("compare", write_model(name, Path(), (1, 3, 32, 32)), "--json")
     facts = json.loads(outcome.out)
     assert (outcome.status, facts["first_different"]) == (0, None)
-    assert sum(node["op"] == "Conv" for node in facts["nodes"]) > 30
+    assert sum(node["op"] in ("DepthwiseConv", "Block") for node in facts["nodes"]) == 17
 
 
 def test_a_model_in_several_sections(cli):
@@ -77,7 +77,7 @@ def piped_model(monkeypatch):
     Path("model.onnx").write_bytes(net.serialize(net.op("Conv", x, net.weights(8, 16, 1, 1), name="narrow")))
 
 
-def test_explain_shows_pipelines_and_turns_and_compare_sees_into_them(cli, monkeypatch):
+def test_explain_shows_pipelines_and_turns_and_compare_sees_into_them(cli, monkeypatch, no_blocks):
     piped_model(monkeypatch)
     nodes = json.loads(cli("info", "model.onnx", "--threads", "1", "--json").out)["nodes"]
     assert [(node["pipeline"], node["turns"]) for node in nodes if "Conv" in node["op"]] == [(1, 2)] * 3
@@ -87,7 +87,7 @@ def test_explain_shows_pipelines_and_turns_and_compare_sees_into_them(cli, monke
     assert (outcome.status, results) == (0, [2 * 16 * 256, 2 * 16 * 256, 2 * 8 * 256])
 
 
-def test_a_fault_that_only_the_pipeline_has_is_found(cli, monkeypatch):
+def test_a_fault_that_only_the_pipeline_has_is_found(cli, monkeypatch, no_blocks):
     piped_model(monkeypatch)
     bind = indirection.bind_by_rows
     monkeypatch.setattr(

@@ -57,7 +57,7 @@ def inverted_residual(size=16):
 
 
 @pytest.fixture
-def plan_with(monkeypatch):
+def plan_with(monkeypatch, no_blocks):
     def plan(large_map, sketch, *outputs, threads=1):
         monkeypatch.setattr(pipelines, "LARGE_MAP", large_map)
         monkeypatch.setattr(pipelines, "MOST_REPEATED", NEVER)

@@ -130,6 +130,5 @@ def test_a_residual_and_an_activation_are_stages_that_round_again(sketch):
 
     residual = sketch.dequantize(sketch.input(1, 3, 4, 4, dtype="int8"), 0.011)
     total = sketch.emit(Add(), rounded(layer(sketch, activation(sketch)), ODD_SCALE), residual)
-    y = sketch.quantize(sketch.emit(Tanh(), rounded(total, 0.0713)), 0.0083)
-    (planned,) = sketch.plan(y).nodes
-    assert planned.node.fused == ("Add", "Tanh")
+    y = rounded(sketch.emit(Tanh(), rounded(total, 0.0713)), 0.0083)
+    assert [planned.node.fused for planned in sketch.plan(y).nodes] == [("Add", "Tanh"), ()]

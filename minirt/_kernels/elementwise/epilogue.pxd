@@ -16,6 +16,7 @@ cdef struct Stage:
     Py_ssize_t channel_stride
     bint operand_first
     Ref constants               # for a function on bytes: its table or its struct
+    Py_ssize_t constants_stride   # from one channel's to the next
 
 # A kernel clamps its sums while they are in registers, which covers ReLU and its kin at no cost. Any further stages
 # run over each finished block while it is still in the L1 cache, so no microkernel branches on them.
@@ -56,7 +57,9 @@ cdef inline void run_stages_from(
         block.y = y
         block.a = other if stage.operand_first else x
         block.b = x if stage.operand_first else other
-        block.c.data = address(frame, stage.constants)
+        block.c = Operand(address(frame, stage.constants), 0, stage.constants_stride)
+        if stage.constants_stride:
+            block.c.data = element(&block.c, 0, first_channel)
         operate(&stage.operation, &block)
         x = y
 

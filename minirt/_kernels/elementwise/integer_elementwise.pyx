@@ -31,7 +31,7 @@ cdef enum:
     STRETCH = 2048
 
 cpdef enum:
-    ADD, MULTIPLY, LOOK_UP, QUANTIZE, DEQUANTIZE, QUANTIZE_INT16, DEQUANTIZE_INT16
+    ADD, MULTIPLY, LOOK_UP_BY_CHANNEL, LOOK_UP, QUANTIZE, DEQUANTIZE, QUANTIZE_INT16, DEQUANTIZE_INT16
 
 
 cdef inline vf read(const char* x, Bytes how, Py_ssize_t lanes) noexcept nogil:
@@ -85,6 +85,21 @@ cdef inline void look_up(Block k) noexcept nogil:
             y[column] = table[<uint8_t>x[column]]
 
 
+cdef void look_up_by_channel(Block k) noexcept nogil:
+    """A few rows go by a table together, while it is in the cache."""
+    cdef Py_ssize_t row = 0, column, i
+    cdef const char* table
+    while row < k.rows:
+        for column in range(k.columns):
+            table = element(&k.c, row, column)
+            if row + 8 <= k.rows and not k.c.row:
+                for i in range(8):
+                    element(&k.y, row + i, column)[0] = table[<uint8_t>element(&k.a, row + i, column)[0]]
+            else:
+                element(&k.y, row, column)[0] = table[<uint8_t>element(&k.a, row, column)[0]]
+        row += 8 if row + 8 <= k.rows and not k.c.row else 1
+
+
 cdef inline bint is_one_row(const Block* k) noexcept nogil:
     return runs_on(&k.y, k.columns) and runs_on(&k.a, k.columns) and (k.op == LOOK_UP or runs_on(&k.b, k.columns))
 
@@ -129,6 +144,9 @@ cdef void on_bytes(const Block* block) noexcept nogil:
     cdef bint is_binary = block.op != LOOK_UP
     cdef bint are_adjacent = block.y.column == block.a.column == 1 and (block.b.column == 1 or not is_binary)
     cdef bint is_long = block.columns >= 2 * LANES if is_binary else block.columns % (4 * LANES) == 0
+    if block.op == LOOK_UP_BY_CHANNEL:
+        look_up_by_channel(block[0])
+        return
     if are_adjacent and (is_long or is_one_row(block)):
         on_adjacent_bytes(block[0])
         return

@@ -12,6 +12,7 @@ from minirt.dispatch.workbench import Params, View, Workbench
 from minirt.graph.ir import Node, Stage, Value
 from minirt.opdefs.base import Op
 from minirt.opdefs.elementwise import Add, Gelu, Mod, Mul, Relu, Sub
+from minirt.opdefs.quantize import LookUp
 
 MAX_STAGES = 4  # as in epilogue.pxd
 
@@ -38,13 +39,16 @@ def unsigned_reading(dtype: np.dtype, zero_point: int) -> Params:
 
 def table_of(node: Node) -> np.ndarray:
     """The reference computes a function of one byte for each of the 256."""
+    if isinstance(node.op, LookUp):
+        return node.op.tables
     return node.evaluate([np.arange(256, dtype=np.uint8).view(node.x.dtype)])[0]
 
 
 def byte_operation(node: Node, bench: Workbench) -> tuple[Params, View]:
     """Of a quantized elementwise node, and its table or struct."""
     if len(node.inputs) == 1:
-        return operation("integer_elementwise", "LOOK_UP"), bench.constant(table_of(node))
+        name = "LOOK_UP_BY_CHANNEL" if has_many_tables(node.op) else "LOOK_UP"
+        return operation("integer_elementwise", name), bench.constant(table_of(node))
     a_scale, a_zero = per_tensor(node, 0)
     b_scale, b_zero = per_tensor(node, 1)
     multiplies = isinstance(node.op, Mul)
@@ -59,6 +63,10 @@ def byte_operation(node: Node, bench: Workbench) -> tuple[Params, View]:
     }
     struct = np.frombuffer(family("integer_elementwise").arithmetic(params), np.uint8)
     return operation("integer_elementwise", "MULTIPLY" if multiplies else "ADD"), bench.constant(struct)
+
+
+def has_many_tables(op: Op) -> bool:
+    return isinstance(op, LookUp) and len(op.tables) > 1
 
 
 def is_per_channel(operand: Value) -> bool:
@@ -99,6 +107,7 @@ def stage_struct(stage: Stage, bench: Workbench) -> Params:
         "channel_stride": size if operand and operand.size > 1 else 0,
         "operand_first": stage.operand_first,
         "constants": ref(constants),
+        "constants_stride": 256 * has_many_tables(stage.op),
     }
 
 

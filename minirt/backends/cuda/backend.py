@@ -12,7 +12,7 @@ from minirt.backends.cuda.epilogue import Output
 from minirt.backends.cuda.gemm import CudaGemm
 from minirt.backends.cuda.gpu import Gpu, gpu_count, gpu_named
 from minirt.backends.cuda.link import CudaExecutable, run_once
-from minirt.backends.cuda.memory import Block
+from minirt.backends.cuda.memory import Allocation
 from minirt.backends.cuda.passes import fuse_gates, fuse_shuffles
 from minirt.backends.cuda.tiles import Cores
 from minirt.core.dtypes import CUDA, FLOAT16, FLOAT32, on_cpu
@@ -57,7 +57,7 @@ class CudaBackend:
 
     def __init__(self, device: str) -> None:
         self.device = device
-        self.idle_arenas: list[Block] = []
+        self.idle_arenas: list[Allocation] = []
         self._warned_of: set[str] = set()  # the ops that are known to leave the GPU
 
     def processor(self) -> str:

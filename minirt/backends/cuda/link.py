@@ -21,7 +21,7 @@ from minirt.backends.cuda.arrays import CudaArray, as_bytes, empty, read, upload
 from minirt.backends.cuda.compiler import load_functions
 from minirt.backends.cuda.gpu import Event, Gpu, Queue
 from minirt.backends.cuda.launch import Fault, Launch
-from minirt.backends.cuda.memory import Block
+from minirt.backends.cuda.memory import Allocation
 from minirt.backends.cuda.views import VECTOR_BYTES
 from minirt.core.dtypes import INT32, Array, on_cpu
 from minirt.core.errors import InputError, MinirtError, with_context
@@ -58,7 +58,7 @@ def resident_constant(gpu: Gpu, data: np.ndarray) -> CudaArray:
 class CudaExecutable:
     """Any number of threads may call `run` at once."""
 
-    def __init__(self, gpu: Gpu, plan: Plan, arenas: list[Block]) -> None:
+    def __init__(self, gpu: Gpu, plan: Plan, arenas: list[Allocation]) -> None:
         """`arenas` holds those that no run is using; plans may share it."""
         self.gpu = gpu
         self.inputs = plan.inputs
@@ -98,7 +98,7 @@ class CudaExecutable:
             return feed.shape == port.shape and feed.dtype == port.dtype
         return False
 
-    def take_arena(self) -> Block:
+    def take_arena(self) -> Allocation:
         with contextlib.suppress(IndexError):
             if (arena := self.arenas.pop()).nbytes >= self.end:
                 return arena
@@ -147,7 +147,7 @@ class CudaExecutable:
             addresses = self.addresses(arena) | inputs | outputs
             for step in self.steps:
                 self.issue(step, addresses, gpu.stream)
-        if not all(isinstance(x.owner, Block) for x in tensors.values()):
+        if not all(isinstance(x.owner, Allocation) for x in tensors.values()):
             gpu.wait()  # once a borrowed array is dropped, its library may reuse it on another stream
         read(gpu, arena + self.offsets[FAULTS], faults)
         self.raise_faults(faults)

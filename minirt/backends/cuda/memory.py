@@ -22,7 +22,7 @@ def size_class(nbytes: int) -> int:
     return round_up(max(1, nbytes), step)
 
 
-class Block:
+class Allocation:
     """Goes back to its pool when it is dropped. That makes no CUDA call, so any thread may do it at any time."""
 
     def __init__(self, memory: Any, nbytes: int, returned: deque[tuple[object, int]]) -> None:
@@ -42,14 +42,14 @@ class MemoryPool:
         self._lock = threading.Lock()
         self.bytes_held = 0
 
-    def take(self, nbytes: int) -> Block:
+    def take(self, nbytes: int) -> Allocation:
         size = size_class(nbytes)
         with self._lock:
             while self._returned:
                 memory, returned_size = self._returned.popleft()
                 self._idle[returned_size].append(memory)
             memory = self._idle[size].pop() if self._idle[size] else self._grow(size)
-        return Block(memory, size, self._returned)
+        return Allocation(memory, size, self._returned)
 
     def _grow(self, size: int) -> object:
         idle = sum(size * len(blocks) for size, blocks in self._idle.items())

@@ -27,7 +27,11 @@ def two_blocks(x: minirt.Tensor) -> minirt.Tensor:
 
 def plan(side: int, kernels: dict[str, str] | None = None) -> dict:
     image = np.zeros((1, side, side, 16), np.float32)
-    return minirt.trace(two_blocks, image, threads=1, kernels=kernels).explain().to_dict()
+    return (
+        minirt.trace(two_blocks, image, threads=1, kernels={"DepthwiseConv": "simd", **(kernels or {})})
+        .explain()
+        .to_dict()
+    )
 
 
 plans = {"apart": plan(8, {"Relu": "simd", "Add": "simd"}), "fused": plan(8)}

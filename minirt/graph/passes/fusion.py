@@ -6,6 +6,7 @@ from minirt.core.immutable import replace
 from minirt.graph.ir import Graph, Node, Stage, Value
 from minirt.graph.passes.rewrite import HasKernel, Neighbourhood, rewrite
 from minirt.opdefs.elementwise import Binary, Unary
+from minirt.opdefs.quantize import LookUp
 
 LONGEST_EPILOGUE = 16  # a back end may take any number of clamps, but looks at them all for each new one
 
@@ -27,13 +28,13 @@ def fuse_epilogues(graph: Graph, has_kernel: HasKernel) -> Graph:
 
 def is_quantized(node: Node) -> bool:
     """Its result is."""
-    return bool(node.scales and node.scales.output)
+    return isinstance(node.op, LookUp) or bool(node.scales and node.scales.output)
 
 
 def as_stages(node: Node) -> list[tuple[Value, Stage]]:
     """Each input that could be the running result, with the stage that the node would then be."""
-    quantized = node if node.scales else None
-    if isinstance(node.op, Unary):
+    quantized = node if node.scales or isinstance(node.op, LookUp) else None
+    if isinstance(node.op, Unary | LookUp):
         return [(node.x, Stage(node.op, quantized=quantized))]
     if isinstance(node.op, Binary):
         a = node.input(0)

@@ -7,7 +7,7 @@ import numpy as np
 from minirt.core.dtypes import ALL_TYPES, BOOL, FLOATS, Quantization, Shape, as_dtype, highest, is_float, lowest
 from minirt.opdefs import elementwise as ops
 from minirt.opdefs.base import Op
-from minirt.opdefs.quantize import Dequantize, DynamicQuantize, Quantize
+from minirt.opdefs.quantize import Dequantize, DynamicQuantize, LookUp, Quantize
 from minirt.testing.case import EXACT, Accuracy, Case, Draw, generator
 
 SPECIALS = (math.nan, math.inf, -math.inf, 0.0, -0.0, 1, -1, 0.5, -0.5, 1.5, 2.5, 2, -2, 3, -3, 6)
@@ -116,3 +116,13 @@ def dequantize(draw: Draw, kind: type[Dequantize]) -> Case:
     shape = draw.shape()
     op = kind(quantization(draw, shape, draw.dtype), draw.pick(("float32", draw.pick(FLOATS))))
     return draw.case(op, [draw.value(draw.numbers(shape))], Accuracy("element"))
+
+
+def random_tables(draw: Draw, shape: Shape, to: np.dtype) -> LookUp:
+    return LookUp.of(draw.numbers((max((1, *shape[-1:])) if draw.chance() else 1, 256), to))
+
+
+@generator
+def look_up(draw: Draw, kind: type[LookUp]) -> Case:
+    x = draw.value(draw.numbers(map_or_any_shape(draw)))
+    return draw.case(random_tables(draw, x.shape, as_dtype(draw.pick(kind.dtypes))), [x], EXACT)

@@ -14,7 +14,7 @@ from minirt.graph.ir import Node, Scales, Stage, Value
 from minirt.opdefs.conv import Convolution, MatMul
 from minirt.opdefs.elementwise import Add, Binary, Clip, HardSwish, Mul, Sigmoid, Sub, Unary
 from minirt.testing.case import EXACT, ONE_STEP, Accuracy, Case, Draw
-from minirt.testing.cases.elementwise import with_attributes
+from minirt.testing.cases.elementwise import random_tables, with_attributes
 from minirt.testing.cases.epilogues import LARGEST_RESULT, clamps, stage
 
 BYTES = ("int8", "uint8")
@@ -155,10 +155,13 @@ def with_followers(draw: Draw, case: Case, kinds: Kinds = FOLLOWERS) -> Case:
     for _ in range(draw.pick((0, 1, 1, 2))):
         stage = follower(draw, draw.pick(kinds), node.y, last_quantization(node))
         node = replace(node, epilogue=(*node.epilogue, stage))
+    if draw.chance(0.1):
+        table = Node(random_tables(draw, node.y.shape, node.y.dtype), (node.y,), (node.y,), "")
+        node = replace(node, epilogue=(*node.epilogue, Stage(table.op, quantized=table)))
     return Case(node, {value: draw.feeds[value] for value in node.reads() if value.constant is None}, EXACT)
 
 
 def last_quantization(layer: Node) -> Quantization:
-    last = (layer.epilogue and layer.epilogue[-1].quantized) or layer
+    *_, last = (node for node in (layer, *(stage.quantized for stage in layer.epilogue)) if node and node.scales)
     assert last.scales and last.scales.output
     return last.scales.output

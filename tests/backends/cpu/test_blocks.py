@@ -53,22 +53,22 @@ class Layers:
         return self.net.serialize(self.rounded(self.net.op("Add", x, y), 0.0713) if stride == 1 else y)
 
 
-def ops_of(model, *inputs):
-    return [node["op"] for node in model.explain(*inputs).to_dict()["nodes"] if node["op"] != "Transpose"]
+def ops_of(model, feeds=None):
+    return [node["op"] for node in model.explain(feeds).to_dict()["nodes"] if node["op"] != "Transpose"]
 
 
 @pytest.mark.parametrize("activation", ["relu6", "hard_swish", "swish"])
 @pytest.mark.parametrize(("size", "stride"), WINDOWS)
-def test_bytes_are_those_of_the_layers_one_by_one(size, stride, activation, instruction_set, monkeypatch):
+def test_bytes_are_those_of_the_layers_one_by_one(size, stride, activation, instruction_set, request):
     layers = Layers(True, activation)
     data = layers.inverted_residual((2, 12, 19, 23), size, stride)
     fused = minirt.load(data)
     assert "Block" in ops_of(fused) and "Conv" not in ops_of(fused)
-    got = fused(**layers.net.feeds)
-    monkeypatch.setattr(backend, "gains", lambda block, has_huge_maps: False)
+    got = fused(*layers.net.feeds.values())
+    request.getfixturevalue("no_blocks")
     apart = minirt.load(data)
     assert "Block" not in ops_of(apart)
-    np.testing.assert_array_equal(got, apart(**layers.net.feeds))
+    np.testing.assert_array_equal(got, apart(*layers.net.feeds.values()))
     (expected,) = run_onnxruntime(data, layers.net.feeds).values()
     assert np.mean(np.abs(got - expected) > 1e-3) < 0.01
 
@@ -79,10 +79,10 @@ def test_the_bits_do_not_depend_on_threads_or_bands(kind, height, every_block, m
     layers = Layers(kind == "bytes")
     data = layers.inverted_residual((2, 40, height, 30), wide=200)
     precision = "fast" if kind == "fast" else "float32"
-    results = [minirt.load(data, threads=n, precision=precision)(**layers.net.feeds) for n in (1, 2, 3, 7)]
+    results = [minirt.load(data, threads=n, precision=precision)(*layers.net.feeds.values()) for n in (1, 2, 3, 7)]
     monkeypatch.setattr(ring, "BAND_BYTES", 1)
     monkeypatch.setattr(ring, "RING_BYTES", 1)
-    results.append(minirt.load(data, threads=1, precision=precision)(**layers.net.feeds))
+    results.append(minirt.load(data, threads=1, precision=precision)(*layers.net.feeds.values()))
     assert len({y.tobytes() for y in results}) == 1
 
 
@@ -93,7 +93,7 @@ def test_free_sizes(in_bytes, every_block):
     model = minirt.load(data)
     for shape in [(1, 8, 9, 9), (2, 8, 30, 17), (1, 8, 1, 40), (3, 8, 64, 2), (1, 8, 14, 14)]:
         x = layers.net.random(*shape)
-        assert "Block" in ops_of(model, x)
+        assert "Block" in ops_of(model, {"input0": x})
         assert_close(model(x), *run_onnxruntime(data, {"input0": x}).values(), 0.03 if in_bytes else 1e-5)
 
 
@@ -101,8 +101,8 @@ def test_free_sizes(in_bytes, every_block):
 def test_a_pinned_layer_stays_out(pinned):
     data = Layers(True).inverted_residual((1, 8, 9, 9))
     nodes = minirt.load(data, kernels={pinned: "reference"}).explain().to_dict()["nodes"]
-    (alone,) = [node for node in nodes if node["kernel"] == "reference"]
-    assert alone["name"] == pinned and alone["op"] != "Block"
+    (alone,) = [node for node in nodes if node["kernel"] == "reference" and "Conv" in node["op"]]
+    assert alone["name"] == pinned
 
 
 @pytest.mark.parametrize("precision", ["float32", "fast"])

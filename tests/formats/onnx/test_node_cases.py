@@ -26,13 +26,17 @@ OP_TYPES = {op_type for op_type in CONVERTERS if "." not in op_type} | {"Constan
 MODULES = {op_type.lower() for op_type in OP_TYPES} - {"maxpool"} | {"rangeop"}
 REFUSED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
 # These meet their oracles in tests/opdefs or, where only TFLite has them, in tests/formats/tflite.
+# Those that only a pass makes are held against the ops that they replace.
 CHECKED_ELSEWHERE = {
     "AvgPoolGrad",
+    "Block",
     "ClippedLSTM",
     "DepthwiseConv",
     "DetectionPostProcess",
     "FusedConv",
+    "LookUp",
     "MaxPool",
+    "Standardize",
     "MaxPoolGrad",
     "MaxPoolIndices",
     "Resampler",

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minirt.backends.convolution import deep_sum_refusal
-from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_struct
+from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_struct, has_many_tables
 from minirt.backends.cpu.gemm import MANY, Axes, Gemm, best_nr
 from minirt.backends.cpu.integer_gemm import IntegerLayer, fits_bytes, pack_words, quantized_layer, reading_of
 from minirt.backends.cpu.kernels.conv import conv_strides, filter_matrices, window_gemm
@@ -25,7 +25,7 @@ from minirt.core.strides import Strides, ceil_div, round_up
 from minirt.dispatch.registry import built_in, has_fast_kernel, select_kernel
 from minirt.dispatch.workbench import Params, View, Workbench
 from minirt.graph.ir import Node, Value
-from minirt.graph.passes.blocks import Block, has_operands, is_pointwise
+from minirt.graph.passes.blocks import Block, is_pointwise
 from minirt.opdefs.conv import Conv, DepthwiseConv
 from minirt.opdefs.window import Padding
 
@@ -61,7 +61,8 @@ def border_of(expand: Node[Conv]) -> Padding:
 
 
 def is_requantized_in_registers(layer: Node) -> bool:
-    return integer_epilogue(layer).is_bounded and not has_operands(layer.epilogue)
+    is_one_table = not any(stage.operand or has_many_tables(stage.op) for stage in layer.epilogue)
+    return is_one_table and integer_epilogue(layer).is_bounded
 
 
 def requantizing(layer: Node | None, bench: Workbench, flip: int = 0) -> Params:
@@ -111,7 +112,11 @@ def integer_block(bench: Workbench, expand: Node[Any] | None, depthwise: Node[An
 
 def integer_refusal(node: Node[Block]) -> str | None:
     expand = node.op.expand
-    return "needs an expand whose results fit int32" if expand and not is_requantized_in_registers(expand) else None
+    return (
+        "needs an expand whose results fit int32, with one table at most"
+        if expand and not is_requantized_in_registers(expand)
+        else None
+    )
 
 
 BLOCK = built_in("Block").fuses().unless(block_refusal).strides(block_strides)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from minirt.backends.cpu.epilogue import byte_operation, unsigned_reading
+from minirt.backends.cpu.epilogue import byte_operation, has_many_tables, unsigned_reading
 from minirt.backends.cpu.kernels.elementwise import adjacent_channels
 from minirt.backends.cpu.loops import emit_loop, with_long_rows
 from minirt.backends.cpu.native import lanes, operation
@@ -13,6 +13,7 @@ from minirt.backends.quantized import (
     integer_kernel,
 )
 from minirt.core.dtypes import FLOAT32, Quantization
+from minirt.core.immutable import replace
 from minirt.dispatch.registry import built_in
 from minirt.dispatch.workbench import View, Workbench
 from minirt.graph.ir import Node
@@ -31,7 +32,12 @@ def emit(node: Node, bench: Workbench, op: str, operands: list[View], cycles: fl
 def on_bytes(node: Node, bench: Workbench) -> None:
     computed, constants = byte_operation(node, bench)
     operands = with_long_rows(bench, [bench.view(value) for value in node.reads()], node.y.shape, 4 * lanes())
-    emit_loop(bench, computed, bench.view(node.y), [operands[0], operands[-1], constants[:1].reshape(())], 0.5)
+    starts = (
+        constants[:, :1].reshape(node.y.shape[-1:])
+        if has_many_tables(node.op)
+        else replace(constants, shape=(), strides=())
+    )
+    emit_loop(bench, computed, bench.view(node.y), [operands[0], operands[-1], starts], 0.5)
 
 
 for op, definition in OPS.items():
@@ -39,6 +45,9 @@ for op, definition in OPS.items():
         integer_kernel(op).unless(arithmetic_refusal).strides(adjacent_channels).register(on_bytes)
     elif issubclass(definition, Unary) and definition not in (Cast, Not, *STEPWISE):
         integer_kernel(op).strides(adjacent_channels).register(on_bytes)
+
+
+built_in("LookUp").label("integer").dtype(*BYTES).strides(adjacent_channels).register(on_bytes)
 
 
 def scale_and_zero_point(bench: Workbench, quantization: Quantization, ndim: int, shift: int = 0) -> list[View]:
