@@ -89,7 +89,7 @@ gpu-wheels:
 	$(PYTHON) -m venv --clear build/gpu-venv
 	bash scripts/build_pycuda.sh build/gpu-venv/bin/python build/gpu-wheels
 	build/gpu-venv/bin/python -m pip download --quiet --only-binary :all: --dest build/gpu-wheels \
-		setuptools cython tflite ml_dtypes rich pytest pytest-xdist $(ALSO)
+		setuptools cython flatbuffers ml_dtypes rich pytest pytest-xdist $(ALSO)
 	rm build/gpu-wheels/numpy-*  # the machine's PyTorch keeps its own
 	du -sh build/gpu-wheels
 

@@ -19,5 +19,5 @@ done
 version=$(readlink "$root/usr/bin/python3")
 "$python" -m pip install --quiet --target "$root/usr/lib/python3/dist-packages" --python-version "${version#python}" \
     --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --only-binary :all: \
-    numpy tflite ml_dtypes pytest
+    numpy flatbuffers ml_dtypes pytest
 touch "$root/complete"

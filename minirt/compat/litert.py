@@ -15,7 +15,7 @@ from minirt.core.dtypes import Shape
 from minirt.core.errors import InputError, KernelError, UnsupportedError
 from minirt.core.limits import DEFAULT_LIMITS
 from minirt.formats.files import read_file
-from minirt.formats.tflite.reader import Reader, SubgraphReader, decoding
+from minirt.formats.tflite.reader import Reader, SubgraphReader
 from minirt.formats.tflite.schema import FileTensor
 from minirt.graph.program import fits
 from minirt.model.shapes import checked_shapes
@@ -38,8 +38,7 @@ def load_delegate(library: object, options: object = None) -> NoReturn:
 def tensor_at(reader: SubgraphReader, index: int) -> FileTensor:
     if not isinstance(index, int | np.integer) or not 0 <= index < len(reader.names):
         raise InputError(f"there is no tensor {index!r}; the subgraph has {len(reader.names)}")
-    with decoding(reader.file.data):
-        return reader.tensor(int(index))
+    return reader.tensor(int(index))
 
 
 def port_details(subgraph: LiveSubgraph, tensor: FileTensor) -> Details:
@@ -156,7 +155,7 @@ class Interpreter:
         return [details(reader, index, shape) for index, shape in enumerate(shapes)]
 
     def num_subgraphs(self) -> int:
-        return self._file.model.SubgraphsLength()
+        return len(self._file.model.subgraphs)
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
         signatures = {key: self._file.signature(key) for key in sorted(self._file.signatures)}

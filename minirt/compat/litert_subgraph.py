@@ -10,6 +10,7 @@ from minirt.core.dtypes import Shape, TensorType
 from minirt.core.errors import InputError, KernelError, MinirtError, ModelError
 from minirt.formats.tflite.importer import import_subgraph
 from minirt.formats.tflite.operators import BUILTIN
+from minirt.formats.tflite.options import read_options
 from minirt.formats.tflite.reader import Reader
 from minirt.formats.tflite.schema import COMPLEX, RESOURCE, VARIABLE, FileTensor
 from minirt.formats.tflite.scope import RESOURCE_PREFIX, variable_key
@@ -63,7 +64,9 @@ class LiveSubgraph:
         self.graph = self.reader.decoded
         operators = self.graph.operators
         self.computed = {y.name for operator in operators for y in operator.outputs if y.kind != RESOURCE}
-        self.initializers = [each.options.init_subgraph_index for each in operators if each.kind == "CALL_ONCE"]
+        self.initializers = [
+            read_options(each, "CallOnceOptions").init_subgraph_index for each in operators if each.kind == "CALL_ONCE"
+        ]
         self.written_back = [
             (x, operator.outputs[output])
             for operator in operators

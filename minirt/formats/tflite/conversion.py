@@ -16,12 +16,12 @@ from collections.abc import Callable, Sequence
 from typing import Annotated, Literal
 
 import numpy as np
-import tflite
 
 from minirt.core.dtypes import INT64, Quantization, is_float
 from minirt.core.errors import DTypeError, InputError, ModelError, UnsupportedError
 from minirt.formats.converter import Binding, Convert, Converter, Ints, emit_op
-from minirt.formats.tflite.options import accessors, enum_names, read_flex_map, read_options
+from minirt.formats.tflite.layouts import ACTIVATION_NAMES, OPTION_TABLES
+from minirt.formats.tflite.options import read_flex_map, read_options
 from minirt.formats.tflite.schema import COMPLEX, FileTensor, Operator, Options
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
@@ -30,11 +30,10 @@ from minirt.opdefs.elementwise import Cast, Clip, Relu
 from minirt.opdefs.movement import Concat
 from minirt.opdefs.quantize import Dequantize, Quantize
 
-ACTIVATION_NAMES = enum_names(tflite.ActivationFunctionType)
 # TANH and SIGN_BIT are left out: LiteRT's kernels skip them without a word, so what a file means by them is unclear.
 ACTIVATIONS: dict[str, Op | None] = {"NONE": None, "RELU": Relu(), "RELU_N1_TO_1": Clip(-1, 1), "RELU6": Clip(0, 6)}
 # The tables of options, by their names in capitals.
-OWN_TABLES = {name.upper().removesuffix("OPTIONS"): name for name in enum_names(tflite.BuiltinOptions).values()}
+OWN_TABLES = {name.upper().removesuffix("OPTIONS"): name for name, _ in OPTION_TABLES.values()}
 OPTIONS_UNREAD = ("ARG_MAX", "ARG_MIN", "CAST", "SHAPE")  # theirs only repeat the types of tensors
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 
@@ -81,11 +80,7 @@ class LiteConverter(Converter):
         if callable(self.options):
             return self.options(operator.custom_options)
         wanted = self.options or OWN_TABLES.get(self.op_type.replace("_", ""))
-        if not wanted or not accessors(wanted) or self.op_type in OPTIONS_UNREAD:
-            return Options()
-        if operator.options_table not in (None, wanted):
-            raise ModelError(f"its options should be {wanted}, got {operator.options_table}")
-        return operator.options if operator.options_table else read_options(wanted)
+        return read_options(operator, None if self.op_type in OPTIONS_UNREAD else wanted)
 
 
 # For the operators that only move data.

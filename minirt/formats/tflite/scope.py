@@ -9,6 +9,7 @@ from minirt.core.immutable import replace
 from minirt.formats.converter import Ints
 from minirt.formats.tflite.conversion import LiteBinding, custom_converter
 from minirt.formats.tflite.operators import BUILTIN, CUSTOM
+from minirt.formats.tflite.options import read_options
 from minirt.formats.tflite.reader import Reader
 from minirt.formats.tflite.schema import COMPLEX, RESOURCE, VARIABLE, FileTensor, Operator
 from minirt.graph.builder import Builder
@@ -163,11 +164,9 @@ class Scope:
             if (state := operator.inputs[position]) and state.kind == VARIABLE:
                 self.instructions += renaming(operator.name, [outputs[output]], [self.next_value(self.key_of(state))])
 
-    def inner(self, operator: Operator, field: str, arguments: Sequence[FileTensor | None]) -> "Scope":
-        if not hasattr(operator.options, field):
-            raise ModelError("its options are missing")
+    def inner(self, index: int, arguments: Sequence[FileTensor | None]) -> "Scope":
         handles = [self.key_of(tensor) if tensor and tensor.kind == RESOURCE else None for tensor in arguments]
-        scope = Scope(self.importer, getattr(operator.options, field), handles, self.path)
+        scope = Scope(self.importer, index, handles, self.path)
         if [tensor.kind == RESOURCE for tensor in scope.graph.inputs] != [*map(bool, handles)]:
             raise ModelError("its subgraph takes handles of variables where it gives none, or the other way round")
         return scope
@@ -190,9 +189,9 @@ class Scope:
         return [each.name for each in call.outputs]
 
     def var_handle(self, operator: Operator) -> None:
-        container, name = (getattr(operator.options, field, None) or b"" for field in ("container", "shared_name"))
+        options = read_options(operator, "VarHandleOptions")
         self.write(operator.outputs)
-        self.handles[operator.outputs[0]] = f"{RESOURCE_PREFIX}{container!r}/{name!r}"
+        self.handles[operator.outputs[0]] = f"{RESOURCE_PREFIX}{options.container!r}/{options.shared_name!r}"
 
     def read_variable(self, operator: Operator) -> None:
         value = self.value_of(self.key_of(operator.inputs[0]), operator.outputs[0])
@@ -205,17 +204,19 @@ class Scope:
         self.instructions += renaming(operator.name, value, [self.next_value(key)])
 
     def call_once(self, operator: Operator) -> None:
-        scope = self.inner(operator, "init_subgraph_index", ())
+        scope = self.inner(read_options(operator, "CallOnceOptions").init_subgraph_index, ())
         if not (self.importer.unsupported or self.importer.file.unsupported):
             self.importer.initialize(scope)
 
     def composite(self, operator: Operator) -> None:
-        body = self.inner(operator, "decomposition_subgraph_index", operator.inputs)
+        options = read_options(operator, "StableHLOCompositeOptions")
+        body = self.inner(options.decomposition_subgraph_index, operator.inputs)
         keys, inputs, outputs = self.ports(operator, operator.inputs, body)
         self.instructions += renaming(operator.name, self.splice(body.program(keys), inputs), outputs)
 
     def branch(self, operator: Operator) -> None:
-        bodies = [self.inner(operator, f"{side}_subgraph_index", operator.inputs[1:]) for side in ("then", "else")]
+        options = read_options(operator, "IfOptions")
+        bodies = [self.inner(index, operator.inputs[1:]) for index in vars(options).values()]
         keys, inputs, outputs = self.ports(operator, operator.inputs, *bodies)
         then, otherwise = (body.program(keys) for body in bodies)
         if len(inputs) != 1 + len(then.inputs) or len(then.outputs) != len(otherwise.outputs):
@@ -224,7 +225,9 @@ class Scope:
 
     def loop(self, operator: Operator) -> None:
         """The condition runs once before the loop, and then at the end of the body."""
-        body, test = (self.inner(operator, f"{part}_subgraph_index", operator.inputs) for part in ("body", "cond"))
+        options = read_options(operator, "WhileOptions")
+        body = self.inner(options.body_subgraph_index, operator.inputs)
+        test = self.inner(options.cond_subgraph_index, operator.inputs)
         if any(key != name for key, name in test.current.items()):
             raise UnsupportedError("a condition that assigns a variable")
         keys, inputs, outputs = self.ports(operator, operator.inputs, body, test)

@@ -9,18 +9,17 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-import tflite
 
 from minirt.core.dtypes import ALL_TYPES, Quantization, Shape, as_dtype, unpack_four_bits
 from minirt.core.errors import ModelError, UnsupportedError
 from minirt.core.immutable import Record
 from minirt.core.limits import MOST_RANK
 from minirt.formats.common import from_bytes, with_shape
-from minirt.formats.tflite.options import enum_names, has_newer_fields, vector
+from minirt.formats.tflite.flatbuffer import Table
+from minirt.formats.tflite.layouts import INDEX_VECTORS, TYPE_NAMES
 from minirt.formats.tflite.schema import COMPLEX, NUMBER_BYTES, RESOURCE, VARIABLE, FileTensor, possible_shape
 
-TYPE_NAMES = {number: name.lower() for number, name in enum_names(tflite.TensorType).items()}
-INDEX_VECTORS = enum_names(tflite.SparseIndexVector)
+DENSE, COMPRESSED = range(2)  # the formats of a level
 
 
 class Level(Record):
@@ -43,12 +42,12 @@ class Level(Record):
         return counts, self.indices.astype(np.int64)
 
 
-def read_tensor(tensor: tflite.Tensor, name: str, contents: memoryview, charge: Callable[[int], None]) -> FileTensor:
+def read_tensor(tensor: Table, name: str, contents: memoryview, charge: Callable[[int], None]) -> FileTensor:
     """`contents` is the tensor's buffer, empty unless it is a constant. `charge` is told of the bytes of each copy."""
-    if has_newer_fields("Tensor", tensor._tab):
-        raise UnsupportedError(f"tensors with fields newer than schema {tflite.__version__}, such as external buffers")
-    type_name = TYPE_NAMES.get(tensor.Type()) or f"type {tensor.Type()}"
-    kind = VARIABLE if tensor.IsVariable() else ""
+    if tensor.has_newer_fields():
+        raise UnsupportedError("tensors with fields newer than schema 2.18, such as external buffers")
+    type_name = TYPE_NAMES.get(tensor.type) or f"type {tensor.type}"
+    kind = VARIABLE if tensor.is_variable else ""
     if type_name in (RESOURCE, COMPLEX) and not len(contents):
         kind = type_name
         type_name = "float32"
@@ -57,9 +56,9 @@ def read_tensor(tensor: tflite.Tensor, name: str, contents: memoryview, charge: 
         raise UnsupportedError(f"{type_name} tensors")
     dtype = as_dtype("int8" if is_packed else type_name)
 
-    shape = possible_shape(vector(tensor.ShapeAsNumpy())[: MOST_RANK + 1].tolist())
+    shape = possible_shape(tensor.shape[: MOST_RANK + 1].tolist())
     data = None
-    sparsity = tensor.Sparsity()
+    sparsity = tensor.sparsity
     if (len(contents) or sparsity or 0 in shape) and kind in ("", VARIABLE):
         values = unpack_int4(contents, math.prod(shape)) if is_packed else from_bytes(contents, dtype)
         values = values if values.flags.aligned else values.copy()
@@ -67,16 +66,16 @@ def read_tensor(tensor: tflite.Tensor, name: str, contents: memoryview, charge: 
         charge(0 if np.may_share_memory(values, contents) else values.nbytes)
         data = read_sparse(sparsity, values, shape) if sparsity else with_shape(values, shape)
         data.flags.writeable = False
-    quantization = read_quantization(tensor.Quantization(), shape) if dtype.kind in "iu" else None
+    quantization = read_quantization(tensor.quantization, shape) if dtype.kind in "iu" else None
     if quantization and isinstance(quantization.scale, tuple):
         charge(2 * NUMBER_BYTES * len(quantization.scale))
     return FileTensor(name, shape, read_signature(tensor, shape), dtype, quantization, data, kind)
 
 
-def read_signature(tensor: tflite.Tensor, shape: Shape) -> tuple[int | None, ...] | None:
+def read_signature(tensor: Table, shape: Shape) -> tuple[int | None, ...] | None:
     if not shape:
-        return () if tensor.HasRank() else None
-    signature = vector(tensor.ShapeSignatureAsNumpy())
+        return () if tensor.has_rank else None
+    signature = tensor.shape_signature
     if signature.size != len(shape):
         return shape
     return tuple(None if free else size for size, free in zip(shape, signature < 0, strict=True))
@@ -88,10 +87,10 @@ def unpack_int4(contents: memoryview, count: int) -> np.ndarray:
     return values[: values.size - count % 2]
 
 
-def read_sparse(sparsity: tflite.SparsityParameters, values: np.ndarray, shape: Shape) -> np.ndarray:
-    levels = [read_level(sparsity.DimMetadata(index)) for index in range(sparsity.DimMetadataLength())]
-    order = vector(sparsity.TraversalOrderAsNumpy()).tolist()
-    return densify(values, shape, levels, order, vector(sparsity.BlockMapAsNumpy()).tolist())
+def read_sparse(sparsity: Table, values: np.ndarray, shape: Shape) -> np.ndarray:
+    levels = [*map(read_level, sparsity.dim_metadata)]
+    order = sparsity.traversal_order.tolist()
+    return densify(values, shape, levels, order, sparsity.block_map.tolist())
 
 
 def densify(values: np.ndarray, shape: Shape, levels: list[Level], order: list[int], blocked: list[int]) -> np.ndarray:
@@ -120,27 +119,25 @@ def densify(values: np.ndarray, shape: Shape, levels: list[Level], order: list[i
     return dense
 
 
-def read_level(level: tflite.DimensionMetadata) -> Level:
-    if level.Format() == tflite.DimensionType.DENSE:
-        return Level(level.DenseSize())
-    stored = ((level.ArraySegmentsType(), level.ArraySegments()), (level.ArrayIndicesType(), level.ArrayIndices()))
+def read_level(level: Table) -> Level:
+    if level.format == DENSE:
+        return Level(level.dense_size)
     arrays = []
-    for kind, table in stored:
-        if table is None or not kind or kind not in INDEX_VECTORS:
+    for name in ("array_segments", "array_indices"):
+        kind = INDEX_VECTORS.get(getattr(level, f"{name}_type"))
+        if not (kind and (holder := level.union(name, kind))):
             raise ModelError("a compressed level of its sparsity lacks its segments or indices")
-        holder = getattr(tflite, INDEX_VECTORS[kind])()
-        holder.Init(table.Bytes, table.Pos)
-        arrays.append(vector(holder.ValuesAsNumpy()))
-    return Level(level.DenseSize(), *arrays)
+        arrays.append(holder.values)
+    return Level(level.dense_size, *arrays)
 
 
-def read_quantization(parameters: tflite.QuantizationParameters | None, shape: Shape) -> Quantization | None:
+def read_quantization(parameters: Table | None, shape: Shape) -> Quantization | None:
     if parameters is None:
         return None
-    if parameters.DetailsType() != tflite.QuantizationDetails.NONE:
+    if parameters.details_type:
         raise UnsupportedError("tensors with custom or blockwise quantization")
-    scales = vector(parameters.ScaleAsNumpy())
-    zero_points = vector(parameters.ZeroPointAsNumpy())
+    scales = parameters.scale
+    zero_points = parameters.zero_point
     if scales.size <= 1 and not scales.any():  # converters write no scale, or one of 0, for plain integers
         return None
     if not (np.isfinite(scales) & (scales >= 0)).all():
@@ -148,7 +145,7 @@ def read_quantization(parameters: tflite.QuantizationParameters | None, shape: S
     if zero_points.size not in (0, 1, scales.size):
         raise ModelError(f"it has {scales.size} scales but {zero_points.size} zero points")
     # Some converters give a bias the axis of its filter. A vector has only one axis to mean.
-    axis = 0 if len(shape) == 1 else parameters.QuantizedDimension()
+    axis = 0 if len(shape) == 1 else parameters.quantized_dimension
     if scales.size > 1 and not (0 <= axis < len(shape) and shape[axis] == scales.size):
         raise ModelError(f"it has {scales.size} scales for axis {axis} of shape {shape}")
     return Quantization.of(scales, zero_points if zero_points.size else 0, axis)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-import tflite
 
 from minirt.core.dtypes import INT64, Shape, is_float
 from minirt.core.errors import ModelError, UnsupportedError
 from minirt.formats.common import binary, with_scalar
 from minirt.formats.converter import Values
 from minirt.formats.tflite.conversion import LiteConverter, Rank4, Vector
+from minirt.formats.tflite.layouts import PADDING_SAME, PADDING_VALID
 from minirt.formats.tflite.operators.windows import per_axis, pool, pool_op, transpose_conv
 from minirt.formats.tflite.options import read_flex_map
 from minirt.formats.tflite.schema import MAX_ELEMENTS, Operator, Options, possible_shape
@@ -25,7 +25,7 @@ from minirt.opdefs.pool import MaxPool, MaxPoolIndices, MaxUnpool
 
 # MediaPipe's options are the bytes of a C struct of int32s, whose padding enum is not the schema's. The rest of a
 # pool's struct is room for the kernel's own workings.
-STRUCT_PADDINGS = {1: tflite.Padding.SAME, 2: tflite.Padding.VALID}
+STRUCT_PADDINGS = {1: PADDING_SAME, 2: PADDING_VALID}
 STRIDE_FIELDS = ("padding", "stride_w", "stride_h")
 POOL_FIELDS = (*STRIDE_FIELDS, "filter_width", "filter_height", "fused_activation_function")
 
@@ -58,7 +58,7 @@ def transposed_extent(x: Value, w: Value, operator: Operator, options: Options) 
     require(min(stride) >= 1, f"stride must be at least 1, got {stride}")
     extent = []
     for length, taps, step in zip(x.shape[1:3], w.shape[1:3], stride, strict=True):
-        cropped = max(0, taps - 1 - (length - 1) % step) if options.padding == tflite.Padding.SAME else 0
+        cropped = max(0, taps - 1 - (length - 1) % step) if options.padding == PADDING_SAME else 0
         extent.append((length - 1) * step + taps - cropped)
     return extent
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-import tflite
 
 from minirt.core.errors import ModelError
 from minirt.formats.common import last_two_swapped, squeeze
 from minirt.formats.converter import Values
 from minirt.formats.tflite import conversion
-from minirt.formats.tflite.conversion import ACTIVATION_NAMES, LiteConverter, Rank2, Rank3, Vector, bias_quantization
+from minirt.formats.tflite.conversion import LiteConverter, Rank2, Rank3, Vector, bias_quantization
+from minirt.formats.tflite.layouts import ACTIVATION_NAMES
 from minirt.formats.tflite.schema import Operator, Options
 from minirt.graph import compose
 from minirt.graph.builder import Builder
@@ -23,6 +23,7 @@ from minirt.opdefs.quantize import Dequantize
 from minirt.opdefs.recurrent import RNN, ClippedLSTM, Recurrent
 
 ACTIVATIONS: dict[str, Unary] = {"NONE": Clip(), "RELU": Relu(), "RELU6": Clip(0, 6), "TANH": Tanh()}
+BASIC_KERNEL = 1  # of LSTM
 
 # Where the sequence LSTM's inputs start. Its gates are input, forget, cell, output. The cell has no peephole.
 WEIGHTS, RECURRENT_WEIGHTS, PEEPHOLES, BIASES, PROJECTION, HIDDEN, CELL, LAYER_NORMS = 1, 5, 9, 12, 16, 18, 19, 20
@@ -39,8 +40,7 @@ def fully_connected(builder: Builder, x: Value, w: Rank2, bias: Vector | None, *
 
 
 def fully_connected_refusal(operator: Operator, options: Options) -> str | None:
-    is_plain = options.weights_format == tflite.FullyConnectedOptionsWeightsFormat.DEFAULT
-    return None if is_plain else "shuffled weights"
+    return "shuffled weights" if options.weights_format else None
 
 
 def batch_matmul(builder: Builder, a: Value, b: Value, *, adj_x: bool, adj_y: bool) -> Value:
@@ -55,9 +55,9 @@ def lstm(builder: Builder, x: Value, activation: Value, w: Value, bias: Value, s
 
 
 def lstm_refusal(operator: Operator, options: Options) -> str | None:
-    if options.kernel_type != tflite.LSTMKernelType.BASIC:
+    if options.kernel_type != BASIC_KERNEL:
         return "the full kernel"
-    if options.fused_activation_function != tflite.ActivationFunctionType.TANH:
+    if ACTIVATION_NAMES.get(options.fused_activation_function) != "TANH":
         return "an activation other than TANH"
     return "clipping" if options.cell_clip or options.proj_clip else None
 

@@ -4,14 +4,11 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-import tflite
-
 from minirt.core.dtypes import INT64
 from minirt.core.limits import require_short_list
 from minirt.formats.common import arange, concat, squeeze, unsqueeze
 from minirt.formats.converter import Array, Ints
 from minirt.formats.tflite.conversion import FlatInts, LiteConverter, Rank4, counted, in_capitals, mover
-from minirt.formats.tflite.options import vector
 from minirt.formats.tflite.schema import Operator, Options, possible_shape
 from minirt.graph import compose
 from minirt.graph.builder import Builder
@@ -20,12 +17,12 @@ from minirt.opdefs.base import normal_axis, require
 from minirt.opdefs.movement import Pad
 from minirt.opdefs.window import Padding
 
-MIRROR_MODES = {tflite.MirrorPadMode.REFLECT: "reflect", tflite.MirrorPadMode.SYMMETRIC: "symmetric"}
+MIRROR_MODES = {0: "reflect", 1: "symmetric"}
 
 
 def reshape(builder: Builder, x: Value, shape: Array | None, *, new_shape: Array, operator: Operator) -> Value:
     """Files give the shape as a second input, in the options, or only as the shape of the output."""
-    sizes = vector(new_shape).tolist() or [-1 if size is None else size for size in operator.outputs[0].signature or ()]
+    sizes = new_shape.tolist() or [-1 if size is None else size for size in operator.outputs[0].signature or ()]
     if shape is not None and shape.ndim == 1:
         require(shape.dtype.kind in "iu", f"the shape must hold integers, got {shape.dtype.name}")
         require_short_list(shape.size, "the shape")
@@ -37,7 +34,7 @@ def reshape(builder: Builder, x: Value, shape: Array | None, *, new_shape: Array
 
 
 def squeeze_by_options(builder: Builder, x: Value, *, squeeze_dims: Array) -> Value:
-    return squeeze(builder, x, tuple(vector(squeeze_dims).tolist()))
+    return squeeze(builder, x, tuple(squeeze_dims.tolist()))
 
 
 def expand_dims(builder: Builder, x: Value, axis: int) -> Value:

@@ -2,10 +2,9 @@
 
 from functools import partial
 
-import tflite
-
 from minirt.core.dtypes import Shape
 from minirt.formats.tflite.conversion import FlatInts, LiteConverter, Rank4, Rank5, Vector, counted, in_capitals
+from minirt.formats.tflite.layouts import PADDING_SAME, PADDING_VALID
 from minirt.formats.tflite.schema import Options, possible_shape
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
@@ -24,9 +23,9 @@ def per_axis(options: Options, pattern: str, axes: str = "hw") -> Shape:
 
 
 def padding(options: Options, extent: Shape, size: Shape, stride: Shape, dilation: Shape) -> Padding:
-    if options.padding == tflite.Padding.VALID:
+    if options.padding == PADDING_VALID:
         return ((0, 0),) * len(size)
-    require(options.padding == tflite.Padding.SAME, f"padding {options.padding} is neither SAME nor VALID")
+    require(options.padding == PADDING_SAME, f"padding {options.padding} is neither SAME nor VALID")
     pads = same_padding(extent, size, stride, dilation)
     possible_shape([length + sum(pair) for length, pair in zip(extent, pads, strict=True)])
     return pads
