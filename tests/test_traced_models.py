@@ -211,3 +211,24 @@ def test_a_result_whose_shape_depends_on_data_can_only_be_returned():
 def test_a_model_with_state_is_refused():
     with pytest.raises(NotImplementedError, match="keeps state"):
         minirt.trace(lambda x: minirt.load(pack(accumulator()))(x, [0]), noise(3))
+
+
+@pytest.mark.parametrize(
+    "prepare",
+    [
+        lambda x: ops.cast(x[..., ::-1], "float32"),
+        lambda x: ops.cast(x, "float32")[..., ::-1] / 255 - np.float32([0.1, 0.5, 0.9]),
+        lambda x: (ops.resize(ops.cast(x[..., ::-1], "float32"), (9, 9)) - np.float32([1, 50, 90])) * 0.01,
+        lambda x: ops.cast(ops.resize(x[:, 2:, ::2, ::-1], (9, 9)), "float32"),
+    ],
+)
+def test_reversed_channels_go_into_the_first_layer(prepare):
+    w = np.random.default_rng(0).standard_normal((3, 3, 3, 8), np.float32)
+
+    def whole(x):
+        return ops.conv2d(prepare(x), w, padding=1)
+
+    model = minirt.trace(whole, frames(1))
+    assert_close(model(frames(1)), whole(minirt.Tensor(frames(1))).numpy())
+    plan = model._runner.plan(*model._runner.walk({model.inputs[0].name: frames(1)})[0][1:])
+    assert all(planned.node.op.step[-1] == 1 for planned in plan.nodes if planned.node.op.name == "Slice")

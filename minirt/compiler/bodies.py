@@ -9,12 +9,13 @@ from minirt.core.dtypes import TensorType
 from minirt.core.immutable import replace
 from minirt.core.limits import MOST_AXES, Budget, Limits
 from minirt.graph.builder import Builder
-from minirt.graph.control import Inliner, single
+from minirt.graph.control import Inliner, Loop, single
 from minirt.graph.ir import Value
 from minirt.graph.program import Program
 
 # Gives the runner of a body, given what tells it from any other and a function that makes the body.
 RunnerOf = Callable[[Hashable, Callable[[], Program]], Any]
+FIRST_STACK_BYTES = 1 << 16  # a loop may end at any turn, so its stacks start small and double
 ARRAY_BYTES = 120  # about what NumPy needs besides the elements
 
 
@@ -56,6 +57,33 @@ class Interpreter:
 
     def count(self, scalar: np.ndarray) -> int:
         return int((scalar if scalar.size == 1 and scalar.dtype.kind in "biu" else single(scalar)).item())
+
+    def all_turns(self, loop: Loop, arguments: Sequence[np.ndarray], most: float) -> list[np.ndarray] | None:
+        """In the native executor, if one plan serves every turn."""
+        changing = loop.changing()
+        state = [np.array(x, order="C") if place in changing else x for place, x in enumerate(arguments)]
+        runner, feeds = self.runner_and_feeds(loop.body, state)
+        executable = runner.whole_executable(feeds)
+        if not hasattr(executable, "repeat"):
+            return None
+        results = executable.empty_outputs()
+        stacked = [spec.name for spec in loop.body.outputs[1 + loop.carried :]]
+        if not results.keys() >= {*changing.values(), *stacked}:
+            return None
+        copies = [(results[name], state[place]) for place, name in changing.items()]
+        if any((y.size, y.dtype) != (x.size, x.dtype) or (y.shape != x.shape and x is not state[1]) for y, x in copies):
+            return None
+        counter, condition = state[:2]
+        parts: list[list[np.ndarray]] = []
+        turn_bytes = sum(results[name].nbytes for name in stacked)
+        while condition and (done := counter.item()) < most:
+            count = int(min(most - done, max(done, 1 + FIRST_STACK_BYTES // (turn_bytes + 1))))
+            self._memory.spend(2 * count * turn_bytes, "what the loop has stacked")
+            stacks = [np.empty((count, *results[name].shape), results[name].dtype) for name in stacked]
+            to_stacks = [(results[name], stack) for name, stack in zip(stacked, stacks, strict=True)]
+            executable.repeat(feeds | results, copies + to_stacks, counter, condition, count)
+            parts.append([stack[: counter.item() - done] for stack in stacks])
+        return [*state[2 : 2 + loop.carried], *map(np.concatenate, zip(*parts, strict=True))]
 
     def keep(self, tensor: np.ndarray) -> np.ndarray:
         self._memory.spend(2 * tensor.nbytes + ARRAY_BYTES, "what the loop has stacked")

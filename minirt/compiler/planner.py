@@ -5,6 +5,8 @@ that shape's contents. An op such as NonZero, whose output size depends on its i
 is a branch or a loop at which a plan has stopped.
 """
 
+import os
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
@@ -30,6 +32,10 @@ BAKED_IN = "The file declares {!r} as {}, and that size seems to be baked in: ex
 
 Inputs = Mapping[str, Array | TensorType]  # types will do for those that decide no shape
 Values = Mapping[str, Value]
+
+
+def checks_replays() -> bool:
+    return os.environ.get("MINIRT_CHECK_REPLAYS") == "1"
 
 
 class Section(Record, eq=False):
@@ -103,13 +109,7 @@ def needed_instructions(program: Program, outputs: Sequence[str]) -> tuple[Instr
         if name not in defined:
             known = ", ".join(repr(spec.name) for spec in program.outputs)
             raise InputError(f"the model has no tensor named {name!r}; its outputs are {known}")
-    needed = set(outputs)
-    kept = []
-    for instruction in reversed(program.instructions):
-        if needed.intersection(instruction.outputs):
-            needed.update(filter(None, instruction.inputs))
-            kept.append(instruction)
-    return tuple(reversed(kept))
+    return program.needed_for(outputs)
 
 
 class Planner:
@@ -121,6 +121,7 @@ class Planner:
         self.section = section
         self.settings = settings
         self._declared = {spec.name: spec.shape for spec in self.program.inputs}
+        self._has_planned = checks_replays()
         self._traces: dict[Hashable, Trace] = {}  # by signature, the latest last
 
     def plan(self, inputs: Inputs) -> tuple[Plan, int, bool]:
@@ -131,6 +132,11 @@ class Planner:
         for name, x in values.items():
             free += [size for size, kept in zip(x.shape, shapes[name], strict=True) if kept is None]
             free += [] if x.constant is None else [x.constant]
+
+        if free and not self._has_planned:  # recording costs as much again, and many programs see one shape
+            graph, stop = self._expanded_with_hint(values, values)
+            self._has_planned = True
+            return make_plan(graph, self.settings), stop, False
 
         # A trace is taken out while it is in use, since a signal handler or a forked child may plan meanwhile.
         signature = (*shapes.values(), *(x.dtype for x in values.values()))
@@ -148,6 +154,11 @@ class Planner:
                 self._traces[signature] = root
             if len(self._traces) > SIGNATURES_KEPT:
                 del self._traces[next(iter(self._traces))]
+
+    def departures(self) -> Counter[str]:
+        """Why it has compiled again, and how often."""
+        others = Counter({"a rank or a type changed, or a size became 0 or 1": len(self._traces) - 1})
+        return sum((trace.departures for trace in self._traces.values()), +others)
 
     def fresh_plan(self, inputs: Inputs, stop: int) -> Plan:
         """Of the same instructions, from plain numbers."""

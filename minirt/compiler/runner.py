@@ -1,6 +1,6 @@
 """Runs a program, making and keeping a plan for each set of input shapes."""
 
-import os
+import functools
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, cast
@@ -10,7 +10,7 @@ import numpy as np
 from minirt.compiler.bodies import Interpreter
 from minirt.compiler.driver import Settings
 from minirt.compiler.pins import Pins
-from minirt.compiler.planner import Inputs, Planner, Section, Sections
+from minirt.compiler.planner import Inputs, Planner, Section, Sections, checks_replays
 from minirt.core.dtypes import Array, on_cpu
 from minirt.core.errors import MinirtError, with_context
 from minirt.core.free_sizes import bound
@@ -36,6 +36,9 @@ class CheckedReplay(Record):
 
     replayed: Executable
     fresh: Executable
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self)["replayed"], name)
 
     def run(self, feeds: dict[str, Array], seconds: np.ndarray | None = None) -> dict[str, Array] | None:
         results = self.replayed.run(feeds, seconds)
@@ -75,22 +78,35 @@ class Runner:
         self._after_planning = after_planning
         self._sections = Sections(program, outputs)
         self._cache = RecentlyUsed[Cached](settings.limits.plan_cache_bytes, lambda cached: cached.nbytes)
-        self._planners: dict[Section, Planner] = {}
+        self.planners: dict[Section, Planner] = {}
         self._counted = weakref.WeakValueDictionary[int, np.ndarray]()  # the constants that some plan was charged for
         self._bodies = RecentlyUsed[Runner](BODIES_KEPT * len(program.instructions))
 
-    def shortcut(self, types: Inputs) -> Callable[[Arrays], Arrays | None] | None:
-        """If the shapes alone decide everything, the entry point of their plan, which gives None for other inputs."""
+    def _first(self, types: Inputs) -> Cached | None:
+        """The first plan, if the shapes alone decide it."""
         first = self._sections.starting_at(0)
-        if first.deciding:
-            return None
-        cached = self._cached(first, {name: types[name] for name in first.inputs})
-        return cached.executable.run if cached.stop == len(self._sections.instructions) else None
+        return None if first.deciding else self._cached(first, {name: types[name] for name in first.inputs})
 
-    def run(self, feeds: Arrays) -> Arrays:
+    def whole_executable(self, types: Inputs) -> Executable | None:
+        first = self._first(types)
+        return first.executable if first and first.stop == len(self._sections.instructions) else None
+
+    def shortcut(self, types: Inputs) -> Callable[[Arrays], Arrays | None] | None:
+        """A `run` for inputs of just these types, which checks them in compiled code and gives None for any other."""
+        if whole := self.whole_executable(types):
+            return whole.run
+        first = self._first(types)
+        return first and functools.partial(self._run_on, first)
+
+    def _run_on(self, first: Cached, feeds: Arrays) -> Arrays | None:
+        results = first.executable.run(feeds)
+        following = self._following(self._sections.starting_at(0), first.stop)
+        return None if results is None else self.run(feeds | results, following)
+
+    def run(self, feeds: Arrays, start: Section | None = None) -> Arrays:
         """`feeds` are dense arrays."""
         values = dict(feeds)
-        for section, inputs, cached in self._route(values):
+        for section, inputs, cached in self._route(values, start):
             values |= cast(Arrays, cached.executable.run(inputs)) if cached else self.run_section(section, inputs)
         return {name: values[name] for name in self.outputs}
 
@@ -109,10 +125,10 @@ class Runner:
                 values |= self.run_section(section, inputs)
         return visited
 
-    def _route(self, values: Arrays) -> Iterator[tuple[Section, Arrays, Cached | None]]:
+    def _route(self, values: Arrays, start: Section | None = None) -> Iterator[tuple[Section, Arrays, Cached | None]]:
         """The sections in turn, with their inputs and their plans. The caller adds each one's results to `values`."""
         sections = self._sections
-        section = sections.starting_at(0)
+        section = start or sections.starting_at(0)
         while True:
             inputs = section.inputs_from(values)
             cached = None if section.immediate else self._cached(section, inputs)
@@ -121,7 +137,10 @@ class Runner:
                 yield section, inputs, cached
             if stop == len(sections.instructions):
                 return
-            section = sections.starting_at(stop, stop < section.end or sections.instructions[stop].data_dependent)
+            section = self._following(section, stop)
+
+    def _following(self, section: Section, stop: int) -> Section:
+        return self._sections.starting_at(stop, stop < section.end or self._sections.instructions[stop].data_dependent)
 
     def run_section(self, section: Section, inputs: Arrays) -> Arrays:
         if not section.immediate:
@@ -173,16 +192,16 @@ class Runner:
         nbytes = STEP_BYTES * len(plan.steps) + (distinct_bytes(own) if self._counted else 0)
         self._counted.update((id(data), data) for data in own)
         executable = self.settings.backend.link(plan)
-        if is_bound and os.environ.get("MINIRT_CHECK_REPLAYS") == "1":
-            fresh = self._planners[section].fresh_plan(inputs, stop)
+        if is_bound and checks_replays():
+            fresh = self.planners[section].fresh_plan(inputs, stop)
             executable = CheckedReplay(executable, self.settings.backend.link(fresh))
         self._after_planning()
         return Cached(executable, stop, nbytes)
 
     def _make_plan(self, section: Section, inputs: Inputs) -> tuple[Plan, int, bool]:
-        if section not in self._planners:
-            self._planners[section] = Planner(self._sections, section, self.settings)
-        found = self._planners[section].plan(inputs)
+        if section not in self.planners:
+            self.planners[section] = Planner(self._sections, section, self.settings)
+        found = self.planners[section].plan(inputs)
         if self.settings.pins and all(each.data_dependent for each in self._sections.instructions[section.end :]):
             self.settings.pins.check_used()
         return found

@@ -25,6 +25,8 @@ import itertools
 import math
 import operator
 import re
+import sys
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
@@ -39,7 +41,7 @@ Result = TypeVar("Result")
 Number = TypeVar("Number", int, float)
 Operator = Callable[..., object]
 
-MOST_STAGE_TRACES = 4  # each has a graph, which may hold folded weights
+MOST_STAGE_TRACES = 8  # each has a graph, which may hold folded weights
 MOST_BINDING_TRACES = 16
 
 native = extension("replay")
@@ -57,6 +59,9 @@ class Trace:
         self.values: list[Any] = [False, True]  # an entry that "writes" one of these is a guard, which expects it
         self.result: Any = None
         self.serial_number = next(_serial_numbers)
+        # Why stages ran again, for reports. A new trace follows the old one up to the entry at which that stopped.
+        self.departures: Counter[str] = earlier.departures if earlier else Counter()
+        self._departure = -1
         self._lineage: set[int] = {self.serial_number, *(earlier._lineage if earlier else ())}
         self._imports: list[tuple[int, list[Any], int]] = []  # from the values of earlier stages
         self._entries: list[tuple[int, Callable[..., object], tuple[int, ...]]] = []
@@ -90,6 +95,8 @@ class Trace:
                     self._later[key] = (trace, *(other for other in traces if other is not trace))
                 return trace
         trace = Trace(self)
+        if key is function:
+            trace._departure = max((old._code.reached for old in traces), default=-1)
         trace.record(function, *arguments)
         self._later[key] = (trace, *traces[: most - 1])
         return trace
@@ -137,6 +144,8 @@ class Trace:
             except Exception:
                 fixed(operands)  # for code that catches this and goes on
                 raise
+            if len(self._entries) == self._departure:
+                self.departures[departure(function)] += 1
             self._entries.append((int(value) if is_guard else len(values), function, key[2:]))
             found = self._known[key] = bool(value) if is_guard else symbol_for(value)(self, len(values))
             if not is_guard:
@@ -146,6 +155,16 @@ class Trace:
     def lift(self, thing: object) -> Any:
         """A symbol for a structure that has symbols within it. Any other is given as it is now, and stays so."""
         return structures.lifted(thing, Symbol, self._known, self.entry)
+
+
+def departure(function: Callable[..., object]) -> str:
+    """Where the code that is being recorded stands."""
+    import traceback
+
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_globals is not globals()]
+    nodes = (frame.f_locals.get("instruction") or frame.f_locals.get("node") for frame in frames)
+    reason = "needs a size as a plain number" if function is same else "goes another way for some sizes"
+    return f"at {next(filter(None, nodes), 'the graph')}, `{frames[0].f_code.co_qualname.partition('.<')[0]}` {reason}"
 
 
 def recording() -> Trace:
@@ -228,6 +247,15 @@ def unpacked(trace: Trace, symbol: "Symbol") -> Any:
         count = fixed(trace.entry(len, symbol))
         return type(value)(unpacked(trace, trace.entry(operator.getitem, symbol, index)) for index in range(count))
     return symbol
+
+
+# `==` on two shapes would guard each size on its own, and fail for new sizes that give the same answer.
+are_equal: Callable[[object, object], bool] = per_shape(operator.eq)
+
+
+def is_always_one(size: int) -> bool:
+    """For a shortcut that a free size can do without, since sides shrink to 1 at depths that vary with the input."""
+    return type(size) is not Size and size == 1
 
 
 def larger(a: Number, b: Number) -> Number:

@@ -73,6 +73,12 @@ class Builder:
         self._unfolded: dict[Value, Node] = {}
         self._contents: dict[Value, np.ndarray] = {}  # of the unfolded values that were asked for
 
+    def scratch(self) -> "Builder":
+        """For a trial, whose nodes are thrown away."""
+        trial = Builder(self._fold_weights, self.limits)
+        trial._unfolded = dict(self._unfolded)
+        return trial
+
     def finish(self, inputs: dict[str, Value], outputs: dict[str, Value]) -> Graph:
         return Graph(inputs, outputs, ()).with_nodes(self.nodes)
 

@@ -91,7 +91,7 @@ def lstm_update(builder: Builder, gates: Value, state: Value) -> tuple[Value, Va
 
 def resize_steps(x: Value, extent: Sequence[int], align_corners: bool) -> list[float]:
     """How far apart neighbouring output pixels lie in the input, along each spatial axis of a channels-last `x`."""
-    fits = x.ndim == len(extent) + 2 and min(extent, default=0) >= 1
+    fits = x.ndim == len(extent) + 2 and len(extent) > 0 and all(size >= 1 for size in extent)
     require(fits, f"size needs an entry of at least 1 for each spatial axis of x {x.shape}, got {tuple(extent)}")
     pairs = zip(x.shape[1:-1], extent, strict=True)
     return [(old - 1) / (new - 1) if align_corners and new > 1 else old / new for old, new in pairs]
@@ -119,21 +119,28 @@ def resize_nearest(
     rounding = "round_prefer_ceil" if align_corners else "floor"
     op = Resize(shape, (0, *origins, 0), (1, *steps, 1), "nearest", rounding)
     op.output_types([x])
-    builder.require_table([max(extent)])
-
-    # TensorFlow works out positions in float32. For some sizes one that should be whole falls just short, and picks
-    # the pixel before. Models were trained that way, so there we pick the very same pixels, by their indices.
-    picks = {}
-    for axis, step in enumerate(steps, 1):
-        positions = (np.arange(shape[axis], dtype=np.float32) + np.float32(offset)) * np.float32(step)
-        cells = np.floor(positions.astype(np.float64) + (0.5 if align_corners else 0)).astype(np.int64)
-        picks[axis] = np.minimum(cells, x.shape[axis] - 1)
-    agreements = (np.array_equal(cells, op.taps(axis, x.shape[axis])[0][:, 0]) for axis, cells in picks.items())
-    if x.size == 0 or all(agreements):
+    builder.require_table([sum(extent)])
+    axes = range(1, x.ndim - 1)
+    if x.size == 0 or all(picks_alike(op, axis, x.shape[axis], offset) for axis in axes):
         return builder.emit(op, x)
-    for axis, cells in picks.items():
-        x = builder.gather(x, builder.constant(cells), axis)
+    for axis in axes:
+        x = builder.gather(x, builder.constant(tensorflow_cells(op, axis, x.shape[axis], offset)), axis)
     return x
+
+
+@per_shape
+def tensorflow_cells(op: Resize, axis: int, length: int, offset: float) -> np.ndarray:
+    """TensorFlow works out positions in float32. For some sizes one that should be whole falls just short, and picks
+    the pixel before. Models were trained that way, so there we pick the very same pixels, by their indices.
+    """
+    positions = (np.arange(op.shape[axis], dtype=np.float32) + np.float32(offset)) * np.float32(op.step[axis])
+    cells = np.floor(positions.astype(np.float64) + (0 if op.rounding == "floor" else 0.5)).astype(np.int64)
+    return np.minimum(cells, length - 1)
+
+
+@per_shape
+def picks_alike(op: Resize, axis: int, length: int, offset: float) -> bool:
+    return np.array_equal(tensorflow_cells(op, axis, length, offset), op.taps(axis, length)[0][:, 0])
 
 
 def running_sum(builder: Builder, x: Value, axis: int, exclusive: bool, backwards: bool) -> Value:

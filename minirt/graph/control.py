@@ -23,7 +23,8 @@ from minirt.opdefs.base import require
 from minirt.opdefs.movement import Concat
 
 MOST_NESTING = 24  # of bodies and functions within each other
-MOST_INLINED = 4096  # instructions in one plan, beyond which a loop runs as a loop
+MOST_INLINED = 4096  # instructions in one plan
+MOST_UNROLLED = 64  # of a loop whose turns could all share one plan
 
 Held = TypeVar("Held", bound=Value | np.ndarray)  # a machine's tensors
 
@@ -37,6 +38,9 @@ class Machine(Protocol[Held]):
 
     def count(self, scalar: Held) -> int:
         """For what decides the length of a loop."""
+
+    def all_turns(self, loop: "Loop", arguments: Sequence[Held], most: float) -> Sequence[Held] | None:
+        """The loop's results, given the arguments of its first turn, unless it has to go a turn at a time."""
 
     def keep(self, tensor: Held) -> Held:
         """For a tensor that will be stacked."""
@@ -84,9 +88,11 @@ class Loop(Control, eq=False):
         specs = self.body.outputs[1 + self.carried :]
         is_going = most > 0 and (condition is None or machine.count(condition))
         condition = machine.constant(np.ones(self.condition_shape, BOOL))
+        arguments = [machine.constant(np.zeros(self.counter_shape, INT64)), condition, *rest]
         if not is_going:
-            arguments = [machine.constant(np.zeros(self.counter_shape, INT64)), condition, *rest]
             return [*carried, *map(machine.constant, self.empty_stacks(machine, arguments))]
+        if (whole := machine.all_turns(self, arguments, most)) is not None:
+            return whole
         stacks: list[list[Held]] = [[] for _ in specs]
         iteration = 0
         while is_going:
@@ -101,6 +107,11 @@ class Loop(Control, eq=False):
             is_even = all((each.shape, each.dtype) == (stack[0].shape, stack[0].dtype) for each in stack)
             require(is_even, f"{spec.name!r} must have the same shape and type in each iteration")
         return [*carried, *map(machine.stack, stacks)]
+
+    def changing(self) -> dict[int, str]:
+        """By their place among the body's inputs, the results that take it in the next turn. The rest stay."""
+        pairs = zip(self.body.inputs[1 : 2 + self.carried], self.body.outputs, strict=False)
+        return {place: y.name for place, (x, y) in enumerate(pairs, 1) if x.name != y.name}
 
     def empty_stacks(self, machine: Machine[Held], arguments: Sequence[Held]) -> list[np.ndarray]:
         """With the types that a first iteration would give, or failing that with those that the body declares."""
@@ -141,10 +152,11 @@ class Inliner:
         self.builder, self.name = builder, builder.name
 
     def call(self, body: Program, arguments: Sequence[Value]) -> Sequence[Value]:
-        self.builder.inlined += 1 + len(body.instructions)
+        instructions = body.needed_for(spec.name for spec in body.outputs)
+        self.builder.inlined += 1 + len(instructions)
         values = {spec.name: value for spec, value in zip(body.inputs, arguments, strict=True)}
         is_short = self.builder.inlined <= MOST_INLINED
-        if not is_short or body.expand(self.builder, body.instructions, values) < len(body.instructions):
+        if not is_short or body.expand(self.builder, instructions, values) < len(instructions):
             raise NotKnownError("a body is too long to unroll, or depends on data")
         self.builder.name = self.name
         return [body.look_up(spec.name, values) for spec in body.outputs]
@@ -160,6 +172,20 @@ class Inliner:
         if isinstance(data, Table):  # unrolling anew for each length would cost more than it saves
             raise NotKnownError("the length of a loop is free")
         return int(data.item())
+
+    def all_turns(self, loop: Loop, arguments: Sequence[Value], most: float) -> None:
+        """Unrolling pays for a few turns, for constants, and where each turn would need a plan of its own."""
+        if most * len(loop.body.instructions) <= MOST_UNROLLED or all(map(self.builder.is_known, arguments)):
+            return
+        changing = [0, *loop.changing()]
+        typed = [Value(x.shape, x.dtype) if place in changing else x for place, x in enumerate(arguments)]
+        try:
+            results = Inliner(self.builder.scratch()).call(loop.body, typed)
+        except MinirtError:
+            return
+        pairs = zip(typed[2 : 2 + loop.carried], results[1:], strict=False)
+        if all((x.shape, x.dtype) == (y.shape, y.dtype) for x, y in pairs):
+            raise NotKnownError("the loop runs as a loop")
 
     def keep(self, tensor: Value) -> Value:
         return tensor

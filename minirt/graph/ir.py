@@ -24,6 +24,7 @@ class Value(TensorType, eq=False):
     """A tensor in a graph. Two values are equal only if they are the same object."""
 
     constant: np.ndarray | None = None
+    steps: np.ndarray | None = None  # if the constant was made of bytes: what 1 stood for, in each element
 
     @classmethod
     def of(cls, array: np.ndarray) -> "Value":

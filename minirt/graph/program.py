@@ -4,7 +4,7 @@ A file's ops become instructions. Once the shapes are there, each instruction ex
 attributes are plain numbers, so that shape chains, automatic padding and a format's quirks never reach the graph.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -86,6 +86,15 @@ class Program(Record):
         shapes = {spec.name: spec.shape for spec in self.inputs} | {name: x.shape for name, x in self.constants.items()}
         for name, shape in shapes.items():
             limits.check("rank", len(shape or ()), f"the tensor {name!r} has")
+
+    def needed_for(self, outputs: Iterable[str]) -> tuple[Instruction, ...]:
+        needed = set(outputs)
+        kept = []
+        for instruction in reversed(self.instructions):
+            if needed.intersection(instruction.outputs):
+                needed.update(filter(None, instruction.inputs))
+                kept.append(instruction)
+        return tuple(reversed(kept))
 
     def expand(self, builder: Builder, instructions: Sequence[Instruction], values: dict[str, Value]) -> int:
         """Add the instructions' results to `values`, up to one that only a run can settle. Gives how many did."""

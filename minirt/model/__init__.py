@@ -70,7 +70,7 @@ class Model:
         }
         self._input_names = tuple(spec.name for spec in program.inputs)
         self._output_names = tuple(spec.name for spec in program.outputs)
-        self._state = State(program)
+        self._state = State(program, backend.is_host)
         self._runner = self._new_runner(self._output_names)
         self._other_runners = RecentlyUsed[Runner](OUTPUT_CHOICES_KEPT)
         self._latest_types: Types = {}

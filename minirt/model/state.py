@@ -14,9 +14,11 @@ Arrays = dict[str, Array]
 class State:
     """To a runner, and in `program`, a variable is one more input and one more output."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, is_on_host: bool = True) -> None:
         self._variables = program.variables
         self._tensor_names = program.tensor_names
+        self._updates = [(each.name, each.updated) for each in program.variables]
+        self._is_on_host = is_on_host
         self._locks = Locks()
         self.is_needed = bool(program.variables or program.tensor_names)
         self.reset()
@@ -42,5 +44,6 @@ class State:
         else:
             with self._locks.own:
                 if (results := run(feeds | self.values)) is not None:
-                    self.values = {each.name: on_cpu(results[each.updated]) for each in self._variables}
-        return results and {name: results[self._tensor_names.get(name, name)] for name in outputs}
+                    values = {name: results[updated] for name, updated in self._updates}
+                    self.values = values if self._is_on_host else {name: on_cpu(x) for name, x in values.items()}
+        return None if results is None else {name: results[self._tensor_names.get(name, name)] for name in outputs}

@@ -10,7 +10,7 @@ import numpy as np
 
 from minirt.core.dtypes import ALL_TYPES, FLOATS, Shape, TensorType, dtype_name, is_float
 from minirt.core.errors import DTypeError, InputError, ModelError, UnsupportedError
-from minirt.core.free_sizes import per_shape
+from minirt.core.free_sizes import is_always_one, per_shape
 from minirt.core.immutable import Record, replace
 
 OPS: dict[str, type["Op"]] = {}
@@ -175,17 +175,18 @@ def normal_axis(axis: int, ndim: int) -> int:
 
 
 def broadcast_shape(**shapes: Shape) -> Shape:
-    longest = max(shapes.values(), key=len)
-    if all(shape == longest or not shape for shape in shapes.values()):
-        return longest
-    ndim = len(longest)
-    result = []
-    for sizes in zip(*((1,) * (ndim - len(shape)) + shape for shape in shapes.values()), strict=True):
-        first, *others = [size for size in sizes if size != 1] or [1]
-        if others.count(first) < len(others):
-            described = " and ".join(f"{name} {shape}" for name, shape in shapes.items())
-            raise InputError(f"the shapes of {described} do not broadcast")
-        result.append(first)
+    """A plain 1 goes with any size, so a free one is not asked whether it is 1."""
+    ndim = max(map(len, shapes.values()))
+    result = [1] * ndim
+    for shape in shapes.values():
+        for axis, size in enumerate(shape, ndim - len(shape)):
+            if size is result[axis] or is_always_one(size):
+                continue
+            if is_always_one(result[axis]) or (result[axis] != size and result[axis] == 1):
+                result[axis] = size
+            elif size not in (result[axis], 1):
+                described = " and ".join(f"{name} {shape}" for name, shape in shapes.items())
+                raise InputError(f"the shapes of {described} do not broadcast")
     return tuple(result)
 
 

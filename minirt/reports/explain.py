@@ -9,6 +9,7 @@ from minirt.reports.nodes import reported_sections, setting
 
 PIPELINE_NOTE = "The nodes of a pipeline take turns row by row, so the maps between them never exist whole."
 TURNS_NOTE = "turns is how many parts the batch is run in, so that each part's maps stay in the cache."
+FREE_NOTE = "It compiles for its first shape, and once more for all others, which then only repeat the arithmetic."
 OTHERS_NOTE = "Why the other kernels lost:"
 
 
@@ -41,9 +42,24 @@ def rejections(planned: PlannedNode, settings: Settings) -> dict[str, str]:
     return {other.label: why_not(other, planned, settings) for other in rivals if other.label != planned.kernel.label}
 
 
+def planning_notes(runner: Runner) -> list[str]:
+    """When a request needs more than a plan that is there."""
+    notes = []
+    if any(spec.shape is None or None in spec.shape for spec in runner.program.inputs):
+        notes.append(FREE_NOTE)
+    for section, planner in list(runner.planners.items()):
+        first = section.instructions[0] if section.instructions else "the start"
+        if section.deciding:
+            names = ", ".join(map(repr, sorted(section.deciding)))
+            notes.append(f"From {first} on, each new value of {names} needs a new plan, since shapes follow from it.")
+        notes += [f"It has compiled again {count} time(s): {why}." for why, count in planner.departures().items()]
+    return notes
+
+
 def explain(runner: Runner, feeds: Arrays) -> Report:
     settings = runner.settings
     sections = reported_sections(runner, feeds)
+    planning = planning_notes(runner)
     nodes = [(index, node) for index, section in enumerate(sections) for node in section.nodes]
     plans = [section.plan for section in sections if section.plan]
     has_pipelines = any(plan.pipelines for plan in plans)
@@ -66,7 +82,7 @@ def explain(runner: Runner, feeds: Arrays) -> Report:
         cells["others"] = f"[{note_numbers.setdefault(reasons, len(note_numbers) + 1)}]" if reasons else ""
         rows.append(node.cells(settings.backend.device) | cells)
 
-    notes = [PIPELINE_NOTE] * has_pipelines + [TURNS_NOTE] * has_turns + [OTHERS_NOTE] * bool(note_numbers)
+    notes = planning + [PIPELINE_NOTE] * has_pipelines + [TURNS_NOTE] * has_turns + [OTHERS_NOTE] * bool(note_numbers)
     for pairs, number in note_numbers.items():
         notes += [f"{'' if i else f'[{number}]':6}{label}: {reason}" for i, (label, reason) in enumerate(pairs)]
     flops = sum(int(node.flops) for _, node in nodes)

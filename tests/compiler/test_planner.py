@@ -1,6 +1,7 @@
 """A model with free sizes is compiled once, and each shape then gives the bits of a model that has just that shape."""
 
 import collections
+import itertools
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import minirt
 from minirt.compiler import batches, driver, pipelines
 from minirt.core.errors import MinirtError
 from minirt.core.free_sizes import value_of
+from tests import tflite_models as lite
 from tests.effort import scaled
 from tests.free_graphs import FreeGraph, scaled_layer
 from tests.onnx_models import Net, ints
@@ -59,7 +61,7 @@ def test_a_random_graph_is_optimised_once_unless_a_size_is_folded_into_its_weigh
     for size in range(16, 40, 4):  # every map stays wider than a vector, since narrower ones fuse less
         model.run({"input0": graph.random(1, graph.first_channels, size, size + 128)})
         counts.append(calls["optimize"])
-    assert (counts[-1] > counts[0]) == (scaled_layer in graph.moves)
+    assert (counts[-1] > counts[1]) == (scaled_layer in graph.moves)
 
 
 def detector():
@@ -78,6 +80,7 @@ def detector():
 def test_a_new_shape_runs_no_pass_and_prepares_no_node(calls):
     model = minirt.load(detector())
     model(np.ones((1, 3, 32, 48), "f"))
+    model(np.ones((1, 3, 48, 32), "f"))
     first = calls.copy()
     for size in range(36, 100, 4):
         assert model(np.ones((1, 3, size, 200 - size), "f")).shape == (1, size * (200 - size), 4)
@@ -93,11 +96,87 @@ def test_a_new_count_of_detections_is_only_bound(calls):
             net.op("Reshape", net.op("Neg", picked), net.op("Concat", ints(1), net.op("Shape", picked), axis=0))
         )
     )
-    model(np.float32(np.arange(50) < 20))  # over a vector, for any instruction set
+    for count in (19, 20):  # over a vector, for any instruction set
+        model(np.float32(np.arange(50) < count))
     first = calls.copy()
     for count in range(21, 30):
         assert model(np.float32(np.arange(50) < count)).tolist() == [[-1] * count]
     assert calls - first == {"schedule": 9}
+
+
+def test_the_first_shape_records_nothing(monkeypatch):
+    monkeypatch.setattr("minirt.core.free_sizes.Size", None)
+    assert minirt.load(detector())(np.ones((1, 3, 32, 48), "f")).shape == (1, 32 * 48, 4)
+
+
+def test_sides_that_shrink_to_1_at_any_depth_share_a_few_traces(calls):
+    net = Net()
+    x = net.input(1, 8, 1, 1, dims=[1, 8, "h", "w"])
+    for _ in range(4):
+        x = net.op("Conv", x, net.weights(8, 8, 3, 3), pads=[1] * 4, strides=[2, 2])
+        x = net.op("Mul", x, net.op("Sigmoid", net.op("GlobalAveragePool", x)))
+    model = minirt.load(net.serialize(x))
+    for height, width in itertools.product((3, 5, 9, 17, 33), repeat=2):
+        model(np.ones((1, 8, height, width), "f"))
+    assert calls["optimize"] <= 6
+
+
+def test_explain_says_why_a_model_compiled_again():
+    net = Net()
+    x = net.input(1, 3, 1, 1, dims=[1, 3, "h", 4])
+    height = net.op("Cast", net.op("Gather", net.op("Shape", x), np.int64(2)), to=1)
+    model = minirt.load(net.serialize(net.op("Mul", net.op("Conv", x, net.weights(4, 3, 1, 1)), height, name="scale")))
+    for size in range(5, 10):
+        model(np.ones((1, 3, size, 4), "f"))
+    assert "compiled again 3 time(s): at Mul node 'scale'" in " ".join(str(model.explain()).split())
+
+
+def keras_flatten(x):
+    batch = lite.operator("STRIDED_SLICE", shape_of(x), [0], [1], [1], shrinkAxisMask=1)
+    return lite.operator("RESHAPE", x, lite.operator("PACK", batch, -1, valuesCount=2, axis=0))
+
+
+def shape_of(x):
+    return lite.operator("SHAPE", x, output=lite.Tensor("int32"))
+
+
+def doubled(kind):
+    def resize(x):
+        extent = lite.operator("STRIDED_SLICE", shape_of(x), [1], [3], [1], beginMask=0)
+        return lite.operator(kind, x, lite.operator("MUL", extent, [2, 2]), halfPixelCenters=True)
+
+    return resize
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        keras_flatten,
+        lambda x: lite.operator("RESHAPE", lite.operator("NEG", x), shape_of(x)),
+        lambda x: lite.operator(
+            "STRIDED_SLICE", x, [0, 1, 0, 0], [0, -1, 0, 0], [1, 2, -1, 1], endMask=13, beginMask=4
+        ),
+        lambda x: lite.operator("SLICE", x, [0, 1, 2, 0], [-1, -1, 3, -1]),
+        lambda x: lite.operator("PAD", x, [[0, 0], [1, 2], [2, 1], [0, 0]]),
+        lambda x: lite.operator("MIRROR_PAD", x, [[0, 0], [1, 2], [2, 1], [0, 0]], mode=0),
+        lambda x: lite.operator("TILE", x, [1, 2, 1, 1]),
+        lambda x: lite.operator("ADD", x, lite.operator("FILL", shape_of(x), np.float32(2), output=lite.like(x))),
+        lambda x: lite.operator("RESIZE_NEAREST_NEIGHBOR", x, [64, 64], alignCorners=False),
+        doubled("RESIZE_NEAREST_NEIGHBOR"),
+        doubled("RESIZE_BILINEAR"),
+    ],
+)
+def test_a_tflite_graph_is_optimised_once_too(move, calls):
+    def file(x):
+        return lite.build(move(lite.operator("TANH", lite.fed(x, signature=(-1, -1, -1, 3)))))
+
+    model = minirt.load(file(lite.noise(1, 8, 8, 3)))
+    for size in range(20, 44, 2):
+        x = lite.noise(2, size, 63 - size, 3)
+        before = calls["optimize"]
+        got = model(x)
+        assert size < 24 or calls["optimize"] == before
+        np.testing.assert_array_equal(got, minirt.load(file(x))(x))
 
 
 def test_reports_on_a_bound_plan_are_for_its_own_shape(calls):

@@ -19,6 +19,7 @@ cdef class Code:
     """`imports` are (index, earlier values, index there), and `entries` are (index, function, operands' indices)."""
 
     cdef list values, imports, functions
+    cdef readonly Py_ssize_t reached   # the entry at which the latest replay stopped
     cdef int* code
     cdef PyObject** arguments
 
@@ -48,8 +49,10 @@ cdef class Code:
         cdef Py_ssize_t index, position
         for index, earlier, position in self.imports:
             values[index] = earlier[position]
+        self.reached = -1
         try:
             for function in self.functions:
+                self.reached += 1
                 for index in range(entry[1]):
                     self.arguments[index] = PyList_GET_ITEM(values, entry[2 + index])
                 result = PyObject_Vectorcall(function, self.arguments, entry[1], NULL)

@@ -6,7 +6,7 @@ arena: [an address for each slot][scratch for each thread][the activations], len
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from minirt._kernels.executor.step cimport Frame, StepFunction
@@ -55,11 +55,26 @@ cdef struct Step:
     Py_ssize_t items
     Py_ssize_t portion      # the items to run between two looks at the clock
     bint parallel
+    bint is_long            # the clock is read after it. That takes as long as a tiny step
     Pipe pipe
 
 cdef struct Slot:
     size_t place            # an address, or an offset into the arena
     bint in_arena
+
+# After each turn of a loop, a result becomes an input, or the next entry of a stack.
+cdef struct Copy:
+    const char* source
+    char* target
+    Py_ssize_t size
+    Py_ssize_t advance
+
+cdef struct Turns:
+    Py_ssize_t left
+    int64_t* counter
+    const char* condition   # a bool
+    Copy* copies
+    Py_ssize_t copy_count
 
 cdef struct Job:
     const Step* step
@@ -77,6 +92,21 @@ cdef int run_items(void* context, int thread, Py_ssize_t begin, Py_ssize_t end, 
     cdef const Job* job = <const Job*>context
     cdef Frame frame = Frame(job.buffers, job.scratch + thread * job.scratch_size, resumes, NULL)
     return job.step.function(job.step.params, &frame, job.first + begin, job.first + end)
+
+
+cdef bint starts_a_turn(Turns* turns) noexcept nogil:
+    """Ends the turn that has run, if that is not done yet."""
+    cdef Copy* copy
+    cdef Py_ssize_t index
+    if not turns or not turns.left:
+        return False
+    for index in range(turns.copy_count):
+        copy = &turns.copies[index]
+        memcpy(copy.target, copy.source, copy.size)
+        copy.target += copy.advance
+    turns.counter[0] += 1
+    turns.left = turns.left - 1 if turns.condition[0] else 0
+    return turns.left > 0
 
 
 cdef class Port:
@@ -148,6 +178,7 @@ cdef class Executor:
                 step.items = given.items
                 step.portion = <Py_ssize_t>min(step.items, threads * (1 + step.items * portion_cycles / max(cycles, 1)))
                 step.parallel = step.items > 1 and (cycles >= PARALLEL_CYCLES or index in pipes)
+                step.is_long = cycles >= PARALLEL_CYCLES
         for index, pipe in pipes.items():
             self.steps[index].pipe = pipe
         for slot, offset in plan.offsets.items():
@@ -187,16 +218,36 @@ cdef class Executor:
             array = results[port.name] = port.empty()
             arrays.append(array)
 
+        self.run_in_an_arena(arrays, NULL if seconds is None else <double*>seconds.data, NULL)
+        return results
+
+    def empty_outputs(self):
+        return {(<Port>port).name: (<Port>port).empty() for port in self.outputs}
+
+    def repeat(self, dict arrays, list copies, cnp.ndarray counter, cnp.ndarray condition, Py_ssize_t most):
+        """Runs as the body of a loop, on `arrays` for all its ports, until `condition` fails or for `most` turns.
+
+        `copies` are pairs of dense arrays. A target with one more axis than its source is a stack.
+        """
+        cdef bytearray memory = bytearray(len(copies) * sizeof(Copy))
+        cdef Turns turns = Turns(most, <int64_t*>counter.data, condition.data, <Copy*><char*>memory, len(copies))
+        cdef cnp.ndarray source, target
+        for index, (source, target) in enumerate(copies):
+            turns.copies[index] = Copy(
+                source.data, target.data, source.nbytes, source.nbytes if target.ndim > source.ndim else 0
+            )
+        self.run_in_an_arena([arrays[(<Port>port).name] for port in self.inputs + self.outputs], NULL, &turns)
+
+    cdef int run_in_an_arena(self, list arrays, double* seconds, Turns* turns) except -1:
         cdef cnp.ndarray arena = self.arenas.pop() if self.arenas else None
         if arena is None or arena.shape[0] < self.arena_size:
             arena = self.allocate(self.arena_size)
         try:
-            self.run_steps(arena, arrays, NULL if seconds is None else <double*>seconds.data)
+            return self.run_steps(arena, arrays, seconds, turns)
         finally:
             self.arenas.append(arena)
-        return results
 
-    cdef int run_steps(self, cnp.ndarray arena, list arrays, double* seconds) except -1:
+    cdef int run_steps(self, cnp.ndarray arena, list arrays, double* seconds, Turns* turns) except -1:
         cdef Job job = Job(
             NULL, <char**>arena.data, arena.data + self.scratch_start, self.scratch_size,
             self.slot_count, seconds != NULL, 0,
@@ -212,13 +263,15 @@ cdef class Executor:
             job.buffers[port.slot] = (<cnp.ndarray>arrays[index]).data
 
         index = 0
-        while index < self.step_count:
-            if self.steps[index].function:
+        while index < self.step_count or starts_a_turn(turns):
+            PyErr_CheckSignals()
+            if index == self.step_count:
+                index = 0
+            elif self.steps[index].function:
                 with nogil:
-                    failure = self.run_native(&job, &index, seconds)
+                    failure = self.run_native(&job, &index, seconds, turns)
                 if failure:
                     raise InputError(": ".join(self.handlers[index]))
-                PyErr_CheckSignals()
             else:
                 start = seconds_now()
                 self.handlers[index](arena, arrays)
@@ -227,7 +280,7 @@ cdef class Executor:
                 index += 1
         return 0
 
-    cdef int run_native(self, Job* job, Py_ssize_t* index, double* seconds) noexcept nogil:
+    cdef int run_native(self, Job* job, Py_ssize_t* index, double* seconds, Turns* turns) noexcept nogil:
         """Run steps from `index` on, until one fails, one is in Python, or it is time to look for signals."""
         cdef uint64_t callers_mode = float_mode()
         cdef int threads = pool_acquire(self.threads), failure = 0
@@ -248,7 +301,7 @@ cdef class Executor:
                 failure = work(job, 0, 0, count, False)
             if failure:
                 break
-            now = seconds_now()
+            now = seconds_now() if seconds or job.step.is_long or index[0] % 32 == 0 else before
             if seconds:
                 seconds[index[0]] = now - before
                 if job.step.pipe.followers:
@@ -258,6 +311,8 @@ cdef class Executor:
             if job.first == job.step.items:
                 job.first = 0
                 index[0] += 1 + job.step.pipe.followers
+                if index[0] == self.step_count and starts_a_turn(turns):
+                    index[0] = 0
         set_float_mode(callers_mode)
         if threads > 1:
             pool_release()

@@ -12,7 +12,9 @@ from libc.math cimport INFINITY
 from minirt._kernels.elementwise.epilogue cimport Epilogue, run_stages
 from minirt._kernels.executor.step cimport bind
 from minirt._kernels.gemm.float_tile cimport FloatTile, store_tile
-from minirt._kernels.simd cimport prefetch, vclamp, vf, vfma, vload, vsplat, vstore
+from minirt._kernels.simd cimport (
+    iload_int8, prefetch, vclamp, vf, vfma, vfrom_integers, vload, vsplat, vstore, vstore_up_to,
+)
 
 cdef enum:
     MAX_VECTORS = 3
@@ -22,6 +24,7 @@ cdef enum:
 ctypedef FloatTile TileEpilogue
 
 include "minirt/_kernels/gemm/macrokernel.pxi"
+include "minirt/_kernels/gemm/byte_weights.pxi"
 
 cdef struct FloatGemm:
     Gemm gemm

@@ -7,7 +7,8 @@ holds a stretch of one line, and its lanes are combined at the end.
 from libc.math cimport INFINITY, logf, sqrtf
 
 from minirt._kernels.simd cimport (
-    LANES, vf, vlane, vload, vload_up_to, vmaximum, vminimum, vsplat, vstore, vstore_up_to, vtotal, with_constant,
+    LANES, ilane_numbers, vexchange, vf, vfrom_integers, vlane, vless, vload, vload_up_to, vmaximum, vminimum, vselect,
+    vsplat, vstore, vstore_up_to, with_constant,
 )
 from minirt._kernels.elementwise.epilogue cimport Epilogue, run_stages
 from minirt._kernels.executor.step cimport Frame, Ref, address, bind, ceil_div
@@ -76,23 +77,32 @@ cdef inline void reduce_across(
             totals[j] = combine(kind, totals[j], run[j])
 
 
+cdef inline vf first_lanes_of(const int kind, vf v, Py_ssize_t lanes) noexcept nogil:
+    if lanes >= LANES:
+        return v
+    return vselect(vless(vfrom_integers(ilane_numbers()), vsplat(lanes)), v, vsplat(neutral(kind)))
+
+
+cdef inline vf in_all_lanes(const int kind, vf v) noexcept nogil:
+    """Their total, in as many steps as their count has bits."""
+    cdef int bit
+    for bit in range(4):
+        v = combine(kind, v, vexchange(v, 1 << bit)) if 1 << bit < LANES else v
+    return v
+
+
 cdef inline float reduce_along(const int kind, const float* x, Py_ssize_t count) noexcept nogil:
-    cdef vf lanes, total = vsplat(neutral(kind))
+    cdef vf total = vsplat(neutral(kind))
     cdef vf[VECTORS] totals
     cdef Py_ssize_t index, done = count - count % (VECTORS * LANES)
-    if count >= LANES:
-        reduce_across(kind, 1, x + done, LANES, (count - done) // LANES, LANES, &lanes)
+    if done:
         reduce_across(kind, VECTORS, x, VECTORS * LANES, done // (VECTORS * LANES), LANES, totals)
         for index in range(VECTORS):
-            lanes = combine(kind, lanes, totals[index])
-        if kind == ReduceSum:
-            total = vsplat(vtotal(lanes))
-        else:
-            for index in range(LANES):
-                total = combine(kind, total, vsplat(vlane(lanes, index)))
-    for index in range(count - count % LANES, count):
-        total = combine(kind, total, vsplat(x[index]))
-    return vlane(total, 0)
+            total = combine(kind, total, totals[index])
+    while done < count:
+        total = combine(kind, total, first_lanes_of(kind, vload_up_to(x + done, count - done), count - done))
+        done += LANES
+    return vlane(in_all_lanes(kind, total), 0)
 
 
 cdef inline void reduce_item(const int kind, const Lines* p, const float* x, float* y, Py_ssize_t lines) noexcept nogil:
@@ -126,50 +136,55 @@ cdef int run_reduction(const void* params, const Frame* frame, Py_ssize_t begin,
 
 
 cdef inline void softmax_of(
-    const bint along, const Lines* p, const float* x, float* y, Py_ssize_t lines
+    const bint along, const Lines* p, const float* x, float* y, Py_ssize_t lines, vf largest
 ) noexcept nogil:
     """One line `along` the lanes, or one line in each lane. Subtracting the largest input keeps exp in range."""
     cdef Py_ssize_t vectors = ceil_div(p.count, LANES) if along else p.count, index, lanes
     cdef Py_ssize_t x_stride = LANES if along else p.x_stride, y_stride = LANES if along else p.y_stride
     cdef float[LANES] logarithms
-    cdef vf largest, total, v
-    if along:
-        largest = vsplat(reduce_along(ReduceMax, x, p.count))
-    else:
-        reduce_across(ReduceMax, 1, x, x_stride, p.count, lines, &largest)
+    cdef vf total = vsplat(0), run = vsplat(0), v = vsplat(0)
     for index in range(vectors):
         lanes = p.count - index * LANES if along else lines
-        vstore_up_to(y + index * y_stride, vexp_saturating(vload_up_to(x + index * x_stride, lanes) - largest), lanes)
-    if along:
-        total = vsplat(reduce_along(ReduceSum, y, p.count))
-    else:
-        reduce_across(ReduceSum, 1, y, y_stride, p.count, lines, &total)
-    if p.logarithm:
-        for index in range(LANES):
-            logarithms[index] = logf(vlane(total, index))
-    for index in range(vectors):
+        v = vexp_saturating(vload_up_to(x + index * x_stride, lanes) - largest)
+        run += first_lanes_of(ReduceSum, v, lanes)
+        if index % RUN == RUN - 1:
+            total += run
+            run = vsplat(0)
+        if index < vectors - 1:   # the last stays in its register, since a load would wait long for a masked store
+            vstore_up_to(y + index * y_stride, v, lanes)
+    total = in_all_lanes(ReduceSum, total + run) if along else total + run
+    for index in range(LANES if p.logarithm else 0):
+        logarithms[index] = logarithms[0] if along and index else logf(vlane(total, index))
+    total = vsplat(1) / total
+    for index in reversed(range(vectors)):
         lanes = p.count - index * LANES if along else lines
         if p.logarithm:
             v = vload_up_to(x + index * x_stride, lanes) - largest - vload(logarithms)
         else:
-            v = vload_up_to(y + index * y_stride, lanes) / total
+            v = (v if index == vectors - 1 else vload_up_to(y + index * y_stride, lanes)) * total
         vstore_up_to(y + index * y_stride, v, lanes)
 
 
 cdef int run_softmax(const void* params, const Frame* frame, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
-    """An item is up to LANES neighbouring lines."""
+    """An item is up to LANES neighbouring lines. A lone line's maximum is found a turn early, to hide its latency."""
     cdef const Lines* p = <const Lines*>params
+    cdef const float* x = <const float*>address(frame, p.x)
+    cdef float* y = <float*>address(frame, p.y)
     cdef Py_ssize_t blocks = ceil_div(p.inner, LANES), item, first
-    cdef const float* x
-    cdef float* y
+    cdef const float* lines
+    cdef vf largest, following
+    if p.inner == 1 and p.x_stride == 1 and p.y_stride == 1:
+        following = vsplat(reduce_along(ReduceMax, x + begin * p.x_outer_stride, p.count))
+        for item in range(begin, end):
+            largest = following
+            following = vsplat(reduce_along(ReduceMax, x + min(item + 1, end - 1) * p.x_outer_stride, p.count))
+            softmax_of(True, p, x + item * p.x_outer_stride, y + item * p.y_outer_stride, 1, largest)
+        return 0
     for item in range(begin, end):
         first = item % blocks * LANES
-        x = <const float*>address(frame, p.x) + item // blocks * p.x_outer_stride + first
-        y = <float*>address(frame, p.y) + item // blocks * p.y_outer_stride + first
-        if p.inner == 1 and p.x_stride == 1 and p.y_stride == 1:
-            softmax_of(True, p, x, y, 1)
-        else:
-            softmax_of(False, p, x, y, p.inner - first)
+        lines = x + item // blocks * p.x_outer_stride + first
+        reduce_across(ReduceMax, 1, lines, p.x_stride, p.count, p.inner - first, &largest)
+        softmax_of(False, p, lines, y + item // blocks * p.y_outer_stride + first, p.inner - first, largest)
     return 0
 
 

@@ -23,12 +23,13 @@ cdef enum:   # each kind by its number of gates
 
 # The recurrent weights of some gates, with their bias.
 cdef struct Panels:
+    size_t gemm         # a DenseGemm
     Ref b
+    Py_ssize_t direction_bytes
     Py_ssize_t n
     Py_ssize_t nr
 
 cdef struct Recurrence:
-    size_t gemm         # a DenseGemm
     Ref projected
     Panels[2] panels    # a GRU's candidate has the second, since it may have to wait for the reset gate
     Ref peepholes
@@ -148,13 +149,13 @@ cdef void multiply(
     Py_ssize_t rows, const float* a, float* sums,
 ) noexcept nogil:
     cdef Py_ssize_t width = ceil_div(panels.n, panels.nr) * panels.nr
-    cdef const float* b = <const float*>address(frame, panels.b) + direction * width * (p.units + 1)
+    cdef const float* b = <const float*>(address(frame, panels.b) + direction * panels.direction_bytes)
     cdef Py_ssize_t a_stride = p.units * sizeof(float)
     cdef Matrices matrices = Matrices(
         rows, panels.n, p.units, panels.nr, panels.nr if rows > 1 else width,
         a, a_stride, b, sums, p.gates * a_stride, Batch(1, 0, 0, 0), NULL,
     )
-    (<DenseGemm>p.gemm)(&matrices)
+    (<DenseGemm>panels.gemm)(&matrices)
 
 
 cdef inline Row next_row(const Recurrence* p, Row first, Py_ssize_t i) noexcept nogil:

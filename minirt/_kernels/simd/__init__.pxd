@@ -31,6 +31,7 @@ cdef extern from "simd.h" nogil:
     void with_constant(...)
     vi ilane_numbers()
     vf vpick(vf v, vi picks)
+    vf vexchange(vf v, int bits)
     float vtotal(vf v)
     float vlane(vf v, Py_ssize_t lane)
     vf vfma(vf a, vf b, vf c)

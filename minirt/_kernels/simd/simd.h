@@ -85,6 +85,17 @@ PRIMITIVE ptrdiff_t opaque(ptrdiff_t x) {
     EIGHT_CASES(16, function, count, __VA_ARGS__) EIGHT_CASES(24, function, count, __VA_ARGS__)  \
   }
 
+/* Each lane gets the one whose number differs from its own in the bits of a constant. */
+PRIMITIVE vf vexchange(vf v, int bits) {
+#if defined(__clang__)
+  vf partners;
+  for (int i = 0; i < LANES; i++) partners[i] = v[i ^ bits];
+  return partners;
+#else
+  return __builtin_shuffle(v, ilane_numbers() ^ bits);
+#endif
+}
+
 /* The sum of the lanes. */
 PRIMITIVE float vtotal(vf v) {
   typedef float four __attribute__((vector_size(16)));

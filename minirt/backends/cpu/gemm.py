@@ -5,15 +5,15 @@ import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from minirt.backends.convolution import DEEPEST_SUM
-from minirt.backends.cpu.epilogue import residual_and_epilogue
+from minirt.backends.cpu.epilogue import MAX_STAGES, residual_and_epilogue, stages_struct
 from minirt.backends.cpu.native import CACHES, family, lanes
 from minirt.backends.cpu.packing import Arranged, Pieces, broadcast, into_panels, pack
-from minirt.core.dtypes import Shape
+from minirt.core.dtypes import FLOAT32, INT8, Shape
 from minirt.core.free_sizes import Size, fixed, larger, memoized, smaller
 from minirt.core.immutable import Record, replace
 from minirt.core.strides import Strides, ceil_div, even_block, merge_axes, pixel_stride
@@ -27,6 +27,7 @@ ROW_BYTES = CACHES.l2 * 3 // 8  # of a block's rows of A, which stay in that cac
 OUTPUT_BYTES = 2 * CACHES.l1  # of a block's results, for its epilogue. Smaller blocks cost more than they save
 LEAST_ITEMS = 8  # for threads to share
 LATENCY_CYCLES = 4  # of a multiply-add, of which a core starts two in each cycle
+FEW_ROWS = 4
 MANY = 1680  # whole tiles of any shape
 MOST_PARTS = 512  # of a deep sum
 AXES = 4  # as in macrokernel.pxi
@@ -65,8 +66,9 @@ def least_cycles(m: int, n: int, k: int, native: ModuleType) -> float:
 
 @memoized
 def best_nr(m: int, n: int, native: ModuleType) -> int:
-    """The tile width that wastes least. It changes no bit of a result, so one packing serves every size of a free M."""
-    rows, columns = (MANY if isinstance(size, Size) else size for size in (m, n))
+    """The tile width that wastes least. Few sizes of M tell widths apart, so one packing serves a free M."""
+    rows = m if not isinstance(m, Size) and m < FEW_ROWS else MANY
+    columns = MANY if isinstance(n, Size) else n
     return min(tile_widths(m, n, native), key=lambda nr: gemm_cycles(rows, columns, 1, nr))
 
 
@@ -123,6 +125,27 @@ class Weights(Record):
 
         shape = (self.count, ceil_div(self.n, nr), k + 1, nr)
         return pack(bench, ("panels", self.packing), (self.w, self.bias), shape, arrange)
+
+    def pack_bytes(self, bench: Workbench) -> View | None:
+        """The panels of byte_weights.pxi, if the weights were bytes with a step for each column, and are many."""
+        w = self.w
+        if w.steps is None or w.nbytes < CACHES.l1 or (self.bias and self.bias.constant is None):
+            return None
+        steps = self.matrices(w.steps).reshape(self.count, -1, self.n)
+        units = np.rint(self.matrices(w.constant).reshape(steps.shape) / np.where(steps[:, :1], steps[:, :1], 1))
+        if not ((steps == steps[:, :1]).all() and -128 <= units.min() <= units.max() <= 127):
+            return None
+        nr = family("gemm").BYTE_PANEL
+        first_rows = [self.first_rows(np.asarray(self.bias.constant))] if self.bias else [np.zeros_like(steps[:, :1])]
+        floats = np.concatenate([*first_rows, steps[:, :1]], axis=1)
+
+        def fill(target: np.ndarray) -> None:
+            header = target[:, :, :8].reshape(*target.shape[:2], 2, 4 * nr).view(FLOAT32)
+            for piece, place in (*into_panels(header, floats), *into_panels(target[:, :, 8:], units)):
+                np.copyto(cast(np.ndarray, place), cast(np.ndarray, piece), "unsafe")
+
+        shape = (self.count, ceil_div(self.n, nr), 8 + units.shape[1], nr)
+        return bench.packed(("bytes", self.packing), [np.asarray(w.constant), floats], shape, INT8, fill)
 
 
 class Axes(Record):
@@ -236,9 +259,20 @@ def bind_by_rows(native: ModuleType, params: Params, width: int, is_fed: bool) -
     return native.gemm(params | {"gemm": params["gemm"] | {"mc": width}})[1]
 
 
+def is_one_plain_row(gemm: Gemm, epilogue: Sequence[Stage]) -> bool:
+    depth = gemm.depth.merged()
+    is_one_run = depth.strides == (1,) and depth.sizes[0] <= DEEPEST_SUM
+    return is_one_run and gemm.c.size == gemm.weights.n and len(epilogue) <= MAX_STAGES
+
+
 def emit_float_gemm(bench: Workbench, gemm: Gemm, epilogue: Sequence[Stage]) -> None:
     """A deep product goes in parts, which each add to the sum so far. They fit the cache, and their sums drift less."""
     sizes = gemm.depth.sizes
+    if gemm.weights.w.steps is not None and is_one_plain_row(gemm, epilogue) and (b := gemm.weights.pack_bytes(bench)):
+        params = {"a": gemm.a.ref, "b": b.ref, "c": gemm.c.ref, "n": gemm.weights.n, "k": math.prod(sizes)}
+        params["epilogue"] = stages_struct(epilogue, bench)
+        bench.add_native(family("gemm").byte_product, params, b.shape[1], b.size / lanes())
+        return
     if math.prod(sizes) <= DEEPEST_SUM or not gemm.c.size:
         emit_one_part(bench, gemm, epilogue)
         return

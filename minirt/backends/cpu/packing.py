@@ -1,12 +1,14 @@
 """Rearranges weights for a kernel: once if they are constant, else by steps that do it on every run."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from types import NoneType
 from typing import Any
 
 import numpy as np
 
 from minirt.backends.cpu.loops import copy, fill
 from minirt.core.dtypes import FLOAT32, Shape
+from minirt.core.free_sizes import Table
 from minirt.dispatch.workbench import View, Workbench
 from minirt.graph.ir import Value
 
@@ -26,8 +28,8 @@ def pack(
     dtype: np.dtype = FLOAT32,
 ) -> View:
     """Zeros of `shape`, with the sources copied in. `packing` must tell this arrangement from every other."""
-    constants = [source.constant for source in sources if source and source.constant is not None]
-    if len(constants) == sum(source is not None for source in sources):
+    constants: list[Any] = [source.constant for source in sources if source]
+    if all(type(array) not in (NoneType, Table) for array in constants):
 
         def pack_now(target: np.ndarray) -> None:
             for piece, place in arrange(target, *(source.constant if source else None for source in sources)):

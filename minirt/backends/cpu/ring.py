@@ -38,7 +38,7 @@ class Source(Record):
 
 
 def byte_offsets(axes: Axes, itemsize: int) -> np.ndarray:
-    return np.array(axes.strides, np.intp) * itemsize @ np.indices(axes.sizes).reshape(len(axes.sizes), -1)
+    return np.array(axes.strides, np.intp) * itemsize @ np.indices(axes.sizes).reshape(-1, math.prod(axes.sizes))
 
 
 def tap_places(width: int, dilation: int, kind: int, blends: bool) -> tuple[int, np.ndarray]:
@@ -179,7 +179,9 @@ class Ring:
             "element_size": y.dtype.itemsize,
             "channels": y.shape[3],
             "panels": ref(source.panels),
-            "offsets": ref(bench.table(byte_offsets, source.depth, source.x.dtype.itemsize) if source.depth else None),
+            "offsets": ref(
+                bench.table(byte_offsets, source.depth.merged(), source.x.dtype.itemsize) if source.depth else None
+            ),
             "k": k,
             "nr": self.nr,
             "rows": self.rows,

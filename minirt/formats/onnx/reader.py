@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -74,6 +74,25 @@ def read_spec(info: Message, role: str) -> TensorSpec:
     return TensorSpec(info.name, shape if "shape" in vars(kind) else None, dtype)
 
 
+def fed_inputs(graph: Message) -> list[Message]:
+    """Old files list their weights as inputs too."""
+    weights = {tensor.name for tensor in (*graph.initializer, *(each.values for each in graph.sparse_initializer))}
+    return [info for info in graph.input if info.name not in weights]
+
+
+def without_sequences(nodes: list[Message]) -> Iterator[Message]:
+    """A SplitToSequence that only SequenceAt reads is merged into each of those. Any other use stays unsupported."""
+    splits = {y: node for node in nodes if node.op_type == "SplitToSequence" and node.input for y in node.output}
+    others = {name for node in nodes if node.op_type != "SequenceAt" for name in node.input} if splits else set()
+    for node in nodes:
+        if node.op_type == "SequenceAt" and len(node.input) == 2 and (split := splits.get(node.input[0])):
+            yield changed(node, input=[split.input[0], node.input[1], *split.input[1:]], attribute=split.attribute)
+        elif node.op_type == "SequenceAt":
+            yield changed(node, op_type="SequenceAt of any sequence but a SplitToSequence's")
+        elif node.op_type != "SplitToSequence" or others.intersection(node.output):
+            yield node
+
+
 class NodeSite(Record):
     """Where a node stands."""
 
@@ -117,9 +136,8 @@ class GraphReader:
             return Program((), (), {}, ())
         initializers = [(tensor.name, read_initializer(tensor, self.origin)) for tensor in graph.initializer]
         initializers += [(each.values.name, read_sparse_tensor(each, self.origin)) for each in graph.sparse_initializer]
-        initialized = {name for name, _ in initializers}  # old files list their weights as inputs too
         role = "body's input" if site.depth else "input"
-        inputs = tuple(read_spec(info, role) for info in graph.input if info.name not in initialized)
+        inputs = tuple(read_spec(info, role) for info in fed_inputs(graph))
         outputs = tuple(read_spec(info, "output") for info in graph.output)
         if self.four_bit.intersection(spec.name for spec in outputs):
             raise UnsupportedError("an output of 4 bits is not supported")
@@ -136,7 +154,7 @@ class GraphReader:
         self.origin.budget.limits.check("nodes", self.node_count, "the model has")
         instructions: list[Instruction] = []
         constants: Constants = []
-        for node in map(site.resolved, nodes):
+        for node in without_sequences([*map(site.resolved, nodes)]):
             domain = domain_of(node)
             name = node.name or next(filter(None, node.output), "")
             full_type = f"{domain}.{node.op_type}" if domain else node.op_type
@@ -169,7 +187,7 @@ class GraphReader:
 
     def control_flow(self, node: Message, name: str, site: NodeSite) -> list[Instruction]:
         graphs = {each.name: each.g for each in node.attribute if "g" in vars(each)}
-        bodies = {key: Body(self.graph(graph, site.inner()), len(graph.input)) for key, graph in graphs.items()}
+        bodies = {key: Body(self.graph(graph, site.inner()), len(fed_inputs(graph))) for key, graph in graphs.items()}
         if self.unsupported:
             return []
         lists = {each.name: tuple(each.ints) or (each.i,) for each in node.attribute if each.name not in graphs}

@@ -17,7 +17,7 @@ def parse(data: bytes, limits: Limits = DEFAULT_LIMITS, signature: str | None = 
     file = Reader(data, limits)
     entry = None if signature is None else file.signature(signature)
     program = import_subgraph(file, entry.subgraph if entry else 0)
-    if not program.outputs:
+    if not (program.outputs or entry):
         raise ModelError("the model has no outputs")
     return with_signature_names(program, entry) if entry else program
 
@@ -51,7 +51,7 @@ def input_spec(tensor: FileTensor) -> TensorSpec:
 def with_signature_names(program: Program, entry: FileSignature) -> Program:
     """An input takes its new name outright. An output may share an input's name, so it only stands for a tensor."""
     inputs = {tensor.name: name for name, tensor in entry.inputs.items()}
-    if inputs.keys() != {each.name for each in program.inputs} or len(inputs) < len(entry.inputs) or not entry.outputs:
+    if inputs.keys() != {each.name for each in program.inputs} or len(inputs) < len(entry.inputs):
         raise ModelError("the signature does not match the inputs and outputs of its subgraph")
     taken = {*program.constants, *(name for each in program.instructions for name in each.outputs)}
     new = {name: f"{name} (inner)" for name in entry.inputs if name in taken} | inputs

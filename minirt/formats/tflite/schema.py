@@ -26,7 +26,7 @@ NUMBER_BYTES = 40  # about what Python needs to hold a number in a list
 def possible_shape(sizes: Sequence[int]) -> Shape:
     """Check a shape that comes from a file before anything is allocated for it."""
     shape = tuple(sizes)
-    fits = len(shape) <= MOST_RANK and min(shape, default=0) >= 0 and extent_of(shape) <= MAX_ELEMENTS
+    fits = len(shape) <= MOST_RANK and all(size >= 0 for size in shape) and extent_of(shape) <= MAX_ELEMENTS
     require(fits, f"shape {shape} is impossible")
     return shape
 

@@ -8,6 +8,7 @@ from minirt.core.errors import ModelError, UnsupportedError, with_context
 from minirt.core.immutable import replace
 from minirt.formats.converter import Ints
 from minirt.formats.tflite.conversion import LiteBinding, custom_converter
+from minirt.formats.tflite.lists import with_list_updates
 from minirt.formats.tflite.operators import BUILTIN, CUSTOM
 from minirt.formats.tflite.options import read_options
 from minirt.formats.tflite.reader import Reader
@@ -78,7 +79,7 @@ class Scope:
         self.defined: set[FileTensor] = set()
         self.fault: ModelError | None = None  # what is unsupported may be its cause, and so is told first
         self.write(self.graph.inputs)
-        for operator in self.graph.operators:
+        for operator in with_list_updates(self.graph.operators):
             is_users = operator.is_custom and operator.kind not in CUSTOM
             label = f"custom operator {operator.kind!r}" if is_users else operator.kind
             try:

@@ -88,8 +88,7 @@ def has_operands(stages: Sequence[Stage]) -> bool:
 
 def form_blocks(graph: Graph, has_kernel: HasKernel) -> Graph:
     """A pointwise layer between two depthwise ones goes to the second, which then needs no pass to fill its ring."""
-    around = Neighbourhood(graph)
-    around.producers = graph.producers()
+    around = Neighbourhood.whole(graph)
     blocks: dict[Node, Node] = {}  # by their last layer
     expands: set[Node | None] = set()
     for depthwise in reversed([node for node in graph.nodes if may_join(node, DepthwiseConv)]):

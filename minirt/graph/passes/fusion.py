@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from minirt.core.free_sizes import are_equal
 from minirt.core.immutable import replace
 from minirt.graph.ir import Graph, Node, Stage, Value
 from minirt.graph.passes.rewrite import HasKernel, Neighbourhood, rewrite
@@ -17,7 +18,7 @@ def fuse_epilogues(graph: Graph, has_kernel: HasKernel) -> Graph:
     def fuse(node: Node, around: Neighbourhood) -> Iterator[Node]:
         for result, stage in as_stages(node):
             producer = around.producer(result)
-            is_alike = (result.shape, result.dtype) == (node.y.shape, node.y.dtype)
+            is_alike = producer and result.dtype == node.y.dtype and are_equal(result.shape, node.y.shape)
             if producer and is_alike and is_quantized(producer) == is_quantized(node):
                 fused = replace(producer, outputs=node.outputs, epilogue=(*producer.epilogue, stage))
                 if len(fused.epilogue) <= LONGEST_EPILOGUE and has_kernel(fused):

@@ -1,4 +1,4 @@
-"""Fold the scaling of a picture into the first layer, and its cast into its resizing.
+"""Fold the scaling and the channel order of a picture into the first layer, and its cast into its resizing.
 
 `conv(x * scale + shift, w)` is `conv(x + shift / scale, w * scale)`. The shift cannot go into the bias, since the
 padding must stay zero, so the resizing adds it as it stores a row.
@@ -11,7 +11,8 @@ from minirt.core.immutable import replace
 from minirt.graph.ir import Graph, Node, Value
 from minirt.graph.passes.rewrite import HasKernel, Neighbourhood, both_orders, per_channel, removable_op
 from minirt.opdefs.conv import Conv
-from minirt.opdefs.elementwise import Add, Cast, Div, Mul, Sub
+from minirt.opdefs.elementwise import Add, Cast, Div, Elementwise, Mul, Sub
+from minirt.opdefs.movement import Reshape, Slice
 from minirt.opdefs.resize import Resize, ResizeToFloat
 
 MOST_CHANNELS = 4  # of a picture
@@ -73,6 +74,30 @@ def folded(layer: Node, around: Neighbourhood, has_kernel: HasKernel) -> list[No
     return [*nodes, replace(layer, inputs=inputs, absorbed=(*found.names, *layer.absorbed))]
 
 
+def unreversed(layer: Node, around: Neighbourhood) -> list[Node]:
+    """`frame[..., ::-1]` turns BGR into RGB. The layer's weights, and the constants on the way, turn instead."""
+    channels = layer.x.shape[-1]
+    chain = [replace(layer, inputs=(layer.x, Value.of(layer.weights[..., ::-1, :]), *layer.inputs[2:]))]
+    x = layer.x
+    while (node := around.producer(x)) and (op := removable_op(node)) and node.x.shape[-1:] == (channels,):
+        if isinstance(op, Slice) and op.step[-1] == -1:
+            forwards = Slice((*op.start[:-1], 0), op.count, (*op.step[:-1], 1))
+            is_whole = node.x.shape == node.y.shape and all(step == 1 for step in forwards.step)
+            if is_whole:
+                inputs = tuple(node.x if value is x else value for value in chain[0].inputs)
+                return [replace(chain[0], inputs=inputs, absorbed=("Slice", *chain[0].absorbed)), *chain[1:]]
+            return [replace(node, op=forwards), *chain]
+        variables = [value for value in node.reads() if value.constant is None]
+        vectors = [per_channel(value, channels) for value in node.reads() if value.constant is not None]
+        keeps_them = isinstance(op, Elementwise | Reshape) or (type(op) is Resize and keeps_channels(op, node.x))
+        if not keeps_them or len(variables) > 1 or node.scales or any(vector is None for vector in vectors):
+            break
+        inputs = tuple(v if v.constant is None else Value.of(np.flip(v.constant)) for v in node.reads())
+        chain.insert(0, replace(node, inputs=inputs))
+        (x,) = variables
+    return []
+
+
 def is_first_layer(node: Node) -> bool:
     op = removable_op(node)
     is_plain = isinstance(op, Conv) and op.groups == 1 and node.x.dtype == FLOAT32 and not node.scales
@@ -82,8 +107,9 @@ def is_first_layer(node: Node) -> bool:
 def fold_preprocessing(graph: Graph, has_kernel: HasKernel) -> Graph:
     if not (layers := set(filter(is_first_layer, graph.nodes))):
         return graph
-    around = Neighbourhood(graph)
-    around.producers = graph.producers()
+    around = Neighbourhood.whole(graph)
+    if changed := {node.y: node for layer in layers for node in unreversed(layer, around)}:
+        return fold_preprocessing(graph.with_nodes([changed.get(node.y, node) for node in graph.nodes]), has_kernel)
     return graph.with_nodes(
         [new for n in graph.nodes for new in (folded(n, around, has_kernel) if n in layers else [n])]
     )

@@ -24,6 +24,13 @@ class Neighbourhood:
         self.readers = graph.readers()
         self.producers: dict[Value, Node] = {}
 
+    @classmethod
+    def whole(cls, graph: Graph) -> "Neighbourhood":
+        """For a pass that does not go through the nodes in order."""
+        around = cls(graph)
+        around.producers = graph.producers()
+        return around
+
     def producer(self, value: Value) -> Node | None:
         """The node that makes `value`, if the node being looked at is the only one to need it."""
         node = self.producers.get(value)

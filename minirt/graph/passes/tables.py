@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from minirt.core.free_sizes import are_equal
 from minirt.graph.ir import Graph, Node, Value
-from minirt.graph.passes.rewrite import HasKernel, Neighbourhood, per_channel, removable_op, rewrite
+from minirt.graph.passes.rewrite import HasKernel, Neighbourhood, removable_op, rewrite
 from minirt.opdefs.elementwise import Elementwise
 from minirt.opdefs.movement import Reshape
 from minirt.opdefs.quantize import Conversion, Dequantize, LookUp
@@ -24,7 +25,7 @@ def is_link(node: Node) -> bool:
     if not (is_even or isinstance(op, Elementwise | Reshape | LookUp)) or not node.y.ndim:
         return False
     return all(
-        x.shape == node.y.shape if x.constant is None else per_channel(x, node.y.shape[-1]) is not None
+        are_equal(x.shape, node.y.shape) if x.constant is None else x.shape[-1:] in ((), (x.size,))
         for x in node.reads()
     )
 

@@ -1,8 +1,22 @@
 """Tidy up after the other passes: constants that are left to fold, and outputs that no node of their own writes."""
 
+import numpy as np
+
+from minirt.core.dtypes import FLOAT32
 from minirt.core.immutable import replace
 from minirt.graph.ir import Graph, Node, Value
-from minirt.opdefs.movement import Reshape
+from minirt.opdefs.movement import Concat, Reshape, Viewing
+from minirt.opdefs.quantize import Dequantize
+
+
+def steps_of(node: Node) -> np.ndarray | None:
+    """Of the result of a node on constants."""
+    op = node.op
+    if isinstance(op, Dequantize) and node.x.dtype.itemsize == 1:
+        return np.broadcast_to(op.quantization.arrays(node.x.ndim)[0].astype(FLOAT32), node.x.shape)
+    steps = [x.steps for x in node.reads()]
+    is_moved = isinstance(op, Viewing | Concat) and all(each is not None for each in steps)
+    return node.evaluate(steps)[0] if is_moved else None
 
 
 def fold_constants(graph: Graph) -> Graph:
@@ -14,6 +28,7 @@ def fold_constants(graph: Graph) -> Graph:
         if all(value is None or value.constant is not None for value in inputs):
             results = node.evaluate([value.constant if value else None for value in inputs])
             folded.update(zip(node.outputs, map(Value.of, results), strict=True))
+            folded[node.y] = replace(folded[node.y], steps=steps_of(replace(node, inputs=inputs)))
         else:
             nodes.append(replace(node, inputs=inputs))
     return Graph(graph.inputs, {name: folded.get(value, value) for name, value in graph.outputs.items()}, nodes)

@@ -63,6 +63,9 @@ def block(draw: Draw, kind: type[Block]) -> Case:
     draw.is_dyadic = True
     window = windows.common_window(draw, 2) if draw.chance(0.75) else windows.any_window(draw, 2)
     extent = tuple(max(draw.pick((1, 3, 4, 7, 9, 14, 17, 23, 30)), span) for span in window.span)
+    if draw.chance(0.15):  # a layer along time, as keyword spotters have
+        window = Window((draw.pick((3, 9, 17)), 1), (draw.between(1, 2), 1), (1, 1), ((draw.between(0, 4), 4), (0, 0)))
+        extent = (draw.between(17, 50), 1)
     wide, narrow, outputs = draw.pick(BLOCK_EDGES if draw.chance(0.2) else EDGES), draw.pick(EDGES), draw.pick(EDGES)
     before = draw.pick((POINTWISE, POINTWISE, POINTWISE, None, windows.common_window(draw, 2)))
     if before and before is not POINTWISE:  # a stem

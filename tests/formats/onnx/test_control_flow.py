@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import minirt
-from minirt.graph.control import MOST_INLINED, MOST_NESTING
+from minirt.graph.control import MOST_NESTING
 from tests.onnx_models import assert_close, run_onnxruntime
 
 X = np.float32([[1, -2, 3], [4, 5, -6]])
@@ -72,7 +72,7 @@ def test_a_loop_with_a_count_from_data():
     assert y.tolist() == X.tolist() and stacked.shape == (0,)
 
 
-@pytest.mark.parametrize("count", [4, MOST_INLINED])
+@pytest.mark.parametrize("count", [4, 50, 20_000])
 def test_a_short_loop_is_unrolled_and_a_long_one_is_not(count):
     model = check(counting(count), {"x": X})
     assert ("Loop" not in ops_of(model, x=X)) == (count == 4)
@@ -170,3 +170,37 @@ def test_what_cannot_be_inlined_is_refused(text, cause):
 def test_a_missing_op_in_a_body_is_named_at_load():
     with pytest.raises(NotImplementedError, match=r"Det\. minirt\.define_op"):
         minirt.load(serialized(f"g (bool c, float[3,3] x) => (float y) {{ {BRANCH.replace('Exp', 'Det')} }}"))
+
+
+def test_a_loop_whose_turns_differ_in_shape_is_unrolled():
+    text = """g (float[2,3] x) => (float[?,3] y) <bool go = {1}, int64 n = {40}> {
+        y = Loop(n, go, x) <body = b (int64 i, bool c, float[?,3] t) => (bool d, float[?,3] u) {
+            d = Identity(c) u = Concat<axis=0>(t, x) }> }"""
+    assert "Loop" not in ops_of(check(text, {"x": X}), x=X)
+
+
+@pytest.mark.parametrize(
+    ("results", "nodes"),
+    [
+        ("t, s, s", ""),
+        ("u, u, u", "u = Sub(s, t)"),
+        ("s, u, t", "u = Atan(t)"),
+        ("u, v, u", "u = Add(s, t) v = Neg(s)"),
+    ],
+)
+def test_a_body_may_swap_repeat_and_hand_back_what_it_carries(results, nodes):
+    names = [f"r{index}" for index in range(3)]
+    copies = " ".join(f"{new} = Identity({old})" for new, old in zip(names, results.split(", "), strict=True))
+    text = f"""g (int64 n, float[2,3] x, float[2,3] w) => (float[2,3] y, float[2,3] z, float[?,2,3] all) {{
+        y, z, all = Loop(n, "", x, w) <body = b (int64 i, bool c, float[2,3] s, float[2,3] t) => (bool d, r0, r1, r2) {{
+            d = Identity(c) {nodes} {copies} }}> }}"""
+    x = X.copy()
+    check(text, *({"n": n, "x": x, "w": -2 * X} for n in (1, 2, 7, 3000)))
+    np.testing.assert_array_equal(x, X)
+
+
+def test_a_body_may_list_its_weights_as_inputs():
+    text = """g (bool c, float[2,3] x) => (float[2,3] y) { y = If(c) <
+        then_branch = a (float w = {2}) => (float[2,3] p) { p = Mul(x, w) },
+        else_branch = b () => (float[2,3] q) { q = Neg(x) }> }"""
+    np.testing.assert_array_equal(minirt.load(serialized(text))(np.array(True), X), 2 * X)

@@ -267,3 +267,39 @@ def test_with_no_default_info_lists_the_signatures_and_run_asks_for_one(tmp_path
     assert main(run) == 1
     assert "--signature" in capsys.readouterr().err
     assert main([*run, "--signature", "exp"]) == 0
+
+
+def test_a_signature_with_no_outputs_runs():
+    description = schema.ModelT.InitFromPackedBuf(with_signatures(), 0)
+    description.signatureDefs[0].outputs = description.subgraphs[0].outputs = []
+    assert minirt.load(files.pack(description), signature="negate").run({"x": noise(3)}) == {}
+
+
+def set_by_slices(entries, item, index, following):
+    def vector(first, rest):
+        return operator("CONCATENATION", operator("RESHAPE", first, [1]), [rest], axis=0)
+
+    before = operator("SLICE", entries, [0, 0], vector(index, -1))
+    after = operator("SLICE", entries, vector(following, 0), [-1, -1])
+    return operator("CONCATENATION", before, item, after, axis=0, output=Tensor(shape=(40, 3)))
+
+
+def set_by_an_update(entries, item, index, following):
+    starts = operator("PACK", index, 0, valuesCount=2, axis=0)
+    return operator("DYNAMIC_UPDATE_SLICE", entries, item, starts, output=Tensor(shape=(40, 3)))
+
+
+@pytest.mark.parametrize("set_item", [set_by_slices, set_by_an_update])
+def test_a_loop_that_fills_a_list_has_one_plan_for_all_its_turns(set_item, monkeypatch, unchecked_replays):
+    def ports():
+        return [Tensor("int32"), Tensor(shape=(1, 3)), Tensor(shape=(40, 3))]
+
+    x, tested, (index, state, entries) = Tensor(shape=(1, 3)), ports(), ports()
+    start = 0, x, np.zeros((40, 3), np.float32)
+    results = operator("WHILE", *start, output=ports(), condSubgraphIndex=1, bodySubgraphIndex=2)
+    following, item = operator("ADD", index, 1), operator("SIN", state, output=Tensor(shape=(1, 3)))
+    body = [index, state, entries], [following, item, set_item(entries, item, index, following)]
+    condition = tested, [operator("LESS", tested[0], 39, output=Tensor("bool"))]
+    monkeypatch.setattr("minirt.compiler.bodies.Interpreter.call", None)
+    model = check_runs(subgraphs(([x], results), condition, body), [noise(1, 3)], [-noise(1, 3)])
+    assert "Sin" not in {node["op"] for node in model.explain().to_dict()["nodes"]}

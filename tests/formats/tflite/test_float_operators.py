@@ -206,3 +206,8 @@ def test_arg_extremes_take_the_first_of_a_tie(kind, axis, dtype, code):
 
 def test_top_k():
     check(*operator("TOPK_V2", fed(np.round(3 * noise(3, 9))), 4, output=[Tensor(), Tensor("int32")]))
+
+
+def test_atan2_in_all_quadrants_and_on_the_axes():
+    y, x = np.float32(np.meshgrid([-2, -0.0, 0, 1], [-3, -0.0, 0, 0.5]))
+    check(operator("ATAN2", fed(y), fed(x)))

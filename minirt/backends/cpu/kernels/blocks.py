@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minirt.backends.convolution import deep_sum_refusal
-from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_struct, has_many_tables
+from minirt.backends.cpu.epilogue import any_pixel_stride, epilogue_struct, has_many_tables, is_per_channel
 from minirt.backends.cpu.gemm import MANY, Axes, Gemm, best_nr
 from minirt.backends.cpu.integer_gemm import IntegerLayer, fits_bytes, pack_words, quantized_layer, reading_of
 from minirt.backends.cpu.kernels.conv import conv_strides, filter_matrices, window_gemm
@@ -26,7 +26,7 @@ from minirt.dispatch.registry import built_in, has_fast_kernel, select_kernel
 from minirt.dispatch.workbench import Params, View, Workbench
 from minirt.graph.ir import Node, Value
 from minirt.graph.passes.blocks import Block, is_pointwise
-from minirt.opdefs.conv import Conv, DepthwiseConv
+from minirt.opdefs.conv import Conv
 from minirt.opdefs.window import Padding
 
 
@@ -35,6 +35,37 @@ def layers_of(node: Node[Block]) -> Layers:
     *layers, last = node.op.layers(node.x)
     layers.append(replace(last, outputs=node.outputs, epilogue=(*last.epilogue, *node.epilogue)))
     return layers.pop(0) if node.op.expand else None, layers.pop(0), layers.pop() if layers else None
+
+
+def is_column(layer: Node[Any]) -> bool:
+    return layer.x.ndim == 3 or (layer.weights.shape[1] == layer.x.shape[2] == 1 and layer.op.padding[1] == (0, 0))
+
+
+def along_rows(bench: Workbench, layers: Layers) -> Any:
+    """A tile is a part of a row, so layers along their first axis alone are turned."""
+    if not all(map(is_column, filter(None, layers))):
+        return layers
+
+    @functools.cache
+    def turned(value: Value) -> Value:
+        shape = (value.shape[0], 1, value.shape[1], value.shape[-1])
+        is_inner = value.constant is None and value not in bench.views
+        return Value(shape, value.dtype) if is_inner else bench.value_in(bench.view(value).reshape(shape))
+
+    def along_row(layer: Node[Any]) -> Node:
+        op = layer.op
+        w = Value.of(layer.weights.reshape(1, len(layer.weights), *layer.weights.shape[-2:]))
+        op = replace(op, stride=(1, op.stride[0]), dilation=(1, op.dilation[0]), padding=((0, 0), op.padding[0]))
+        stages = tuple(
+            replace(stage, operand=turned(stage.operand))
+            if stage.operand and not is_per_channel(stage.operand)
+            else stage
+            for stage in layer.epilogue
+        )
+        inputs = (turned(layer.x), w, *layer.inputs[2:])
+        return replace(layer, op=op, inputs=inputs, outputs=(turned(layer.y),), epilogue=stages)
+
+    return [layer and along_row(layer) for layer in layers]
 
 
 def block_refusal(node: Node[Block]) -> str | None:
@@ -124,23 +155,11 @@ BLOCK = built_in("Block").fuses().unless(block_refusal).strides(block_strides)
 
 @BLOCK.label("integer").dtype(*BYTES).unless(integer_refusal).register
 def quantized_block(node: Node[Block], bench: Workbench) -> None:
-    integer_block(bench, *layers_of(node))
+    integer_block(bench, *along_rows(bench, layers_of(node)))
 
 
 def constant_filter(node: Node) -> str | None:
     return "needs constant weights" if node.input(1).constant is None else None
-
-
-def as_row(node: Node[DepthwiseConv], bench: Workbench) -> Node:
-    """For a layer along its first axis alone."""
-    op = node.op
-    w = node.weights
-    x, y = (
-        bench.view(value).reshape((value.shape[0], 1, value.shape[1], value.shape[-1])) for value in (node.x, node.y)
-    )
-    inputs = (bench.value_in(x), Value.of(w.reshape(1, len(w), 1, -1)), *node.inputs[2:])
-    along_row = DepthwiseConv((1, op.stride[0]), (1, op.dilation[0]), ((0, 0), op.padding[0]))
-    return replace(node, op=along_row, inputs=inputs, outputs=(bench.value_in(y),))
 
 
 @integer_layer("DepthwiseConv").unless(constant_filter).unless(filter_refusal).strides(any_pixel_stride).register
@@ -149,8 +168,7 @@ def depthwise(node: Node[Any], bench: Workbench) -> None:
     if node.x.ndim == 5:
         conv(quantized_layer, replace(node, op=Conv(op.stride, op.dilation, op.padding, node.x.shape[-1])), bench)
         return
-    is_column = node.x.ndim == 3 or (node.weights.shape[1] == node.x.shape[2] == 1 and op.padding[1] == (0, 0))
-    integer_block(bench, None, as_row(node, bench) if is_column else node, None)
+    integer_block(bench, *along_rows(bench, (None, node, None)))
 
 
 def rounded_source(bench: Workbench, expand: Node[Conv], nr: int) -> tuple[Source, Params]:
@@ -177,7 +195,8 @@ def float_source(bench: Workbench, expand: Node[Conv], nr: int) -> tuple[Source,
 
 
 def float_block(may_round: bool, node: Node[Block], bench: Workbench) -> None:
-    expand, depthwise, project = (layer and replace(layer, may_round=may_round) for layer in layers_of(node))
+    layers = along_rows(bench, layers_of(node))
+    expand, depthwise, project = (layer and replace(layer, may_round=may_round) for layer in layers)
     assert expand and depthwise
     ring = Ring(bench, (expand, depthwise, project), 2 * lanes())
     rounds = is_pointwise(expand) and select_kernel(expand, CPU).rounds

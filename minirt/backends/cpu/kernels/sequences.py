@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from minirt.backends.cpu.epilogue import float_operation, has_formula
-from minirt.backends.cpu.gemm import Axes, Gemm, Weights, best_nr, emit_float_gemm, gemm_cycles
+from minirt.backends.cpu.gemm import Axes, Gemm, Weights, best_nr, emit_float_gemm, least_cycles
 from minirt.backends.cpu.loops import converted, fill
 from minirt.backends.cpu.native import family, lanes, ref
 from minirt.backends.cpu.packing import Arranged
@@ -52,13 +52,19 @@ def projected_inputs(node: Node, bench: Workbench) -> View:
 
 
 def recurrent_panels(node: Node[Recurrent], bench: Workbench, rows: int) -> list[Params]:
+    native = family("gemm")
     r = node.input(2)
     _, width, units = r.shape
     panels = []
     for start, stop in ((0, 2 * units), (2 * units, width)) if isinstance(node.op, GRU) else [(0, width)]:
-        nr = best_nr(rows, stop - start, family("gemm"))
-        packed = GateWeights.of(r, node.optional_input(BIAS), start, stop, width + start).pack(bench, units, nr)
-        panels.append({"b": packed.ref, "n": stop - start, "nr": nr})
+        weights = GateWeights.of(r, node.optional_input(BIAS), start, stop, width + start)
+        if packed := rows == 1 and weights.pack_bytes(bench):
+            gemm, nr = native.DENSE_BYTE_PRODUCT, native.BYTE_PANEL
+        else:
+            gemm, nr = native.DENSE_GEMM, best_nr(rows, weights.n, native)
+            packed = weights.pack(bench, units, nr)
+        direction_bytes = packed.strides[0] * packed.dtype.itemsize
+        panels.append({"gemm": gemm, "b": packed.ref, "direction_bytes": direction_bytes, "n": weights.n, "nr": nr})
     return (panels * 2)[:2]
 
 
@@ -81,7 +87,6 @@ def recurrent(node: Node[Recurrent], bench: Workbench) -> None:
     block = smaller(batch, BATCH_BLOCK)
     panels = recurrent_panels(node, bench, block)
     params = {
-        "gemm": family("gemm").DENSE_GEMM,
         "projected": projected_inputs(node, bench).ref,
         "panels": panels,
         "peepholes": ref(peepholes),
@@ -103,7 +108,7 @@ def recurrent(node: Node[Recurrent], bench: Workbench) -> None:
         "resets_after": getattr(op, "resets_after", False),
     }
     items = directions * ceil_div(batch, block)
-    cycles = items * steps * gemm_cycles(block, op.gates * units, units, panels[0]["nr"])
+    cycles = items * steps * least_cycles(block, op.gates * units, units, family("gemm"))
     failure = ("lengths must be from 0 to {}", steps)
     bench.add_native(family("recurrent").recurrence, params, items, cycles, 4 * block * (op.gates + 1) * units, failure)
 

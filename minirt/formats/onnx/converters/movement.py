@@ -79,6 +79,23 @@ def split(
     return builder.split(x, split, axis)
 
 
+def sequence_at(
+    builder: Builder, x: Value, position: int, split: Array | None, *, axis: int = 0, keepdims: bool = True
+) -> Value:
+    """The reader gives it the inputs and attributes of the SplitToSequence that made its sequence."""
+    length = x.shape[normal_axis(axis, x.ndim)]
+    require(split is None or (split.dtype.kind in "iu" and split.ndim < 2), "split must be an integer or a list")
+    if split is not None and split.ndim:
+        parts = builder.split(x, split.tolist(), axis)
+        require(-len(parts) <= position < len(parts), f"position {position} is out of range for {len(parts)} parts")
+        return parts[position]
+    size = 1 if split is None else split.item()
+    count = ceil_div(length, size) if size > 0 else 0
+    require(-count <= position < count, f"position {position} is out of range for {count} parts")
+    part = builder.slice(x, {axis: slice(position % count * size, (position % count + 1) * size)})
+    return part if keepdims or split is not None else squeeze(builder, part, (axis,))
+
+
 def strided_slice(builder: Builder, x: Value, starts: Ints, ends: Ints, axes: Ints = (), steps: Ints = ()) -> Value:
     axes = distinct_axes(axes or range(len(starts)), x.ndim)
     steps = steps or (1,) * len(starts)
@@ -149,7 +166,7 @@ def space_to_depth(builder: Builder, x: Value, *, blocksize: int, mode: BlockOrd
 
 TABLE = (
     *named(constant_of_shape, concat, depth_to_space, expand, flatten, reshape, space_to_depth, split, squeeze, tile),
-    *named(transpose, unsqueeze),
+    *named(sequence_at, transpose, unsqueeze),
     Converter("Range", arange),
     Converter("Shape", shape_of, reads_only_shapes=True),
     Converter("Size", size_of, reads_only_shapes=True),

@@ -78,7 +78,7 @@ def batch_normalization(
         raise UnsupportedError("the outputs of training mode are not supported; export the model for inference")
     require_float(x)
     require(x.ndim >= 1, "x needs a batch axis, got a scalar")
-    shape = (x.shape[1:2] if spatial else x.shape[1:]) or (1,)
+    shape = (x.shape[1:2] if spatial or scale.ndim == 1 else x.shape[1:]) or (1,)
     parameters = {"scale": scale, "bias": bias, "mean": mean, "variance": variance}
     for name, parameter in parameters.items():
         require_shape(name, parameter, shape)

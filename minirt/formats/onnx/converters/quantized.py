@@ -227,12 +227,40 @@ def matmul_integer(builder: Builder, a: Value, b: Value, a_zero: Value | None, b
     return builder.cast(builder.matmul(centered(builder, a, a_zero, -2), centered(builder, b, b_zero, -1)), INT32)
 
 
+def mat_mul_integer_to_float(
+    builder: Builder,
+    a: Value,
+    b: Value,
+    a_scale: Value,
+    b_scale: Value,
+    a_zero: Value | None,
+    b_zero: Value | None,
+    bias: Value | None,
+) -> Value:
+    sums = builder.cast(matmul_integer(builder, a, b, a_zero, b_zero), FLOAT32)
+    y = builder.emit(ops.Mul(), sums, builder.cast(builder.emit(ops.Mul(), a_scale, b_scale), FLOAT32))
+    y = builder.cast(y, a_scale.dtype)
+    return builder.emit(ops.Add(), y, bias) if bias else y
+
+
+def dynamic_quantize_mat_mul(
+    builder: Builder, a: Value, b: Value, b_scale: Value, b_zero: Value | None, bias: Value | None
+) -> Value:
+    integers, a_scale, a_zero = dynamic_quantize_linear(builder, a)
+    return mat_mul_integer_to_float(builder, integers, b, a_scale, b_scale, a_zero, b_zero, bias)
+
+
+def qlinear_where(builder: Builder, condition: Value, a: Quantized, b: Quantized, y: Scaling) -> Value:
+    return y.integers(builder, where(builder, condition, a.reals(builder), b.reals(builder)), a.tensor)
+
+
 TABLE = (
     *named(conv_integer, dynamic_quantize_linear, dequantize_linear, quantize_linear),
     Converter("MatMulInteger", matmul_integer),
     Converter("QLinearConv", qlinear_conv),
     Converter("QLinearMatMul", qlinear_matmul),
-    *named(quantize_linear, dequantize_linear, domain="com.microsoft."),
+    *named(quantize_linear, dequantize_linear, dynamic_quantize_mat_mul, domain="com.microsoft."),
+    *named(mat_mul_integer_to_float, domain="com.microsoft."),
     Converter("com.microsoft.QGemm", qgemm),
     Converter("com.microsoft.QLinearAdd", partial(qlinear_binary, ops.Add())),
     Converter("com.microsoft.QLinearAveragePool", qlinear_average_pool),
@@ -242,4 +270,5 @@ TABLE = (
     Converter("com.microsoft.QLinearMul", partial(qlinear_binary, ops.Mul())),
     Converter("com.microsoft.QLinearSigmoid", partial(qlinear_unary, op=ops.Sigmoid())),
     Converter("com.microsoft.QLinearSoftmax", qlinear_softmax),
+    Converter("com.microsoft.QLinearWhere", qlinear_where),
 )

@@ -1,18 +1,24 @@
 """Resizing, and sampling at given positions."""
 
+import math
 from typing import Literal
 
 import numpy as np
 
+from minirt.core.errors import UnsupportedError
+from minirt.core.free_sizes import per_shape
 from minirt.core.immutable import replace
-from minirt.formats.common import along_axis, where
+from minirt.formats.common import along_axis, last_two_swapped, where, widened, with_scalar
 from minirt.formats.converter import Converter, Floats, Ints, named
+from minirt.formats.onnx.converters.convolution import ConvAttributes
 from minirt.formats.onnx.geometry import WHOLE, AspectPolicy, CoordinateMode, follows_the_line, resized_axes
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
-from minirt.opdefs.base import require
+from minirt.opdefs.base import require, require_shape
+from minirt.opdefs.elementwise import Add, Mul
 from minirt.opdefs.grid_sample import GridSample
 from minirt.opdefs.resize import Resize
+from minirt.opdefs.window import Window
 
 
 def resize(
@@ -84,8 +90,75 @@ def grid_sample(
     return builder.channels_first(builder.emit(op, builder.channels_last(x), grid))
 
 
+@per_shape
+def pixel_centres(extent: Ints, align_corners: bool) -> np.ndarray:
+    """[pixel, (x, y, ..., 1)], from -1 to 1."""
+    edges = (1 if align_corners else 1 - 1 / max(size, 1) for size in extent)
+    lines = [np.linspace(-edge, edge, size) for edge, size in zip(edges, extent, strict=True)]
+    return np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(extent)], -1).reshape(-1, len(extent) + 1)
+
+
+def affine_grid(builder: Builder, theta: Value, size: Ints, *, align_corners: bool = False) -> Value:
+    extent = size[2:]
+    fits = theta.shape == (*size[:1], len(extent), len(extent) + 1) and all(length >= 0 for length in extent)
+    require(fits, f"theta {theta.shape} does not fit the size {size}")
+    builder.require_table((*extent, len(extent) + 1))
+    centres = builder.constant(pixel_centres(extent, align_corners), theta.dtype)
+    return builder.reshape(builder.matmul(centres, last_two_swapped(builder, theta)), (size[0], *extent, len(extent)))
+
+
+@per_shape
+def tap_positions(window: Window, extent: Ints) -> np.ndarray:
+    """[pixel, tap, (x, y)] in pixels from the image's corner, where an undeformed window would read."""
+    starts = np.indices(extent).reshape(2, -1).T * window.stride - [before for before, _ in window.padding]
+    return (starts[:, None] + np.indices(window.size).reshape(2, -1).T * window.dilation)[..., ::-1] + 0.5
+
+
+def deform_conv(
+    builder: Builder,
+    x: Value,
+    w: Value,
+    offset: Value,
+    bias: Value | None,
+    mask: Value | None,
+    *,
+    how: ConvAttributes,
+    offset_group: int = 1,
+) -> Value:
+    """GridSample gathers each pixel's taps into a row, and a convolution as wide as that row weighs them."""
+    if x.ndim != 4:
+        raise UnsupportedError(f"only images are supported, got shape {x.shape}")
+    batch, channels, height, width = x.shape
+    window = how.over((height, width), how.window_size(x, w))
+    extent = window.output_extent((height, width))
+    taps = window.taps
+    pixels = math.prod(extent)
+    require(offset_group > 0 and channels % offset_group == 0, f"offset_group must divide the channels of {x.shape}")
+    require_shape("offset", offset, (batch, offset_group * taps * 2, *extent))
+    require_shape("mask", mask, (batch, offset_group * taps, *extent))
+    builder.require_table((pixels, taps, 2))
+    planes = batch * offset_group
+
+    def by_pixel(value: Value, parts: int) -> Value:
+        return builder.transpose(builder.reshape(widened(builder, value), (planes, taps, parts, pixels)), (0, 3, 1, 2))
+
+    shifts = builder.slice(by_pixel(offset, 2), {3: slice(None, None, -1)})
+    grid = builder.emit(Add(), shifts, builder.constant(tap_positions(window, extent), shifts.dtype))
+    grid = builder.emit(Mul(), grid, builder.constant((2 / max(width, 1), 2 / max(height, 1)), grid.dtype))
+    images = builder.reshape(widened(builder, x), (planes, channels // offset_group, height, width))
+    rows = builder.emit(
+        GridSample("linear", "zeros", False), builder.channels_last(images), with_scalar(builder, Add(), grid, -1)
+    )
+    rows = builder.emit(Mul(), rows, by_pixel(mask, 1)) if mask else rows
+    rows = builder.transpose(builder.reshape(rows, (batch, offset_group, *rows.shape[1:])), (0, 2, 3, 1, 4))
+    rows = builder.cast(builder.reshape(rows, (batch, pixels, taps, channels)), x.dtype)
+    filters = builder.transpose(builder.reshape(w, (*w.shape[:2], 1, taps)), (2, 3, 1, 0))
+    y = builder.conv(rows, filters, bias, (1, 1), (1, 1), ((0, 0), (0, 0)), how.group)
+    return builder.channels_first(builder.reshape(y, (batch, *extent, w.shape[0])))
+
+
 TABLE = (
-    *named(grid_sample, upsample),
+    *named(affine_grid, deform_conv, grid_sample, upsample),
     Converter("Resize", upsample),
     Converter("Resize", resize, since=11),
 )

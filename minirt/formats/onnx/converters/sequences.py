@@ -6,13 +6,16 @@ from typing import Literal
 
 import numpy as np
 
+from minirt.core.dtypes import Quantization
 from minirt.core.errors import UnsupportedError
+from minirt.formats.common import concat
 from minirt.formats.converter import Array, Converter, Floats, Group, Strings, Values
 from minirt.formats.onnx.geometry import table
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import normal_axis, require
 from minirt.opdefs.elementwise import Elu, HardSigmoid, LeakyRelu, Mul, Relu, Sigmoid, Softplus, Tanh, Unary
+from minirt.opdefs.quantize import Dequantize
 from minirt.opdefs.recurrent import GRU, LSTM, RNN, Recurrent
 from minirt.opdefs.sequences import DFT
 
@@ -95,10 +98,14 @@ class Factors(Group):
     def real(self, builder: Builder, w: Array) -> Value:
         """From [pass, in, out], with a scale for each pass or for each of its outputs."""
         shape = self.scale.shape
-        require(w.ndim == 3 and shape in (w.shape[:1], w.shape[::2]), f"scales {shape} do not fit {w.shape}")
+        fits = w.ndim == 3 and shape in (w.shape[:1], w.shape[::2]) and self.zero_point.size == self.scale.size > 0
+        require(fits, f"scales {shape} do not fit {w.shape}")
         builder.require_table(w.shape)
-        scale, zero_point = (each.reshape(len(w), -1, 1).astype(np.float32) for each in (self.scale, self.zero_point))
-        return builder.constant((w.transpose(0, 2, 1) - zero_point) * scale)
+        passes = []
+        for matrix, scale, zero_point in zip(w, self.scale, self.zero_point.reshape(shape), strict=True):
+            op = Dequantize(Quantization.of(scale, zero_point, 1), "float32")
+            passes.append(builder.emit(op, builder.constant(matrix.T[None])))
+        return concat(builder, *passes, axis=0)
 
 
 def dynamic_quantize_lstm(

@@ -4,17 +4,20 @@ import math
 
 import numpy as np
 
-from minirt.formats.common import gather_nd, identity, squeeze
+from minirt.core.dtypes import INT64
+from minirt.core.strides import picked
+from minirt.formats.common import gather_nd, identity, squeeze, with_scalar
 from minirt.formats.converter import Values
-from minirt.formats.tflite.conversion import FlatInts, LiteConverter, Rank1, Rank2, counted, in_capitals, mover
+from minirt.formats.tflite.conversion import FlatInts, LiteConverter, Rank1, Rank2, Vector, counted, in_capitals, mover
+from minirt.formats.tflite.lists import SET_ITEM
 from minirt.formats.tflite.schema import Operator, Options, possible_shape
 from minirt.graph import compose
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import normal_axis, require
 from minirt.opdefs.boxes import SuppressBoxes
+from minirt.opdefs.elementwise import Add, Maximum, Minimum
 from minirt.opdefs.indexing import ScatterND
-from minirt.opdefs.movement import Concat
 
 
 def slice_(builder: Builder, x: Value, begins: FlatInts, sizes: FlatInts) -> Value:
@@ -56,14 +59,14 @@ def strided_slice(
         require(step != 0, f"strides {steps} must not hold 0")
         length = x.shape[axis]
         start = None if entry in marked(options.begin_mask) else begin
-        first = slice(start, None, step).indices(length)[0]
+        first = picked(length, slice(start, None, step))[0]
         if entry in marked(options.shrink_axis_mask):
             require(-length <= (start or 0) < length, f"index {begin} is out of range for axis {axis} of {x.shape}")
             cuts[axis] = slice(first, first + 1)
         else:
             stop = None if entry in marked(options.end_mask) else end + (first if options.offset else 0)
             cuts[axis] = slice(start, stop, step)
-            shape.append(len(range(length)[cuts[axis]]))
+            shape.append(picked(length, cuts[axis])[1])
         axis += 1
     return builder.reshape(builder.slice(x, cuts), possible_shape((*shape, *x.shape[axis:])))
 
@@ -117,18 +120,24 @@ def scatter_nd(builder: Builder, indices: Value, updates: Value, shape: FlatInts
     return builder.emit(ScatterND("add"), zeros, indices, updates)
 
 
-def dynamic_update_slice(builder: Builder, x: Value, update: Value, begins: FlatInts) -> Value:
+def dynamic_update_slice(builder: Builder, x: Value, update: Value, begins: Vector) -> Value:
     """A start is moved as far as the update needs in order to fit."""
     room = [size - own for size, own in zip(x.shape, update.shape, strict=False)]
     fits = update.ndim == x.ndim and min(room, default=0) >= 0
     require(fits, f"the update {update.shape} does not fit in x {x.shape}")
-    starts = [min(max(start, 0), most) for start, most in zip(counted("starts", begins, x.ndim), room, strict=True)]
-    cuts = [slice(start, start + size) for start, size in zip(starts, update.shape, strict=True)]
-    for axis in reversed(range(x.ndim)):
-        around = builder.slice(x, dict(enumerate(cuts[:axis])))
-        before, _, after = builder.split(around, (starts[axis], update.shape[axis], room[axis] - starts[axis]), axis)
-        update = builder.emit(Concat(axis), before, update, after) if room[axis] else update
-    return update
+    require(begins.dtype.kind in "iu" and begins.size == x.ndim, f"starts must hold {x.ndim} integers, got {begins}")
+    depth = max((axis + 1 for axis, spare in enumerate(room) if spare), default=0)
+    if not depth:
+        return update
+    starts = builder.cast(builder.slice(begins, {0: slice(depth)}), INT64)
+    starts = builder.emit(Minimum(), starts, builder.constant(tuple(room[:depth]), INT64))
+    builder.require_table((*update.shape[:depth], depth))
+    cells = builder.constant(np.moveaxis(np.indices(update.shape[:depth], INT64), 0, -1))
+    return builder.emit(ScatterND(), x, builder.emit(Add(), cells, with_scalar(builder, Maximum(), starts, 0)), update)
+
+
+def set_item(builder: Builder, x: Value, item: Value, index: Value) -> Value:
+    return builder.emit(ScatterND(), x, builder.reshape(index, (1, 1)), item)
 
 
 def one_hot(builder: Builder, indices: Value, depth: int, on: Value, off: Value, *, axis: int) -> Value:
@@ -150,6 +159,7 @@ TABLE = (
     *in_capitals(mover, strided_slice, split, split_v, unpack, gather, gather_nd, reverse_v2, dynamic_update_slice),
     *in_capitals(LiteConverter, scatter_nd, one_hot),
     mover("SLICE", slice_),
+    mover(SET_ITEM, set_item, options=lambda data: Options()),
     LiteConverter("WHERE", identity, then=lambda condition: [np.argwhere(condition).astype(np.int64)]),
     LiteConverter("NON_MAX_SUPPRESSION_V4", non_max_suppression),
     LiteConverter("NON_MAX_SUPPRESSION_V5", non_max_suppression),
