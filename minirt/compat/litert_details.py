@@ -4,7 +4,7 @@ import numpy as np
 
 from minirt.core.dtypes import ALL_TYPES, Shape, as_dtype
 from minirt.core.errors import UnsupportedError
-from minirt.formats.tflite.flatbuffer import Table
+from minirt.formats.tflite.flatbuffer import FlatTable
 from minirt.formats.tflite.layouts import TYPE_NAMES
 from minirt.formats.tflite.reader import SubgraphReader
 from minirt.formats.tflite.schema import COMPLEX, RESOURCE
@@ -42,7 +42,7 @@ def details(reader: SubgraphReader, index: int, shape: Shape | None) -> Details:
     }
 
 
-def quantization_details(table: Table | None) -> Details:
+def quantization_details(table: FlatTable | None) -> Details:
     scales = np.array(table.scale if table else (), np.float32)
     zero_points = np.resize(table.zero_point if table else (), scales.shape).astype(np.int32)
     return {
@@ -56,7 +56,7 @@ def quantization_details(table: Table | None) -> Details:
     }
 
 
-def sparsity_details(table: Table | None) -> Details:
+def sparsity_details(table: FlatTable | None) -> Details:
     if table is None:
         return {}
     levels: list[Details] = []

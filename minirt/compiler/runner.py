@@ -96,7 +96,7 @@ class Runner:
         if whole := self.whole_executable(types):
             return whole.run
         first = self._first(types)
-        return first and functools.partial(self._run_on, first)
+        return functools.partial(self._run_on, first) if first else None
 
     def _run_on(self, first: Cached, feeds: Arrays) -> Arrays | None:
         results = first.executable.run(feeds)

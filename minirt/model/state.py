@@ -28,7 +28,7 @@ class State:
 
     def reset(self) -> None:
         with self._locks.own:
-            self.values = {each.name: each.initial for each in self._variables}
+            self.values: Arrays = {each.name: each.initial for each in self._variables}
 
     def types(self) -> dict[str, TensorType]:
         return {name: TensorType(array.shape, array.dtype) for name, array in self.values.items()}

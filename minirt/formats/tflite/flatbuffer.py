@@ -25,7 +25,7 @@ def fields_of(kind: str) -> dict[str, tuple[int, str, int]]:
     return {name: (slot, code, int(*default)) for slot, (name, code, *default) in enumerate(described)}
 
 
-class Table:
+class FlatTable:
     """Its attributes are its fields. Any number of tables may point at one string, so `charge` is told of each copy."""
 
     def __init__(self, data: bytes, kind: str, charge: Callable[[int], None], pointer: int = 0) -> None:
@@ -77,7 +77,9 @@ class Table:
         else:
             count = self.count(name)
             self._charge(TABLE_BYTES * count)
-            value = [Table(self._data, code[1:-1], self._charge, self._follow(at) + 4 + 4 * i) for i in range(count)]
+            value = [
+                FlatTable(self._data, code[1:-1], self._charge, self._follow(at) + 4 + 4 * i) for i in range(count)
+            ]
         vars(self)[name] = value
         return value
 
@@ -88,8 +90,8 @@ class Table:
     def has(self, name: str) -> bool:
         return bool(self._place(name))
 
-    def union(self, name: str, kind: str) -> "Table | None":
-        return Table(self._data, kind, self._charge, self._place(name)) if self.has(name) else None
+    def union(self, name: str, kind: str) -> "FlatTable | None":
+        return FlatTable(self._data, kind, self._charge, self._place(name)) if self.has(name) else None
 
     def has_newer_fields(self) -> bool:
         """Whether it sets one that our schema lacks, and that could change what it means."""

@@ -6,14 +6,14 @@ import zlib
 
 from minirt.core.errors import ModelError
 from minirt.core.limits import Limits
-from minirt.formats.tflite.flatbuffer import Table
+from minirt.formats.tflite.flatbuffer import FlatTable
 from minirt.formats.tflite.reader import Reader
 
 NORMALIZATION = 1  # among the kinds of a process unit
 AXIS_LABELS = 2  # among those of a file
 
 
-def described(model: Table) -> dict[str, str]:
+def described(model: FlatTable) -> dict[str, str]:
     """The model's own texts, the first input's normalization and the name of the first output's file of labels."""
     keys = ("name", "description", "version", "author", "license")
     found = {key: getattr(model, key) for key in keys if model.has(key)}
@@ -36,7 +36,7 @@ def read_metadata(data: bytes, limits: Limits) -> dict[str, str]:
         file.charge(len(contents))
         text = contents.rstrip(b"\0").decode(errors="replace")
         if entry.name == "TFLITE_METADATA":
-            found |= described(Table(contents, "ModelMetadata", file.charge))
+            found |= described(FlatTable(contents, "ModelMetadata", file.charge))
         elif "".join(text.split()).isprintable() and "\ufffd" not in text:
             found[entry.name] = text
     return found

@@ -12,7 +12,7 @@ from minirt.core.dtypes import FLOAT32
 from minirt.core.errors import InputError, ModelError, UnsupportedError
 from minirt.core.limits import Budget, Limits
 from minirt.formats import TFLITE_MAGIC
-from minirt.formats.tflite.flatbuffer import Table
+from minirt.formats.tflite.flatbuffer import FlatTable
 from minirt.formats.tflite.layouts import OPERATOR_NAMES
 from minirt.formats.tflite.schema import NUMBER_BYTES, FileGraph, FileSignature, FileTensor, Operator
 from minirt.formats.tflite.tensors import read_tensor
@@ -39,7 +39,7 @@ def checked_index(index: int, count: int, what: str) -> int:
     return index
 
 
-def kind_of(code: Table) -> tuple[str, bool]:
+def kind_of(code: FlatTable) -> tuple[str, bool]:
     """The name of an operator code, and whether it is a custom one."""
     # The code outgrew its byte and got a second field. Files fill either or both, and the larger one counts.
     number = max(code.deprecated_builtin_code, code.builtin_code)
@@ -59,7 +59,7 @@ class Reader:
         self.charge = lambda nbytes: budget.spend(nbytes, "unpacked, the model")
         self.unsupported: list[str] = []  # the tensors that could not be decoded
         self.subgraphs: dict[int, SubgraphReader] = {}
-        self.model = Table(data, "Model", self.charge)
+        self.model = FlatTable(data, "Model", self.charge)
         if self.model.version != SCHEMA_VERSION:
             raise UnsupportedError(f"the file has schema version {self.model.version}, not {SCHEMA_VERSION}")
         if not self.model.subgraphs:
@@ -104,7 +104,7 @@ class Reader:
 
 
 class SubgraphReader:
-    def __init__(self, file: Reader, graph: Table) -> None:
+    def __init__(self, file: Reader, graph: FlatTable) -> None:
         self.file = file
         self.tensors: dict[int, FileTensor] = {}
         file.budget.limits.check("nodes", graph.count("operators"), "the model has")
@@ -118,7 +118,7 @@ class SubgraphReader:
     def tensor_indices(self, stored: np.ndarray) -> list[int]:
         return [checked_index(index, len(self.tables), "tensor") for index in self.file.integers(stored)]
 
-    def operator(self, table: Table) -> Operator:
+    def operator(self, table: FlatTable) -> Operator:
         kind, is_custom = self.file.kinds[checked_index(table.opcode_index, len(self.file.kinds), "operator code")]
         inputs = tuple(None if i == -1 else self.tensor(i) for i in self.file.integers(table.inputs))
         outputs = tuple(map(self.tensor, self.file.integers(table.outputs)))

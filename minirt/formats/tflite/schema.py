@@ -8,7 +8,7 @@ import numpy as np
 from minirt.core.dtypes import Quantization, Shape
 from minirt.core.immutable import Record
 from minirt.core.limits import MOST_RANK, extent_of
-from minirt.formats.tflite.flatbuffer import Table
+from minirt.formats.tflite.flatbuffer import FlatTable
 from minirt.opdefs.base import require
 
 # The fields of an options table by their names in the schema, such as `options.stride_w`.
@@ -46,7 +46,7 @@ class Operator(Record):
     is_custom: bool
     inputs: tuple[FileTensor | None, ...]
     outputs: tuple[FileTensor, ...]
-    table: Table  # the file's, which has its options
+    table: FlatTable  # the file's, which has its options
     custom_options: bytes
 
     @property

@@ -15,7 +15,7 @@ from minirt.core.errors import ModelError, UnsupportedError
 from minirt.core.immutable import Record
 from minirt.core.limits import MOST_RANK
 from minirt.formats.common import from_bytes, with_shape
-from minirt.formats.tflite.flatbuffer import Table
+from minirt.formats.tflite.flatbuffer import FlatTable
 from minirt.formats.tflite.layouts import INDEX_VECTORS, TYPE_NAMES
 from minirt.formats.tflite.schema import COMPLEX, NUMBER_BYTES, RESOURCE, VARIABLE, FileTensor, possible_shape
 
@@ -42,7 +42,7 @@ class Level(Record):
         return counts, self.indices.astype(np.int64)
 
 
-def read_tensor(tensor: Table, name: str, contents: memoryview, charge: Callable[[int], None]) -> FileTensor:
+def read_tensor(tensor: FlatTable, name: str, contents: memoryview, charge: Callable[[int], None]) -> FileTensor:
     """`contents` is the tensor's buffer, empty unless it is a constant. `charge` is told of the bytes of each copy."""
     if tensor.has_newer_fields():
         raise UnsupportedError("tensors with fields newer than schema 2.18, such as external buffers")
@@ -72,7 +72,7 @@ def read_tensor(tensor: Table, name: str, contents: memoryview, charge: Callable
     return FileTensor(name, shape, read_signature(tensor, shape), dtype, quantization, data, kind)
 
 
-def read_signature(tensor: Table, shape: Shape) -> tuple[int | None, ...] | None:
+def read_signature(tensor: FlatTable, shape: Shape) -> tuple[int | None, ...] | None:
     if not shape:
         return () if tensor.has_rank else None
     signature = tensor.shape_signature
@@ -87,7 +87,7 @@ def unpack_int4(contents: memoryview, count: int) -> np.ndarray:
     return values[: values.size - count % 2]
 
 
-def read_sparse(sparsity: Table, values: np.ndarray, shape: Shape) -> np.ndarray:
+def read_sparse(sparsity: FlatTable, values: np.ndarray, shape: Shape) -> np.ndarray:
     levels = [*map(read_level, sparsity.dim_metadata)]
     order = sparsity.traversal_order.tolist()
     return densify(values, shape, levels, order, sparsity.block_map.tolist())
@@ -119,7 +119,7 @@ def densify(values: np.ndarray, shape: Shape, levels: list[Level], order: list[i
     return dense
 
 
-def read_level(level: Table) -> Level:
+def read_level(level: FlatTable) -> Level:
     if level.format == DENSE:
         return Level(level.dense_size)
     arrays = []
@@ -131,7 +131,7 @@ def read_level(level: Table) -> Level:
     return Level(level.dense_size, *arrays)
 
 
-def read_quantization(parameters: Table | None, shape: Shape) -> Quantization | None:
+def read_quantization(parameters: FlatTable | None, shape: Shape) -> Quantization | None:
     if parameters is None:
         return None
     if parameters.details_type:

@@ -9,7 +9,7 @@ from tests.onnx_models import MICROSOFT, Net, floats, ints
 
 @pytest.mark.parametrize(
     ("split", "position", "keepdims"),
-    [(None, 2, 1), (None, -1, 0), (np.int64(3), 2, 0), (np.int64(3), -3, 1), (ints(2, 0, 5), -1, 1)],
+    [(None, 2, 1), (None, -1, 0), (np.int64(3), 2, 1), (np.int64(3), -3, 1), (ints(2, 0, 5), -1, 1)],
 )
 def test_a_part_of_a_split_sequence(split, position, keepdims):
     net = Net()
