@@ -5,9 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from minirt.core import VERSION
 from minirt.core.errors import MinirtError
-from minirt.dispatch.backend import devices
-from minirt.model import Model, load
-from minirt.tensor import Tensor
+from minirt.core.threads import collector_paused
+
+with collector_paused():
+    from minirt.dispatch.backend import devices
+    from minirt.model import Model, load
+    from minirt.tensor import Tensor
 
 if TYPE_CHECKING:
     from minirt import ops

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from minirt.core.dtypes import FLOAT32, INT16, Quantization
 from minirt.dispatch.registry import BuiltIn, Refusal, built_in
@@ -91,7 +90,7 @@ def per_tensor(node: Node, position: int = 0) -> tuple[float, int]:
     return quantization.scale, quantization.zero_point
 
 
-def centred_weights(w: np.ndarray, zero_point: ArrayLike) -> np.ndarray:
+def centred_weights(w: np.ndarray, zero_point: int | tuple[int, ...] | np.ndarray) -> np.ndarray:
     return np.subtract(w, np.asarray(zero_point, INT16), dtype=INT16)
 
 

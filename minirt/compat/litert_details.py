@@ -4,8 +4,7 @@ import numpy as np
 
 from minirt.core.dtypes import ALL_TYPES, Shape, as_dtype
 from minirt.core.errors import UnsupportedError
-from minirt.formats.tflite.flatbuffer import FlatTable
-from minirt.formats.tflite.layouts import TYPE_NAMES
+from minirt.formats.tflite.layouts import TYPE_NAMES, FlatTable
 from minirt.formats.tflite.reader import SubgraphReader
 from minirt.formats.tflite.schema import COMPLEX, RESOURCE
 from minirt.formats.tflite.tensors import COMPRESSED, DENSE, read_level

@@ -110,7 +110,7 @@ class Quantization(Record):
             raise InputError(f"quantization has {scales.size} scales but {zeros.size} zero points")
         if scales.size == 1:
             return cls(float(scales[0]), int(zeros[0]))
-        return cls(tuple(scales.tolist()), tuple(np.broadcast_to(zeros, scales.shape).tolist()), axis)
+        return cls(tuple(scales.tolist()), tuple(zeros.tolist() * (scales.size // zeros.size)), axis)
 
     def along(self, axis: int | None) -> "Quantization":
         return replace(self, axis=axis)
@@ -118,7 +118,7 @@ class Quantization(Record):
     def arrays(self, ndim: int) -> tuple[np.ndarray, np.ndarray]:
         """The scale (float64) and the zero point (int64), shaped to broadcast against a tensor of this rank."""
         shape = [-1 if axis == self.axis else 1 for axis in range(ndim)]
-        return np.reshape(np.float64(self.scale), shape), np.reshape(np.int64(self.zero_point), shape)  # type: ignore[arg-type]
+        return np.array(self.scale, np.float64).reshape(shape), np.array(self.zero_point, np.int64).reshape(shape)
 
     def dequantize(self, integers: np.ndarray) -> np.ndarray:
         """The real numbers, as float64."""

@@ -46,7 +46,7 @@ MOST_BINDING_TRACES = 16
 
 native = extension("replay")
 structures = extension("structures")
-MARK = re.compile(structures.MARK_START + r"\d+\.\d+>")
+MARK = structures.MARK_START + r"\d+\.\d+>"
 _recording: ContextVar["Trace | None"] = ContextVar("recording", default=None)
 _serial_numbers = itertools.count()
 
@@ -106,7 +106,7 @@ class Trace:
         try:
             self.result = function(*arguments)
         except MinirtError as error:
-            error.args = (MARK.sub("", str(error)),)
+            error.args = (re.sub(MARK, "", str(error)),)
             raise
         finally:
             _recording.reset(token)

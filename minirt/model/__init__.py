@@ -143,7 +143,7 @@ class Model:
         else:
             runner.shortcut(types | self._state.types())  # which may refuse the inputs before they are copied
         arrays = {spec.name: dense_feed(spec, arrays[spec.name], self._settings.limits) for spec in self.inputs}
-        run = self._with_state(runner.run, self._output_names if outputs is None else outputs)
+        run = self._state.around(runner.run, self._output_names if outputs is None else outputs)
         if not any(isinstance(feed, Tensor) for feed in feeds.values()):
             return run(arrays)
         results = run({name: moved(array, device) for name, array in arrays.items()})
@@ -201,11 +201,8 @@ class Model:
 
     def _remember(self, types: Types) -> None:
         if shortcut := self._runner.shortcut(types | self._state.types()):
-            self._shortcut = self._with_state(shortcut, self._output_names)
+            self._shortcut = self._state.around(shortcut, self._output_names)
         self._latest_types = types
-
-    def _with_state(self, run: Callable[..., Any], outputs: Sequence[str]) -> Callable[..., Any]:
-        return functools.partial(self._state.run, run, outputs) if self._state.is_needed else run
 
     def _runner_for(self, outputs: Sequence[str] | None) -> Runner:
         if outputs is None:

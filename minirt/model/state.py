@@ -1,7 +1,9 @@
 """What lies between a Model and its runner: the state that lasts from run to run, and outputs under other names."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
+from minirt._kernels import extension
 from minirt.core.dtypes import Array, TensorType, on_cpu
 from minirt.core.immutable import replace
 from minirt.core.threads import Locks
@@ -9,6 +11,7 @@ from minirt.graph.control import untyped
 from minirt.graph.program import Program, TensorSpec
 
 Arrays = dict[str, Array]
+Run = Callable[[Arrays], Any]
 
 
 class State:
@@ -20,7 +23,6 @@ class State:
         self._updates = [(each.name, each.updated) for each in program.variables]
         self._is_on_host = is_on_host
         self._locks = Locks()
-        self.is_needed = bool(program.variables or program.tensor_names)
         self.reset()
         inputs = (TensorSpec(each.name, each.initial.shape, each.initial.dtype) for each in program.variables)
         outputs = self.tensors([spec.name for spec in program.outputs])
@@ -37,13 +39,18 @@ class State:
         """What a runner has to give for these outputs."""
         return [*(self._tensor_names.get(name, name) for name in outputs), *(each.updated for each in self._variables)]
 
-    def run(self, run: Callable[[Arrays], Arrays | None], outputs: Sequence[str], feeds: Arrays) -> Arrays | None:
-        """The state changes in one assignment, and only once the run has succeeded."""
-        if not self._variables:
-            results = run(feeds)
-        else:
+    def around(self, run: Run, outputs: Sequence[str]) -> Run:
+        """A runner's function as the model's. The state changes only once a run has succeeded."""
+        sources = [(name, self._tensor_names.get(name, name)) for name in outputs]
+        carry = extension("executor").run_with_state
+
+        def in_turns(feeds: Arrays) -> Arrays | None:
             with self._locks.own:
-                if (results := run(feeds | self.values)) is not None:
-                    values = {name: results[updated] for name, updated in self._updates}
-                    self.values = values if self._is_on_host else {name: on_cpu(x) for name, x in values.items()}
-        return None if results is None else {name: results[self._tensor_names.get(name, name)] for name in outputs}
+                results = carry(run, feeds, self.values, self._updates, sources)
+                if not self._is_on_host:
+                    self.values = {name: on_cpu(x) for name, x in self.values.items()}
+                return results
+
+        if self._variables:
+            return in_turns
+        return (lambda feeds: carry(run, feeds, {}, [], sources)) if self._tensor_names else run

@@ -15,11 +15,12 @@ class Conversion(Op, abstract=True):
 
     def check(self, x: TensorType, integers: np.dtype) -> None:
         axis = self.quantization.axis
-        scale, zero_point = self.quantization.arrays(max(x.ndim, 1 + (axis or 0)))
+        zero_points = self.quantization.zero_point
         if axis is not None:
             require_axis(axis, x)
-            require(scale.size == x.shape[axis], f"there are {scale.size} scales for axis {axis} of shape {x.shape}")
-        for zero in (zero_point.min(), zero_point.max()):
+            count = len(self.quantization.scale) if isinstance(self.quantization.scale, tuple) else 1
+            require(count == x.shape[axis], f"there are {count} scales for axis {axis} of shape {x.shape}")
+        for zero in set(zero_points) if isinstance(zero_points, tuple) else [zero_points]:
             require(lowest(integers) <= zero <= highest(integers), f"zero point {zero} does not fit {integers.name}")
 
     def in_order(self, order: Order) -> Op:

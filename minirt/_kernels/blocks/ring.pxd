@@ -27,10 +27,12 @@ cdef struct Ring:
     Py_ssize_t nr
     Ref taps
     Py_ssize_t vector_taps      # the rows of `taps` for each vector
+    bint prefetches             # the weights are many
     Py_ssize_t strip            # the most rows of one
     Py_ssize_t height           # of the ring
     Py_ssize_t words            # in a row of the ring, for each vector
     Py_ssize_t margin           # of those, before the first pixel
+    Py_ssize_t full_words       # and those that hold nothing but pixels
     Py_ssize_t rows             # of y, over all images
     Py_ssize_t band             # a work item is so many rows by so many channels
     Py_ssize_t channel_block

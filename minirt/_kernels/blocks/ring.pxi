@@ -251,7 +251,8 @@ cdef void run_slice(
     cdef char** rows = <char**>(frame.scratch + r.places[2]) + r.down.before
     cdef Py_ssize_t panel_bytes = 4 * r.nr * (r.k + 1), tap_bytes = 4 * r.nr * r.vector_taps
     cdef Py_ssize_t shares = (end - first) * r.down.stride
-    cdef Py_ssize_t panel_share = panel_bytes // shares, tap_share = tap_bytes // shares
+    cdef Py_ssize_t panel_share = panel_bytes // shares if r.prefetches else 0
+    cdef Py_ssize_t tap_share = tap_bytes // shares if r.prefetches else 0
     cdef const char* next_panel = part.panel + panel_bytes
     cdef const char* next_taps = part.taps + tap_bytes
     cdef Py_ssize_t image = first // r.down.y_length, y_row = first % r.down.y_length, made = 0, top, bottom, row
@@ -286,13 +287,19 @@ cdef inline Py_ssize_t span_of(const Axis* axis) noexcept nogil:
 
 
 cdef void lay_ring_out(const Ring* r, char* scratch, vi padding) noexcept nogil:
-    """All of it starts as padding. Each row of the padded map gets the place that it will have."""
+    """Padding goes wherever `fill_row` will not write. Each row of the padded map gets the place that it will have."""
     cdef char** rows = <char**>(scratch + r.places[2])
     cdef char* ring = scratch + r.places[3]
-    cdef Py_ssize_t row_bytes = 4 * r.nr * r.words, place = 0, word, row
-    for word in range((r.height + 1) * r.nr // LANES * r.words):
+    cdef Py_ssize_t row_bytes = 4 * r.nr * r.words, vectors = r.nr // LANES, place = 0, word, line, row
+    cdef Py_ssize_t height = (r.down.y_length - 1) * r.down.stride + span_of(&r.down)
+    for word in range(vectors * r.words if r.down.before or height > r.down.wide_length else 0):
         istore(ring + word * sizeof(vi), padding)
-    for row in range((r.down.y_length - 1) * r.down.stride + span_of(&r.down)):
+    for line in range(vectors, (r.height + 1) * vectors):
+        for word in range(r.margin):
+            istore(ring + (line * r.words + word) * sizeof(vi), padding)
+        for word in range(r.margin + r.full_words, r.words):
+            istore(ring + (line * r.words + word) * sizeof(vi), padding)
+    for row in range(height):
         place = place + 1 if place < r.height else 1
         rows[row] = ring + r.margin * sizeof(vi) + (0 <= row - r.down.before < r.down.wide_length) * place * row_bytes
 

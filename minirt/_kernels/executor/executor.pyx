@@ -317,3 +317,12 @@ cdef class Executor:
         if threads > 1:
             pool_release()
         return failure
+
+
+def run_with_state(run, dict feeds, dict state, list updates, list outputs):
+    """What a streaming model adds to each run. `updates` and `outputs` pair a name with that of a result."""
+    cdef dict results = run(feeds | state)
+    if results is None:
+        return None
+    state.update([(name, results[source]) for name, source in updates])   # all or nothing, whatever a signal does
+    return {name: results[source] for name, source in outputs}

@@ -51,9 +51,11 @@ cdef int run_loop(const void* params, const Frame* frame, Py_ssize_t begin, Py_s
         operands[index].column = p.strides[index][COLUMNS]
     for axis in reversed(range(AXES)):
         advance[axis] = p.row_block if axis == ROWS else p.column_block if axis == COLUMNS else 1
-        count = ceil_div(p.sizes[axis], advance[axis])
-        position[axis] = rest % count * advance[axis]
-        rest //= count
+        position[axis] = 0
+        if rest:   # divisions would be most of a tiny step
+            count = ceil_div(p.sizes[axis], advance[axis])
+            position[axis] = rest % count * advance[axis]
+            rest //= count
 
     for _ in range(begin, end):
         for index in range(p.operand_count):

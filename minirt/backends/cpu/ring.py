@@ -145,6 +145,7 @@ class Ring:
             "height": smaller((strip - 1) * window.stride[0] + window.span[0], larger(self.wide_extent[0], 1)),
             "words": words,
             "margin": margin,
+            "full_words": self.wide_extent[1] // kind,
         }
 
     def project_step(self) -> NativeStep:
@@ -183,6 +184,7 @@ class Ring:
                 bench.table(byte_offsets, source.depth.merged(), source.x.dtype.itemsize) if source.depth else None
             ),
             "k": k,
+            "prefetches": (4 * k + w.nbytes // w.shape[-1]) * y.shape[3] > CACHES.l1 // 4,
             "nr": self.nr,
             "rows": self.rows,
             "band": self.band,

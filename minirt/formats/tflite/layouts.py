@@ -4,6 +4,14 @@ A table lists its fields in order, as name:type or name:type=default. The type i
 a table or a union, and brackets make a vector of it.
 """
 
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from minirt._kernels import extension
+
+FlatTable: TypeAlias = Any  # of flatbuffer.pyx
+
 # The tables of options that have fields, by their number in the union.
 # fmt: off
 OPTION_TABLES = {
@@ -95,6 +103,19 @@ LAYOUTS = dict(OPTION_TABLES.values()) | {
     "NormalizationOptions": "mean:[f] std:[f]",
     "AssociatedFile": "name:text description:text type:b",
 }
+
+
+@functools.cache
+def fields_of(kind: str) -> dict[str, tuple[int, str, object]]:
+    """For each name its slot, its type and its default."""
+    described = (field.replace("=", ":").split(":") for field in LAYOUTS.get(kind, "").split())
+    types = {"?": bool, "f": float}
+    return {name: (slot, code, types.get(code, int)(*usual)) for slot, (name, code, *usual) in enumerate(described)}
+
+
+def root_table(data: bytes, kind: str, charge: Callable[[int], None]) -> FlatTable:
+    native = extension("flatbuffer")
+    return native.FlatTable(native.Buffer(data, fields_of, charge), kind)
 
 
 def numbered(names: str) -> dict[int, str]:

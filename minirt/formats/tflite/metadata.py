@@ -6,7 +6,7 @@ import zlib
 
 from minirt.core.errors import ModelError
 from minirt.core.limits import Limits
-from minirt.formats.tflite.flatbuffer import FlatTable
+from minirt.formats.tflite.layouts import FlatTable, root_table
 from minirt.formats.tflite.reader import Reader
 
 NORMALIZATION = 1  # among the kinds of a process unit
@@ -36,7 +36,7 @@ def read_metadata(data: bytes, limits: Limits) -> dict[str, str]:
         file.charge(len(contents))
         text = contents.rstrip(b"\0").decode(errors="replace")
         if entry.name == "TFLITE_METADATA":
-            found |= described(FlatTable(contents, "ModelMetadata", file.charge))
+            found |= described(root_table(contents, "ModelMetadata", file.charge))
         elif "".join(text.split()).isprintable() and "\ufffd" not in text:
             found[entry.name] = text
     return found

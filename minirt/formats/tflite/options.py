@@ -4,8 +4,7 @@ import struct
 from typing import TYPE_CHECKING
 
 from minirt.core.errors import ModelError, UnsupportedError
-from minirt.formats.tflite.flatbuffer import FlatTable, fields_of
-from minirt.formats.tflite.layouts import OPTION_TABLES
+from minirt.formats.tflite.layouts import OPTION_TABLES, fields_of, root_table
 from minirt.formats.tflite.schema import Operator, Options
 
 if TYPE_CHECKING:
@@ -28,7 +27,7 @@ def read_options(operator: Operator, wanted: str | None) -> Options:
         raise UnsupportedError("options newer than schema 2.18")
     if table and found and wanted and found != wanted:
         raise ModelError(f"its options should be {wanted}, got {found}")
-    table = table if table and found else FlatTable(EMPTY_TABLE, wanted or "", lambda nbytes: None)
+    table = table if table and found else root_table(EMPTY_TABLE, wanted or "", lambda nbytes: None)
     return Options(**{name: getattr(table, name) for name in fields_of(wanted or "")})
 
 

@@ -12,8 +12,7 @@ from minirt.core.dtypes import FLOAT32
 from minirt.core.errors import InputError, ModelError, UnsupportedError
 from minirt.core.limits import Budget, Limits
 from minirt.formats import TFLITE_MAGIC
-from minirt.formats.tflite.flatbuffer import FlatTable
-from minirt.formats.tflite.layouts import OPERATOR_NAMES
+from minirt.formats.tflite.layouts import OPERATOR_NAMES, FlatTable, root_table
 from minirt.formats.tflite.schema import NUMBER_BYTES, FileGraph, FileSignature, FileTensor, Operator
 from minirt.formats.tflite.tensors import read_tensor
 
@@ -59,7 +58,7 @@ class Reader:
         self.charge = lambda nbytes: budget.spend(nbytes, "unpacked, the model")
         self.unsupported: list[str] = []  # the tensors that could not be decoded
         self.subgraphs: dict[int, SubgraphReader] = {}
-        self.model = FlatTable(data, "Model", self.charge)
+        self.model = root_table(data, "Model", self.charge)
         if self.model.version != SCHEMA_VERSION:
             raise UnsupportedError(f"the file has schema version {self.model.version}, not {SCHEMA_VERSION}")
         if not self.model.subgraphs:

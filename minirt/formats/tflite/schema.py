@@ -8,7 +8,7 @@ import numpy as np
 from minirt.core.dtypes import Quantization, Shape
 from minirt.core.immutable import Record
 from minirt.core.limits import MOST_RANK, extent_of
-from minirt.formats.tflite.flatbuffer import FlatTable
+from minirt.formats.tflite.layouts import FlatTable
 from minirt.opdefs.base import require
 
 # The fields of an options table by their names in the schema, such as `options.stride_w`.

@@ -15,8 +15,7 @@ from minirt.core.errors import ModelError, UnsupportedError
 from minirt.core.immutable import Record
 from minirt.core.limits import MOST_RANK
 from minirt.formats.common import from_bytes, with_shape
-from minirt.formats.tflite.flatbuffer import FlatTable
-from minirt.formats.tflite.layouts import INDEX_VECTORS, TYPE_NAMES
+from minirt.formats.tflite.layouts import INDEX_VECTORS, TYPE_NAMES, FlatTable
 from minirt.formats.tflite.schema import COMPLEX, NUMBER_BYTES, RESOURCE, VARIABLE, FileTensor, possible_shape
 
 DENSE, COMPRESSED = range(2)  # the formats of a level

@@ -7,7 +7,7 @@ import pytest
 import tflite
 
 from minirt.formats.tflite import layouts
-from minirt.formats.tflite.flatbuffer import fields_of
+from minirt.formats.tflite.layouts import fields_of
 
 FLAGS = {"?": "Bool", "b": "Int8", "B": "Uint8", "H": "Uint16", "i": "Int32", "I": "Uint32", "q": "Int64"}
 FLAGS |= {"Q": "Uint64", "f": "Float32"}
