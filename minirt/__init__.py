@@ -30,6 +30,7 @@ __all__ = [
     "kernel",
     "load",
     "ops",
+    "quantize",
     "testing",
     "trace",
 ]

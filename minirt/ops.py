@@ -2,6 +2,7 @@
 
 from minirt.functions import arithmetic, conv, image, linear, movement, pool, reduce
 from minirt.tensor import eager
+from minirt.tensor import non_max_suppression as non_max_suppression
 
 relu = eager(arithmetic.relu)
 prelu = eager(arithmetic.prelu)
@@ -9,6 +10,7 @@ elu = eager(arithmetic.elu)
 sigmoid = eager(arithmetic.sigmoid)
 tanh = eager(arithmetic.tanh)
 hard_swish = eager(arithmetic.hard_swish)
+hard_sigmoid = eager(arithmetic.hard_sigmoid)
 leaky_relu = eager(arithmetic.leaky_relu)
 swish = eager(arithmetic.swish)
 gelu = eager(arithmetic.gelu)
@@ -62,6 +64,7 @@ copy = eager(movement.copy)
 reshape = eager(movement.reshape)
 transpose = eager(movement.transpose)
 concat = eager(movement.concat)
+stack = eager(movement.stack)
 split = eager(movement.split)
 slice = eager(movement.slice)
 pad = eager(movement.pad)
@@ -81,9 +84,11 @@ reduce_prod = eager(reduce.reduce_prod)
 reduce_max = eager(reduce.reduce_max)
 reduce_min = eager(reduce.reduce_min)
 argmax = eager(reduce.argmax)
+top_k = eager(reduce.top_k)
 global_avg_pool = eager(reduce.global_avg_pool)
 global_max_pool = eager(reduce.global_max_pool)
 softmax = eager(reduce.softmax)
 mean_stddev_normalization = eager(reduce.mean_stddev_normalization)
+batch_norm = eager(reduce.batch_norm)
 
 __all__ = sorted(name for name, function in globals().items() if hasattr(function, "__wrapped__"))

@@ -14,8 +14,10 @@ from minirt.core.errors import DTypeError, IndexingError, InputError, MinirtErro
 from minirt.dispatch.backend import device_name, moved
 from minirt.eager import run_call
 from minirt.functions import Arguments, Build, EagerFunction, Parameters, function_named
+from minirt.functions.arguments import integer, real
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
+from minirt.opdefs.boxes import NonMaxSuppression
 from minirt.operands import ArrayHolder, as_array, converted, device_array, is_python_data, on_one_device
 
 Operator = Callable[["Tensor", object], "Tensor"]
@@ -77,6 +79,38 @@ class Tensor(ArrayHolder):
     def reshape(self, *shape: object) -> "Tensor":
         """As `ops.reshape`, with the sizes in a tuple or one by one."""
         return call("reshape", self, shape[0] if len(shape) == 1 else shape)
+
+    @property
+    def T(self) -> "Tensor":
+        return call("transpose", self)
+
+    def astype(self, dtype: "np.typing.DTypeLike") -> "Tensor":
+        return call("cast", self, dtype)
+
+    def sum(self, axis: object = None, dtype: object = None, out: None = None, keepdims: bool = False) -> "Tensor":
+        """As in NumPy, and unlike `ops.reduce_sum`, bools and integers add up in 64 bits."""
+        wide = {"b": np.int64, "i": np.int64, "u": np.uint64}.get(self.dtype.kind)
+        return self._reduced("reduce_sum", axis, out, keepdims=keepdims, dtype=wide if dtype is None else dtype)
+
+    def mean(self, axis: object = None, dtype: object = None, out: None = None, keepdims: bool = False) -> "Tensor":
+        """As in NumPy, and unlike `ops.mean`, that of bools and integers is float64."""
+        wide = None if is_float(self.dtype) else FLOAT64
+        return self._reduced("mean", axis, out, keepdims=keepdims, dtype=wide if dtype is None else dtype)
+
+    def max(self, axis: object = None, out: None = None, keepdims: bool = False) -> "Tensor":
+        return self._reduced("reduce_max", axis, out, keepdims=keepdims)
+
+    def argmax(self, axis: int | None = None, out: None = None, *, keepdims: bool = False) -> "Tensor":
+        return self._reduced("argmax", axis, out, keepdims=keepdims)
+
+    def _reduced(self, name: str, axis: object, out: object, **settings: object) -> "Tensor":
+        """`np.sum(x)` and the like call the methods, with `out=None`."""
+        if out is not None:
+            raise InputError("a Tensor's methods make a new tensor, and take no `out`")
+        return apply(function_named(name), (self, axis), settings)
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
 
     def item(self) -> Any:
         """The only element, as a Python number."""
@@ -162,6 +196,8 @@ class Tensor(ArrayHolder):
     __mul__, __rmul__ = arithmetic("mul")
     __pow__, __rpow__ = arithmetic("pow")
     __matmul__, __rmatmul__ = arithmetic("matmul")
+    __and__, __rand__ = arithmetic("bitwise_and")
+    __or__, __ror__ = arithmetic("bitwise_or")
     __lt__ = comparison("less")
     __le__ = comparison("less_equal")
     __gt__ = comparison("greater")
@@ -175,6 +211,12 @@ class Tensor(ArrayHolder):
 
     def __neg__(self) -> "Tensor":
         return call("neg", self)
+
+    def __abs__(self) -> "Tensor":
+        return call("abs", self)
+
+    def __invert__(self) -> "Tensor":
+        return call("invert", self)
 
     def __eq__(self, other: object) -> Any:
         return compare("equal", self, other) if is_numeric(other) else NotImplemented
@@ -277,6 +319,27 @@ def compare(name: str, x: Tensor, operand: object) -> Tensor:
     kinds = (FLOAT32 if y.dtype.name == "bfloat16" else y.dtype for y in (x, other))
     dtype = x.dtype if x.dtype == other.dtype else np.result_type(*kinds)
     return call(name, in_type(x, dtype), in_type(other, dtype))
+
+
+def non_max_suppression(
+    boxes: object,
+    scores: object,
+    iou_threshold: float = 0.5,
+    *,
+    score_threshold: float = -np.inf,
+    max_boxes: int | None = None,
+) -> Tensor:
+    """The int64 indices of the boxes that no better one overlaps by more than `iou_threshold`, best first.
+
+    `boxes` is [count, 4], each two opposite corners, and `scores` is [count]. The result's shape depends on the data,
+    so this runs on the CPU and cannot be traced.
+    """
+    boxes, scores = (x if isinstance(x, Tensor) else Tensor(x) for x in (boxes, scores))
+    if scores.ndim != 1 or boxes.shape != (len(scores), 4):
+        raise InputError(f"boxes must be [count, 4] and scores [count], got {boxes.shape} and {scores.shape}")
+    most = len(scores) if max_boxes is None else integer("max_boxes", max_boxes, least=0)
+    op = NonMaxSuppression(most, real("iou_threshold", iou_threshold), real("score_threshold", score_threshold))
+    return Tensor(op.reference(boxes.numpy()[None], scores.numpy()[None, None])[:, 2].copy(), device=boxes.device)
 
 
 def checked_entry(entry: object) -> object:

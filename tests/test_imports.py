@@ -26,7 +26,7 @@ LAYERS = [
     ["operands", "functions", "eager"],
     ["plugins", "reports", "tensor", "ops", "model", "recording", "tracing"],
     ["__init__"],
-    ["testing", "compat", "emulator", "course", "cli", "__main__"],
+    ["testing", "compat", "emulator", "course", "quantize", "cli", "__main__"],
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 
@@ -55,7 +55,7 @@ def forbidden_imports(part, source):
         top, second, *_ = *name.split("."), ""
         target = second if second in DEPTH else "__init__"
         upstream = top == "minirt" and (DEPTH[target] > DEPTH[part] or target in UNKNOWN_TO.get(part, ()))
-        if upstream or top in PEERS or not top:
+        if upstream or (top in PEERS and (part, top) != ("quantize", "onnx")) or not top:
             yield name
 
 

@@ -44,10 +44,10 @@ def operand_refusal(node: Node, position: int, axis: int | None = None) -> str |
     )
 
 
-def integer_kernel(op: str) -> BuiltIn:
+def integer_kernel(op: str, *other_results: str) -> BuiltIn:
     """A kernel from bytes to bytes, with one scale for its first input, that clamps as it requantizes."""
     declared = built_in(op).label("integer").dtype(*BYTES).quantized().fuses().unless(only_clamps)
-    return declared.unless(gives(*BYTES)).unless(lambda node: operand_refusal(node, 0))
+    return declared.unless(gives(*BYTES, *other_results)).unless(lambda node: operand_refusal(node, 0))
 
 
 def result_refusal(node: Node, epilogue_refusal: Refusal) -> str | None:

@@ -21,7 +21,11 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
         "[NAME=]FILE.npy", "an array for an input; those with no name go to the model's other inputs in order"
     ),
     "--shape": repeatable("[NAME=]1x3x224x224", "the shape of an input that has free sizes and no array"),
-    "-o --output": {"metavar": "FILE.npz", "help": "write the outputs here, by name"},
+    "-o --output": {"metavar": "FILE", "help": "write here: the outputs as an .npz file, or the model as an .onnx one"},
+    "samples": {"metavar": "SAMPLES", "nargs": "?", "help": "an .npy or .npz file of stacked inputs, or pictures"},
+    "others": {"metavar": "[B] SAMPLES", "nargs": "*", "help": "a second model, and samples as for quantize"},
+    "--max-error": {"metavar": "E", "type": float, "help": "of an output, over its standard deviation (default: 0.15)"},
+    "--weights-only": {"action": "store_true", "help": "make the file smaller, and leave the arithmetic in float"},
     "--device": {"default": "cpu", "help": "where to run the model (default: cpu)"},
     "--threads": {"metavar": "N", "type": int, "help": "CPU threads (default: the cores that this process may use)"},
     "--precision": {"default": "float32", "help": "float32 (the default), fast, or on a GPU float16"},
@@ -59,7 +63,14 @@ COMMANDS = {
     "run": ("run a model on arrays from .npy files", ["model", "-i --input", "-o --output", *LOADING]),
     "classify": ("name what pictures show", ["model", "paths", "--labels", *PIXELS, "--top", "--csv", *LOADING]),
     "bench": ("time a model", [*REPORTING, "--profile"]),
-    "compare": ("run each node's kernel beside its reference", REPORTING),
+    "compare": (
+        "run each node's kernel beside its reference, or two models on samples",
+        [*REPORTING, "others", "--preset", "--mean", "--std"],
+    ),
+    "quantize": (
+        "write an int8 model that keeps the answers",
+        ["model", "samples", "-o --output", "--max-error", "--weights-only", *PIXELS, "--threads", "--json"],
+    ),
     "check": ("test kernels against the references", ["--plugin", "--kernel", "--device", "--cases", "--seed"]),
     "try": ("check and time a plugin's kernels on a model's own layers", REPORTING),
     "lessons": ("write out the course on fast kernels", ["folder", "--solutions"]),

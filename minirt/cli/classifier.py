@@ -90,10 +90,12 @@ def own_preset(model: Model, channels: int) -> tuple[Preset, str]:
     raise InputError(f"{span} does not tell how the model wants its pixels.\n{HOW_TO_SAY}")
 
 
-class Classifier:
+class PictureReader:
+    """Turns pictures into a model's input."""
+
     def __init__(self, model: Model, arguments: Namespace) -> None:
         if len(model.inputs) != 1:
-            raise InputError(f"a classifier has one input, but this model has {len(model.inputs)}")
+            raise InputError(f"a model for pictures has one input, but this model has {len(model.inputs)}")
         self.model = model
         (self.spec,) = model.inputs
         if arguments.shape:
@@ -107,14 +109,6 @@ class Classifier:
         self.quantization = self.spec.quantization or (None if is_float(self.dtype) else Quantization(1.0, offset))
         self.check_levels()
 
-        # Whether the scores are probabilities is a fact about the model, so it is settled before any picture.
-        noise = np.random.default_rng(0).integers(0, 256, [self.input.sizes[axis] for axis in "HWC"], np.uint8)
-        trials = [self.run(pixels) for pixels in (noise, np.zeros_like(noise), np.full_like(noise, 255))]
-        self.output = self.scores_output(trials[0])
-        scores = np.array([self.scores(results) for results in trials])
-        self.class_count = scores.shape[1]
-        self.needs_softmax = cannot_be_probabilities(scores)
-
     def check_levels(self) -> None:
         """An integer input would round or clip a picture on the wrong scale to a flat one."""
         if not self.quantization or self.quantization.axis is not None:
@@ -125,9 +119,30 @@ class Classifier:
             loss = f"would keep only {levels} of the 256 levels of pixels scaled this way: {self.preset.description}"
             raise InputError(f"the model's {self.dtype.name} input {loss}.\n{HOW_TO_SAY}")
 
-    def run(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
+    def pixels(self, path: str) -> np.ndarray:
+        height, width, channels = (self.input.sizes[axis] for axis in "HWC")
+        picture = read_picture(path, math.ceil(max(height, width) / (self.preset.crop or 1)))
+        small = fitted(picture.convert("L") if channels == 1 else picture, (width, height), self.preset.crop)
+        return np.asarray(small).reshape(height, width, channels)
+
+    def feeds(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
         x = self.input.arranged(self.preset.apply(pixels))
-        return self.model.run({self.spec.name: self.quantization.quantize(x, self.dtype) if self.quantization else x})
+        return {self.spec.name: self.quantization.quantize(x, self.dtype) if self.quantization else x}
+
+
+class Classifier(PictureReader):
+    def __init__(self, model: Model, arguments: Namespace) -> None:
+        super().__init__(model, arguments)
+        # Whether the scores are probabilities is a fact about the model, so it is settled before any picture.
+        noise = np.random.default_rng(0).integers(0, 256, [self.input.sizes[axis] for axis in "HWC"], np.uint8)
+        trials = [self.run(pixels) for pixels in (noise, np.zeros_like(noise), np.full_like(noise, 255))]
+        self.output = self.scores_output(trials[0])
+        scores = np.array([self.scores(results) for results in trials])
+        self.class_count = scores.shape[1]
+        self.needs_softmax = cannot_be_probabilities(scores)
+
+    def run(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
+        return self.model.run(self.feeds(pixels))
 
     def scores_output(self, results: dict[str, np.ndarray]) -> TensorSpec:
         """The one output that is a row of scores for each picture. Others may be single numbers, such as an index."""
@@ -144,12 +159,6 @@ class Classifier:
         y = results[self.output.name]
         reals = self.output.quantization.dequantize(y) if self.output.quantization else y.astype(np.float64)
         return reals.reshape(self.input.sizes["N"], -1)[0]
-
-    def pixels(self, path: str) -> np.ndarray:
-        height, width, channels = (self.input.sizes[axis] for axis in "HWC")
-        picture = read_picture(path, math.ceil(max(height, width) / (self.preset.crop or 1)))
-        small = fitted(picture.convert("L") if channels == 1 else picture, (width, height), self.preset.crop)
-        return np.asarray(small).reshape(height, width, channels)
 
     def probabilities(self, pixels: np.ndarray) -> np.ndarray:
         scores = self.scores(self.run(pixels))

@@ -4,17 +4,15 @@ import csv
 import io
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
 
 import numpy as np
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from minirt.cli.classifier import Classifier
 from minirt.cli.files import check_destination, output_file
 from minirt.cli.labels import LABEL_KEYS, STRUCTURED, labels_in, read_labels
 from minirt.cli.loading import load_model
 from minirt.cli.pictures import find_pictures, read_ahead
+from minirt.cli.progress import with_progress
 from minirt.core.errors import FileError, InputError, MinirtError, printable
 from minirt.model import Model
 
@@ -43,7 +41,7 @@ def classify_command(arguments: Namespace) -> None:
     writer = csv.writer(table)
     writer.writerow(CSV_COLUMNS)
     classified = 0
-    for pixels, path in zip(read_ahead(classifier.pixels, paths), with_progress(paths), strict=True):
+    for pixels, path in zip(read_ahead(classifier.pixels, paths), with_progress(paths, "Classifying"), strict=True):
         try:
             scores = classifier.probabilities(pixels.result())
         except (FileError, InputError) as error:
@@ -77,17 +75,6 @@ def own_labels(model: Model, count: int) -> list[str]:
     except MinirtError as error:
         print(printable(f"minirt: the classes get numbers for names: {error}"), file=sys.stderr)
     return [f"class {index}" for index in range(count)]
-
-
-def with_progress(paths: Sequence[str]) -> Iterator[str]:
-    """The bar is only for a terminal. Results that go to one too are printed above it."""
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    if not console.is_terminal:
-        yield from paths
-        return
-    with Progress(*columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
-        yield from bar.track(paths, description="Classifying")
 
 
 def as_text(cell: str) -> str:

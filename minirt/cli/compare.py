@@ -48,6 +48,11 @@ class Difference(Record):
 
 
 def compare_command(arguments: Namespace) -> None:
+    if arguments.others:
+        from minirt.cli.quantize import compare_models
+
+        compare_models(arguments)
+        return
     model = load_model(arguments)
     feeds = model._dense(example_feeds(model, arguments.input, arguments.shape))
     moved = []

@@ -3,17 +3,20 @@
 import importlib
 import importlib.metadata
 import importlib.util
+import os
 import sys
 import warnings
 from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
 from typing import NoReturn
 
+from minirt.compat.peers import LITERT_PACKAGES, folders_of
+
 __all__ = ["install"]
 
 # Libraries reach into these for exceptions and logging.
 ONNXRUNTIME_PARTS = ("_pybind_state", "onnxruntime_pybind11_state", "onnxruntime_inference_collection")
-LITERT_PACKAGES = ("ai_edge_litert", "tflite_runtime")
+CHILDREN = os.path.join(os.path.dirname(__file__), "children")
 
 
 class OnnxruntimeDistribution(importlib.metadata.Distribution):
@@ -37,7 +40,7 @@ class OnnxruntimeDistribution(importlib.metadata.Distribution):
 def install() -> None:
     """Make `import onnxruntime`, `ai_edge_litert.interpreter` and `tflite_runtime.interpreter` give minirt's.
 
-    Call it before importing the library that uses them. It holds for this process, and for the children that it forks.
+    Call it before importing the library that uses them. It holds for this process, and for its Python children.
     """
     onnxruntime = importlib.import_module(f"{__name__}.onnxruntime")
     litert = importlib.import_module(f"{__name__}.litert")
@@ -46,7 +49,12 @@ def install() -> None:
     names = ["onnxruntime", *(f"{package}.interpreter" for package in LITERT_PACKAGES)]
     if early := [name for name in names if sys.modules.get(name)]:
         warnings.warn(f"{early[0]} was imported before install(), and whatever imported it keeps it", stacklevel=2)
+    os.environ["MINIRT_COMPAT_PREFIX"] = sys.prefix
+    entries = (CHILDREN, *os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, entries)))
     vars(onnxruntime).update(dict.fromkeys(("capi", *ONNXRUNTIME_PARTS), onnxruntime))
+    folders = folders_of("onnxruntime")  # whose other modules, such as its quantizer, can still be imported
+    vars(onnxruntime)["__path__"] = [*folders, *(os.path.join(folder, "capi") for folder in folders)]
     parts = (f"onnxruntime.capi.{part}" for part in ONNXRUNTIME_PARTS)
     sys.modules.update(dict.fromkeys(("onnxruntime", "onnxruntime.capi", *parts), onnxruntime))
     sys.meta_path.append(OnnxruntimeDistribution())

@@ -3,11 +3,12 @@
 import importlib.util
 import os
 import runpy
+import shutil
 import sys
 
 from minirt.compat import install
 
-USAGE = "usage: python -m minirt.compat SCRIPT.py [ARGUMENT...]\n       python -m minirt.compat -m MODULE [ARGUMENT...]"
+USAGE = "usage: python -m minirt.compat (SCRIPT.py | COMMAND | -m MODULE) [ARGUMENT...]"
 
 
 def main(arguments: list[str]) -> None:
@@ -20,13 +21,16 @@ def main(arguments: list[str]) -> None:
         sys.exit(USAGE)
     install()
     target = sys.argv[0]
-    if not (importlib.util.find_spec(target.partition(".")[0]) if is_module else os.path.exists(target)):
-        sys.exit(f"minirt.compat: there is no {'module' if is_module else 'script'} {target}")
     if is_module:
+        if not importlib.util.find_spec(target.partition(".")[0]):
+            sys.exit(f"minirt.compat: there is no module {target}")
         runpy.run_module(target, run_name="__main__", alter_sys=True)
-    else:
-        sys.path[: not sys.flags.safe_path] = [os.path.dirname(os.path.realpath(target))]
-        runpy.run_path(target, run_name="__main__")
+        return
+    script = target if os.path.isfile(target) else shutil.which(target) or target
+    if not os.path.exists(script):
+        sys.exit(f"minirt.compat: there is no script {target}, here or on the PATH")
+    sys.path[: not sys.flags.safe_path] = [os.path.dirname(os.path.realpath(script))]
+    runpy.run_path(script, run_name="__main__")
 
 
 if __name__ == "__main__":

@@ -11,10 +11,12 @@ from numpy.typing import ArrayLike
 
 from minirt.compat.litert_details import Details, details
 from minirt.compat.litert_subgraph import LiveSubgraph, Workspace
+from minirt.compat.peers import LITERT_PACKAGES, folders_of, peer_for
 from minirt.core.dtypes import Shape
 from minirt.core.errors import InputError, KernelError, UnsupportedError
 from minirt.core.limits import DEFAULT_LIMITS
 from minirt.formats.files import read_file
+from minirt.formats.tflite.importer import import_subgraph
 from minirt.formats.tflite.reader import Reader, SubgraphReader
 from minirt.formats.tflite.schema import FileTensor
 from minirt.graph.program import fits
@@ -95,9 +97,20 @@ class Interpreter:
             data = bytes(model_content) if model_content else read_file(str(model_path), DEFAULT_LIMITS)
         except OSError as error:  # LiteRT's callers expect a ValueError
             raise InputError(str(error)) from None
-        self._file = Reader(data, DEFAULT_LIMITS)
-        self._workspace = Workspace(self._file, None if num_threads in (None, -1) else num_threads or 1)
-        self._main = self._workspace.subgraph(0)
+        try:
+            self._file = Reader(data, DEFAULT_LIMITS)
+            self._workspace = Workspace(self._file, None if num_threads in (None, -1) else num_threads or 1)
+            self._main = self._workspace.subgraph(0)
+            if len(self._file.signatures) > 1 and any(map(folders_of, LITERT_PACKAGES)):
+                for key in self._file.signatures:  # a refusal must come now, while the peer can still take over
+                    import_subgraph(self._file, self._file.signature(key).subgraph)
+        except UnsupportedError as refusal:
+            peer = peer_for(refusal, *(f"{package}.interpreter" for package in LITERT_PACKAGES)).Interpreter(
+                model_content=bytes(data),
+                num_threads=num_threads,
+                experimental_preserve_all_tensors=experimental_preserve_all_tensors,
+            )
+            vars(self).update({name: getattr(peer, name) for name in dir(peer) if not name.startswith("_")})
 
     def allocate_tensors(self) -> None:
         # The file's own shapes have 1 for a free size, which may not suit. Callers go on to resize them.

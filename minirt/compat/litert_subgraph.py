@@ -2,10 +2,12 @@
 
 import contextlib
 import weakref
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from minirt.compat.peers import chosen_precision
 from minirt.core.dtypes import Shape, TensorType
 from minirt.core.errors import InputError, KernelError, MinirtError, ModelError
 from minirt.formats.tflite.importer import import_subgraph
@@ -27,7 +29,7 @@ class Workspace:
 
     def __init__(self, file: Reader, threads: int | None) -> None:
         self.file = file
-        self.threads = threads
+        self.options: dict[str, Any] = {"threads": threads, "precision": chosen_precision()}
         self.subgraphs: dict[int, LiveSubgraph] = {}
         self.variables: Arrays = {}
         self.views = weakref.WeakValueDictionary[int, np.ndarray]()
@@ -59,7 +61,7 @@ class LiveSubgraph:
         self.index = index
         self.variables = program.variables
         self.program = State(program).program  # the variables are fed from the workspace, since subgraphs share them
-        self.model = Model(self.program, {}, threads=workspace.threads)
+        self.model = Model(self.program, {}, **workspace.options)
         self.reader = workspace.file.subgraph(index)
         self.graph = self.reader.decoded
         operators = self.graph.operators
@@ -139,7 +141,7 @@ class LiveSubgraph:
         try:
             if not all(fits(spec.shape, feeds[spec.name].shape) for spec in self.model.inputs):
                 shapes = {spec.name: widened(spec, feeds[spec.name].shape) for spec in self.model.inputs}
-                self.model = Model(with_inputs(self.program, shapes), {}, threads=self.workspace.threads)
+                self.model = Model(with_inputs(self.program, shapes), {}, **self.workspace.options)
             results = self.model.run(feeds)
         except InputError as error:
             raise KernelError(str(error)) from None

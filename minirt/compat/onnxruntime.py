@@ -2,9 +2,12 @@
 
 import functools
 import os
+import sys
+import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,7 +22,9 @@ from minirt.compat.onnxruntime_options import (
     SessionOptions,
 )
 from minirt.compat.onnxruntime_ports import NodeArg, ShapeInference, declared_axes
+from minirt.compat.peers import chosen_precision, peer_for, real_module
 from minirt.core import errors
+from minirt.dispatch.backend import device_name
 from minirt.formats import TFLITE_MAGIC
 from minirt.formats.onnx.schema import read_header, text
 from minirt.graph.program import TensorSpec
@@ -82,7 +87,7 @@ def get_version_string() -> str:
 
 
 def accepted(*arguments: object, **keywords: object) -> None:
-    """minirt has no log, no telemetry, no random ops and no libraries to load."""
+    """minirt has no log, no telemetry and no libraries to load, and a random op takes its seed from its node."""
 
 
 disable_telemetry_events = enable_telemetry_events = preload_dlls = set_seed = accepted
@@ -100,21 +105,44 @@ class ModelMetadata:
     version: int
 
 
+def __getattr__(name: str) -> object:
+    """The real package's other modules take from its native core what the stand-in lacks."""
+    is_theirs = not name.startswith("_") and sys._getframe(1).f_globals.get("__name__", "").startswith("onnxruntime.")
+    real = real_module("onnxruntime") if is_theirs else None
+    if real and hasattr(real.capi._pybind_state, name):
+        return getattr(real.capi._pybind_state, name)
+    raise AttributeError(f"minirt's stand-in for onnxruntime has no attribute {name!r}")
+
+
 def chosen_providers(
     providers: Providers | None, provider_options: Sequence[ProviderOptions] | None
 ) -> dict[str, dict[str, str]]:
-    """As in onnxruntime, one that is not available is passed over with a warning, and the CPU is always there."""
+    """As in onnxruntime, one that cannot work is passed over with a warning, and the CPU is always there."""
     entries = [providers] if isinstance(providers, str) else list(providers or ())
-    if provider_options and len(provider_options) != len(entries):
+    given = [provider_options] if isinstance(provider_options, Mapping) else provider_options
+    if entries and given and len(given) != len(entries):
         raise errors.InputError("providers and provider_options must have the same length")
     chosen: dict[str, dict[str, str]] = {}
-    for entry, options in zip(entries, provider_options or [{}] * len(entries), strict=True):
+    for entry, options in zip(entries, given or [{}] * len(entries), strict=False):
         name, options = (entry, options) if isinstance(entry, str) else entry
-        if name == CPU or name in get_available_providers():
-            chosen.setdefault(name, {key: str(value) for key, value in options.items()})
+        texts = {str(key): str(value) for key, value in (options or {}).items()}
+        if obstacle := provider_obstacle(name, texts):
+            warnings.warn(f"{name} is not available, and is passed over: {obstacle}", stacklevel=4)
         else:
-            warnings.warn(f"{name} is not available; minirt has {', '.join(get_available_providers())}", stacklevel=4)
+            chosen.setdefault(name, texts)
     return chosen | {CPU: {}}
+
+
+def provider_obstacle(name: str, options: Mapping[str, str]) -> str | None:
+    if name != CUDA:
+        return None if name == CPU else f"minirt has {', '.join(get_available_providers())}"
+    from minirt.backends.cuda import compiler, gpu
+
+    try:
+        compiler.target_for(gpu.gpu_named(device_name(f"cuda:{options.get('device_id', 0)}")), compiler.find_nvcc())
+    except errors.MinirtError as error:
+        return str(error)
+    return None
 
 
 class InferenceSession:
@@ -133,15 +161,34 @@ class InferenceSession:
         self._model_bytes = path_or_bytes if self._model_path is None else None
         if self._sess_options.optimized_model_filepath:
             warnings.warn("minirt writes no optimized model; load the original again", stacklevel=2)
-        self._minirt_load(providers, provider_options)
+        self._minirt_open(providers, provider_options)
 
-    def _minirt_load(self, providers: Providers | None, provider_options: Sequence[ProviderOptions] | None) -> None:
-        chosen = chosen_providers(providers, provider_options)
+    def _minirt_open(self, providers: Providers | None, provider_options: Sequence[ProviderOptions] | None) -> None:
+        self._provider_options = chosen_providers(providers, provider_options)
+        self._providers = list(self._provider_options)
+        self._minirt_peer: Any = None
+        try:
+            self._minirt_load(self._provider_options)
+        except errors.UnsupportedError as refusal:
+            self._minirt_fall_back(refusal)
+
+    def _minirt_fall_back(self, refusal: errors.UnsupportedError) -> None:
+        real = peer_for(refusal, "onnxruntime")
+        providers = [pair for pair in self._provider_options.items() if pair[0] in real.get_available_providers()]
+        source = self._model_bytes if self._model_path is None else self._model_path
+        self._minirt_peer = peer = real.InferenceSession(source, self._sess_options._for_peer(real), providers)
+        self._providers = peer.get_providers()
+        self._inputs_meta = peer.get_inputs()
+        self._outputs_meta = peer.get_outputs()
+        self._minirt_names = [output.name for output in self._outputs_meta]
+
+    def _minirt_load(self, chosen: dict[str, dict[str, str]]) -> None:
         options = self._sess_options
         device = f"cuda:{chosen[CUDA].get('device_id', 0)}" if next(iter(chosen)) == CUDA else "cpu"
         threads = options.intra_op_num_threads if options.intra_op_num_threads > 0 else None
         source = self._model_bytes if self._model_path is None else self._model_path
-        model = minirt.load(source, device=device, threads=threads)
+        settings: dict[str, Any] = {"device": device, "threads": threads, "precision": chosen_precision()}
+        model = minirt.load(source, **settings)
         program = model._program
         data = model._source["file"]
         if data[4:8] == TFLITE_MAGIC:
@@ -152,8 +199,6 @@ class InferenceSession:
         inference = ShapeInference(program, axes)
         self._inputs_meta = [NodeArg(spec, axes[spec.name]) for spec in model.inputs]
         self._outputs_meta = [NodeArg(spec, axes[spec.name], inference) for spec in model.outputs]
-        self._providers = list(chosen)
-        self._provider_options = chosen
         self._minirt_header = header
         self._minirt_names = [spec.name for spec in model.outputs]
         self._minirt_constants = program.constants
@@ -162,8 +207,8 @@ class InferenceSession:
         fixed = {name: tuple(n if isinstance(n, int) else None for n in each) for name, each in axes.items() if each}
         program = with_inputs(program, fixed)
         unranked = with_inputs(program, {spec.name: None for spec in program.inputs if spec.shape == ()})
-        self._minirt_model = model if program.inputs == model.inputs else minirt.Model(program, {}, device, threads)
-        self._minirt_unranked = functools.cache(functools.partial(minirt.Model, unranked, {}, device, threads))
+        self._minirt_model = model if program.inputs == model.inputs else minirt.Model(program, {}, **settings)
+        self._minirt_unranked = functools.cache(functools.partial(minirt.Model, unranked, {}, **settings))
         self._minirt_scalars = [spec.name for spec in program.inputs if spec.shape == ()]
 
     def run(
@@ -179,6 +224,9 @@ class InferenceSession:
             raise errors.InputError(f"cannot give the outputs {names!r}; the model's are {self._minirt_names}")
         if not isinstance(input_feed, Mapping):
             raise errors.InputError(f"input_feed must be a dict from names to arrays, got {type(input_feed).__name__}")
+        if self._minirt_peer:
+            arrays = {name: x.numpy() if isinstance(x, OrtValue) else x for name, x in input_feed.items()}
+            return self._minirt_peer.run(list(names), arrays)
         feeds = {name: x._tensor if isinstance(x, OrtValue) else x for name, x in input_feed.items()}
         has_more_axes = any(np.ndim(feeds.get(name, 0)) for name in self._minirt_scalars)
         model = self._minirt_unranked() if has_more_axes else self._minirt_model
@@ -186,7 +234,30 @@ class InferenceSession:
             results = model.run(feeds, outputs=None if len({*names}) == len(self._minirt_names) else list(names))
         except errors.DTypeError as error:
             raise errors.InputError(str(error)) from None
+        except errors.UnsupportedError as refusal:  # some ops are refused only for the shapes that a run brings
+            self._minirt_fall_back(refusal)
+            return InferenceSession.run(self, output_names, input_feed)
         return [np.asarray(results[name]) for name in names]
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, ArrayLike | OrtValue],
+        callback: Callable[[list[np.ndarray], Any, str], object],
+        user_data: object,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """`callback` gets the results, `user_data`, and the text of the error if there was one."""
+
+        def work(feeds: Mapping[str, ArrayLike | OrtValue]) -> None:
+            try:
+                results = InferenceSession.run(self, output_names, feeds, run_options)
+            except Exception as error:
+                callback([], user_data, str(error) or repr(error))
+            else:
+                callback(results, user_data, "")
+
+        threading.Thread(target=work, args=(dict(input_feed),)).start()
 
     def run_with_ort_values(
         self,
@@ -215,12 +286,16 @@ class InferenceSession:
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """Weights are packed once, so feeding one of these is an error."""
+        if self._minirt_peer:
+            return self._minirt_peer.get_overridable_initializers()
         header = self._minirt_header
         names = [text(info.name) for info in header.graph.input if header.ir_version >= FIRST_OVERRIDABLE_IR]
         weights = {name: self._minirt_constants[name] for name in names if name in self._minirt_constants}
         return [NodeArg(TensorSpec(name, x.shape, x.dtype), list(x.shape)) for name, x in weights.items()]
 
     def get_modelmeta(self) -> ModelMetadata:
+        if self._minirt_peer:
+            return self._minirt_peer.get_modelmeta()
         header = self._minirt_header
         return ModelMetadata(
             custom_metadata_map={text(entry.key): text(entry.value) for entry in header.metadata_props},
@@ -241,7 +316,7 @@ class InferenceSession:
     def set_providers(
         self, providers: Providers | None = None, provider_options: Sequence[ProviderOptions] | None = None
     ) -> None:
-        self._minirt_load(providers, provider_options)
+        self._minirt_open(providers, provider_options)
 
     def get_session_options(self) -> SessionOptions:
         return self._sess_options

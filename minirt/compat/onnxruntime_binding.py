@@ -3,6 +3,7 @@
 import ctypes
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,7 +18,8 @@ ElementType = DTypeLike | int  # NumPy's, or ONNX's code
 
 
 def dtype_of(element_type: ElementType) -> np.dtype:
-    return tensors.element_type(element_type) if isinstance(element_type, int) else np.dtype(element_type)
+    is_code = isinstance(element_type, int | np.integer)
+    return tensors.element_type(cast(int, element_type)) if is_code else np.dtype(cast(DTypeLike, element_type))
 
 
 def device_of(device_type: str, device_id: int) -> str:
@@ -40,6 +42,17 @@ class OrtValue:
         cls, shape: Sequence[int], element_type: ElementType, device_type: str = "cpu", device_id: int = 0
     ) -> "OrtValue":
         return cls.ortvalue_from_numpy(np.zeros(shape, dtype_of(element_type)), device_type, device_id)
+
+    @classmethod
+    def ortvalue_from_numpy_with_onnx_type(cls, data: np.ndarray, onnx_element_type: int) -> "OrtValue":
+        return cls.ortvalue_from_numpy(data.view(dtype_of(onnx_element_type)))
+
+    def data_ptr(self) -> int:
+        array = self._tensor._contents()
+        return array.ctypes.data if isinstance(array, np.ndarray) else array.address
+
+    def element_type(self) -> int:
+        return next(code for code in tensors.ELEMENT_TYPES if dtype_of(code) == self._tensor.dtype)
 
     def numpy(self) -> np.ndarray:
         return self._tensor.numpy().view()  # so that a new `shape` on it leaves the value's alone

@@ -2,6 +2,7 @@
 
 import enum
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import NoReturn
 
 from minirt.core.errors import KernelError, UnsupportedError
@@ -65,6 +66,17 @@ class SessionOptions:
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
         self._sizes_by_denotation[denotation.lower()] = size
+
+    def _for_peer(self, real: ModuleType) -> object:
+        options = real.SessionOptions()
+        for name in ("intra_op_num_threads", "inter_op_num_threads", "enable_cpu_mem_arena", "log_severity_level"):
+            setattr(options, name, getattr(self, name))
+        options.graph_optimization_level = real.GraphOptimizationLevel(int(self.graph_optimization_level))
+        for key, value in self._entries.items():
+            options.add_session_config_entry(key, value)
+        for name, size in self._sizes.items():
+            options.add_free_dimension_override_by_name(name, size)
+        return options
 
     def register_custom_ops_library(self, path: object) -> NoReturn:
         raise UnsupportedError("minirt cannot load a library of onnxruntime's ops; minirt.define_op adds one in NumPy")

@@ -36,6 +36,7 @@ MISTAKEN_FILES = {
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|!--)": "an HTML page; download the raw file instead",
     rb"(\xef\xbb\xbf)?\s*<\?xml": "an XML document, such as a server's error message or an OpenVINO model",
     rb"PK\x03\x04.{26,1000}(data\.pkl|/version|/archive_format)": f"a PyTorch checkpoint, {EXPORT}",
+    rb"\x80[\x02-\x05].{1,11}minirt\.": "a pickle of minirt's own; open it with pickle.load, if you trust its source",
     rb"\x80[\x02-\x05]": f"a pickle, such as a PyTorch checkpoint, {EXPORT}",
     rb"PK\x03\x04": f"a zip archive; {UNPACK}",
     rb"\x1f\x8b": f"a gzip archive; {UNPACK}",

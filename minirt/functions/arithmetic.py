@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,7 +22,7 @@ from minirt.opdefs.quantize import Quantize
 from minirt.operands import in_dtype
 
 
-def unary(kind: type[defs.Unary], builder: Builder, x: Operand, *, kernel: str | None = None) -> Value:
+def unary(kind: Callable[[], defs.Unary], builder: Builder, x: Operand, *, kernel: str | None = None) -> Value:
     return builder.emit(kind(), x)
 
 
@@ -41,6 +42,7 @@ cos = variant("cos", unary, defs.Cos, "The cosine, of radians.")
 sigmoid = variant("sigmoid", unary, defs.Sigmoid)
 tanh = variant("tanh", unary, defs.Tanh)
 hard_swish = variant("hard_swish", unary, defs.HardSwish, "`x * clip(x + 3, 0, 6) / 6`.")
+hard_sigmoid = variant("hard_sigmoid", unary, lambda: defs.HardSigmoid(1 / 6), "`clip(x + 3, 0, 6) / 6`.")
 swish = variant("swish", unary, defs.Swish, "`x * sigmoid(x)`, which PyTorch calls SiLU.")
 
 sub = variant("sub", binary, defs.Sub)
@@ -58,6 +60,20 @@ less = variant("less", binary, defs.Less, "`a < b`, as bool.")
 less_equal = variant("less_equal", binary, defs.LessEqual, "`a <= b`, as bool.")
 greater = variant("greater", binary, defs.Greater, "`a > b`, as bool.")
 greater_equal = variant("greater_equal", binary, defs.GreaterEqual, "`a >= b`, as bool.")
+
+
+def bitwise_and(builder: Builder, a: Operand, b: Operand) -> Value:
+    return builder.emit(defs.And() if a.dtype == bool else defs.BitwiseAnd(), a, b)
+
+
+def bitwise_or(builder: Builder, a: Operand, b: Operand) -> Value:
+    return builder.emit(defs.Or() if a.dtype == bool else defs.BitwiseOr(), a, b)
+
+
+def invert(builder: Builder, x: Operand) -> Value:
+    if x.dtype == bool:
+        return builder.emit(defs.Not(), x)
+    return builder.emit(defs.BitwiseXor(), x, builder.constant(np.array(-1).astype(x.dtype)))
 
 
 def add(builder: Builder, *tensors: Operand, kernel: str | None = None) -> Value:

@@ -45,6 +45,14 @@ def concat(builder: Builder, tensors: Sequence[Operand], axis: int = 0, *, kerne
     return builder.emit(Concat(axis_of("axis", axis, tensors[0].shape)), *tensors)
 
 
+def stack(builder: Builder, tensors: Sequence[Operand], axis: int = 0, *, kernel: str | None = None) -> Value:
+    """Join tensors of one shape along a new axis."""
+    shapes = [x.shape for x in tensors]
+    require(bool(shapes) and all(shape == shapes[0] for shape in shapes), f"tensors must have one shape, got {shapes}")
+    axis = axis_of("axis", axis, (*tensors[0].shape, len(tensors)))
+    return concat(builder, [builder.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in tensors], axis)
+
+
 def split(builder: Builder, x: Operand, sizes: Sizes, axis: int = 0, *, kernel: str | None = None) -> tuple[Value, ...]:
     """Cut along an axis, into parts of the given sizes. A single int is a number of equal parts."""
     axis = axis_of("axis", axis, x.shape)

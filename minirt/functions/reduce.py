@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from minirt.core.dtypes import as_dtype
-from minirt.functions.arguments import Operand, Sizes, axis_of, finite, flag, in_full_precision, integers
+from minirt.functions.arguments import Operand, Sizes, axis_of, finite, flag, in_full_precision, integer, integers
 from minirt.functions.layouts import ImageLayout
 from minirt.graph import compose
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
-from minirt.opdefs.base import inverse_order
+from minirt.opdefs.base import inverse_order, require, require_same_dtype, require_shape
+from minirt.opdefs.elementwise import Add, Mul, Rsqrt, Sub
 from minirt.opdefs.reduce import ReduceMax, ReduceMean, ReduceMin, ReduceProd, ReduceSum, Reduction, Softmax
-from minirt.opdefs.search import ArgMax
+from minirt.opdefs.search import ArgMax, TopK
+from minirt.operands import in_dtype
 
 
 def reduced(builder: Builder, kind: type[Reduction], x: Value, axis: Sizes | None, keepdims: bool) -> Value:
@@ -78,6 +81,14 @@ def argmax(
     return builder.reshape(y, y.shape[:along] + y.shape[along + 1 :])
 
 
+def top_k(
+    builder: Builder, x: Operand, k: int, axis: int = -1, *, largest: bool = True, kernel: str | None = None
+) -> tuple[Value, ...]:
+    """The `k` largest elements along an axis, or the smallest, best first; and their int64 indices."""
+    op = TopK(axis_of("axis", axis, x.shape), integer("k", k, least=0), flag("largest", largest))
+    return tuple(builder.emit_all(op, x))
+
+
 def global_avg_pool(
     builder: Builder, x: Operand, *, keepdims: bool = False, layout: str | None = None, kernel: str | None = None
 ) -> Value:
@@ -108,3 +119,34 @@ def mean_stddev_normalization(
     lines = builder.transpose(x, order)
     y = in_full_precision(builder, lines, lambda wide: compose.mean_stddev_normalization(builder, wide, epsilon))
     return builder.transpose(y, inverse_order(order))
+
+
+def batch_norm(
+    builder: Builder,
+    x: Operand,
+    mean: Operand,
+    variance: Operand,
+    scale: Operand | None = None,
+    bias: Operand | None = None,
+    *,
+    epsilon: float = 1e-5,
+    layout: str | None = None,
+    kernel: str | None = None,
+) -> Value:
+    """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, each with an entry for each channel."""
+    axis = x.ndim - 1 if layout is None else ImageLayout(builder, layout, x.shape).order[-1]
+    require(x.ndim > 0, "x needs an axis of channels, got a scalar")
+
+    def per_channel(name: str, vector: Value, dtype: np.dtype) -> Value:
+        require_same_dtype(x=x, **{name: vector})
+        require_shape(name, vector, (x.shape[axis],))
+        return builder.reshape(builder.cast(vector, dtype), (x.shape[axis], *[1] * (x.ndim - 1 - axis)))
+
+    def steps(y: Value) -> Value:
+        least = builder.constant(in_dtype(finite("epsilon", epsilon), "epsilon", y.dtype))
+        factor = builder.emit(Rsqrt(), builder.emit(Add(), per_channel("variance", variance, y.dtype), least))
+        y = builder.emit(Mul(), builder.emit(Sub(), y, per_channel("mean", mean, y.dtype)), factor)
+        y = y if scale is None else builder.emit(Mul(), y, per_channel("scale", scale, y.dtype))
+        return y if bias is None else builder.emit(Add(), y, per_channel("bias", bias, y.dtype))
+
+    return in_full_precision(builder, x, steps)

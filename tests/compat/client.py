@@ -1,6 +1,7 @@
 """What users write for onnxruntime and for LiteRT. It prints all that it learns, to be run on each and on minirt."""
 
 import json
+import queue
 import sys
 
 import numpy as np
@@ -48,6 +49,20 @@ def with_onnxruntime(path):
     binding.bind_output("best")
     session.run_with_iobinding(binding)
     yield y, binding.copy_outputs_to_cpu(), binding.get_outputs()[1].data_type()
+    value = ort.OrtValue.ortvalue_from_shape_and_type([2, 3], 1)
+    binding.bind_input("x", "cpu", 0, 1, [2, 3], feeds["x"].ctypes.data)
+    binding.bind_output("y", "cpu", 0, 1, [2, 3], value.data_ptr())
+    session.run_with_iobinding(binding)
+    yield value.numpy(), value.element_type(), ort.OrtValue.ortvalue_from_numpy(y).data_ptr() == y.ctypes.data
+    yield ort.OrtValue.ortvalue_from_numpy_with_onnx_type(np.ones(2, np.uint16), 10).data_type()
+    cpu = "CPUExecutionProvider"
+    for providers, given in (([cpu], [{"a": 1}]), (None, [{}, {}]), ((cpu, cpu), ({}, {})), ([(cpu, {1: 2})], None)):
+        yield ort.InferenceSession(path, None, providers, given).get_providers()
+    options.intra_op_num_threads = 2
+    session, answers = ort.InferenceSession(path, options), queue.Queue()
+    for each in (feeds, feeds | {"x": noise(2, 4)}):
+        session.run_async(["y"], each, lambda results, data, error: answers.put((results, data, bool(error))), "mine")
+        yield answers.get(timeout=60)
 
 
 def with_litert(convolution, lstm, accumulator, signatures):
@@ -79,6 +94,18 @@ def with_litert(convolution, lstm, accumulator, signatures):
                 interpreter.set_tensor(x["index"], np.ones(x["shape"], x["dtype"]))
             interpreter.invoke()
             yield interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
+    interpreter = Interpreter(lstm)
+    interpreter.allocate_tensors()
+    (x,), (y,) = interpreter.get_input_details(), interpreter.get_output_details()
+    hidden, cell = (
+        each["index"] for each in interpreter.get_tensor_details() if each["name"] in ("variable h", "variable c")
+    )
+    for _ in range(2):
+        interpreter.set_tensor(x["index"], noise(*x["shape"]))
+        interpreter.set_tensor(hidden, interpreter.get_tensor(hidden) / 2 + 0.25)
+        interpreter.tensor(cell)()[...] -= 1
+        interpreter.invoke()
+        yield [interpreter.get_tensor(index) for index in (hidden, cell, y["index"])]
     interpreter = Interpreter(signatures)
     yield interpreter.get_signature_list(), isinstance(failure(interpreter.get_signature_runner), ValueError)
     for key in ("serving_default", "negate"):

@@ -46,6 +46,7 @@ FILES = [
     (b"\xef\xbb\xbf<html><body>404</body></html>", "HTML page"),
     (b'<?xml version="1.0"?><Error/>', "XML"),
     (zipped("resnet/data.pkl"), "PyTorch checkpoint.*torch.onnx.export"),
+    *((pickle.dumps(minirt.Tensor([1.0]), protocol), "minirt's own.*pickle.load") for protocol in (2, 3, 5)),
     (pickle.dumps(Trap(), 2), "pickle.*PyTorch checkpoint"),
     (zipped("model.onnx"), "zip archive"),
     (gzip.compress(MODEL), "gzip archive"),

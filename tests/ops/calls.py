@@ -13,6 +13,7 @@ POOLED = noise(1, 3, 4, 4)
 # A good value for each required parameter, by its name and otherwise by the function.
 GOOD = {"x": X, "a": ROWS, "b": ROWS, "w": W, "window": 2, "grad_output": POOLED, "size": 8, "block_size": 2}
 SPECIAL = {
+    "batch_norm": {"mean": ROWS[0], "variance": abs(ROWS[1])},
     "cast": {"dtype": "int32"},
     "where": {"condition": ROWS > 0},
     "concat": {"tensors": [X, X]},
@@ -31,6 +32,8 @@ SPECIAL = {
     "reshape": {"shape": -1},
     "slice": {"start": 0, "stop": 1},
     "split": {"sizes": 1},
+    "stack": {"tensors": [X, X]},
+    "top_k": {"k": 2},
     "tile": {"repeats": (1, 2, 1, 1)},
 }
 
@@ -47,6 +50,6 @@ def traced_call(name):
     """A function of one tensor that calls the op, and an example for it."""
     function, arguments = good_arguments(name)
     first, example = next(iter(arguments.items()))
-    if name == "concat":
+    if name in ("concat", "stack"):
         return (lambda x: function([x, x])), example[0]
     return (lambda x: function(**arguments | {first: x})), np.abs(example)

@@ -125,3 +125,62 @@ def test_dlpack_says_when_it_has_copied(copy):
 def test_dlpack_gives_an_empty_tensor_no_address():
     capsule = Tensor(X[:0]).__dlpack__()
     assert dlpack.header_of(capsule).data is None and np.from_dlpack(Tensor(X[:0])).shape == (0, 4, 5)
+
+
+HABITS = {
+    "abs": abs,
+    "T": lambda x: x.T,
+    "astype": lambda x: x.astype(np.float64),
+    "sum": lambda x: x.sum(),
+    "sum of rows": lambda x: x.sum(-1, keepdims=True),
+    "mean": lambda x: x.mean(axis=(0, 1)),
+    "max": lambda x: x.max(0),
+    "argmax": lambda x: x.argmax(1),
+    "flat argmax": lambda x: x.argmax(),
+    "numpy's sum": lambda x: np.sum(x, axis=0),
+    "masks": lambda x: ((x > 0) & ~(x > 100)) | (x < -1),
+    "count": lambda x: (x > 0).sum(),
+    "share": lambda x: (x > 0).mean(),
+    "any": lambda x: (x > 0).max(1),
+}
+
+
+@pytest.mark.parametrize("x", [X, BYTES], ids=["floats", "bytes"])
+@pytest.mark.parametrize("habit", HABITS)
+def test_numpy_habits_carry_over(habit, x):
+    check(HABITS[habit], np.asarray(HABITS[habit](x)), x)
+
+
+def test_bitwise_operators_and_tolist():
+    check(lambda x: (~x & 0x0F) | (128 & x), (~BYTES & 0x0F) | (128 & BYTES), BYTES)
+    assert Tensor(BYTES).tolist() == BYTES.tolist()
+    with pytest.raises(TypeError):
+        Tensor(X) & Tensor(X)
+
+
+def test_stack_top_k_and_hard_sigmoid():
+    check(lambda x: ops.stack([x, -x], -1), np.stack([X, -X], -1))
+    check(lambda x: ops.top_k(x, 2)[0], np.sort(X)[..., :-3:-1])
+    check(lambda x: ops.top_k(x, 1, 0, largest=False)[1], X.argmin(0)[None])
+    check(lambda x: ops.hard_sigmoid(x * 3), np.clip(X * 3 + 3, 0, 6) / 6)
+    with pytest.raises(ValueError, match="one shape"):
+        ops.stack([X, X.T])
+
+
+@pytest.mark.parametrize(("layout", "axis"), [(None, 2), ("NCW", 1)])
+def test_batch_norm(layout, axis):
+    vectors = np.abs(noise(4, X.shape[axis]))
+    mean, variance, scale, bias = vectors.reshape(4, -1, *[1] * (2 - axis))
+    expected = (X - mean) / np.sqrt(variance + np.float32(0.01)) * scale + bias
+    check(lambda x: ops.batch_norm(x, *vectors, epsilon=0.01, layout=layout), expected)
+
+
+def test_non_max_suppression():
+    boxes = np.float32([[0, 0, 2, 2], [0, 0, 2, 2.2], [5, 5, 6, 6], [8, 8, 9, 9]])
+    scores = np.float32([0.8, 0.9, 0.95, 0.1])
+    assert ops.non_max_suppression(boxes, scores).tolist() == [2, 1, 3]
+    assert ops.non_max_suppression(boxes, scores, 0.95, score_threshold=0.5).tolist() == [2, 1, 0]
+    assert ops.non_max_suppression(boxes, scores, max_boxes=1).tolist() == [2]
+    assert ops.non_max_suppression(boxes[:0], scores[:0]).tolist() == []
+    with pytest.raises(ValueError, match="count, 4"):
+        ops.non_max_suppression(boxes.T[:3], scores)

@@ -10,7 +10,8 @@ from libc.string cimport memcpy
 from minirt._kernels.elementwise.block cimport Block, BlockFunction, Operand, element, runs_on
 from minirt._kernels.simd.requantize cimport OutputRange, load_bytes, requantize, requantize_four, store_bytes
 from minirt._kernels.simd cimport (
-    LANES, iload, ilook_up, isplat, istore, vf, vfma, vfrom_bits, vi, vlane, vload, vsplat, vstore, with_constant,
+    LANES, iload, ilook_up, isplat, istore, vf, vfma, vfrom_bits, vi, vlane, vload, vload_up_to, vsplat, vstore,
+    with_constant,
 )
 from minirt._kernels.executor.step cimport as_bytes, ceil_div
 
@@ -31,7 +32,7 @@ cdef enum:
     STRETCH = 2048
 
 cpdef enum:
-    ADD, MULTIPLY, LOOK_UP_BY_CHANNEL, LOOK_UP, QUANTIZE, DEQUANTIZE, QUANTIZE_INT16, DEQUANTIZE_INT16
+    ADD, MULTIPLY, LOOK_UP_BY_CHANNEL, LOOK_UP, QUANTIZE, DEQUANTIZE, QUANTIZE_INT16, DEQUANTIZE_INT16, GATE
 
 
 cdef inline vf read(const char* x, Bytes how, Py_ssize_t lanes) noexcept nogil:
@@ -244,8 +245,33 @@ cdef void dequantize_int16(const Block* block) noexcept nogil:
             (<float*>element(&k.y, row, column))[0] = units * float_at(&k.b, row, column)
 
 
+cdef void gate(const Block* block) noexcept nogil:
+    """Bytes times floats, as a squeeze-and-excite ends."""
+    cdef Block k = block[0]
+    cdef Arithmetic p = (<const Arithmetic*>k.c.data)[0]
+    cdef bint dense = k.a.column == k.y.column == 1 and k.b.column == sizeof(float)
+    cdef Py_ssize_t row, column, lanes, j
+    cdef const float* b
+    cdef vf[4] units
+    for row in range(k.rows):
+        column = 0
+        while column < k.columns:
+            lanes = min(k.columns - column, 4 * LANES) if dense else 1
+            b = <const float*>element(&k.b, row, column)
+            if lanes == 4 * LANES:
+                for j in range(4):
+                    units[j] = read(element(&k.a, row, column) + j * LANES, p.a, LANES) * vsplat(p.a_scale)
+                    units[j] *= vload(b + j * LANES)
+                istore(element(&k.y, row, column), requantize_four(False, units, &p.output_range))
+            else:
+                lanes = min(lanes, LANES)
+                units[0] = read(element(&k.a, row, column), p.a, lanes) * vsplat(p.a_scale) * vload_up_to(b, lanes)
+                store_bytes(element(&k.y, row, column), requantize(units[0], &p.output_range), lanes)
+            column += lanes
+
+
 cdef void run_block(const Block* block) noexcept nogil:
-    cdef BlockFunction[5] functions = [on_bytes, quantize, dequantize, quantize_int16, dequantize_int16]
+    cdef BlockFunction[6] functions = [on_bytes, quantize, dequantize, quantize_int16, dequantize_int16, gate]
     functions[max(block.op - LOOK_UP, 0)](block)
 
 

@@ -23,7 +23,16 @@ cdef struct ToFloats:
     Py_ssize_t residual_stride
     Epilogue epilogue
 
+# gain * x * gate(alpha * x + beta), rounded. The gate is a hard-swish's ramp or a swish's sigmoid.
+cdef struct Gated:
+    OutputRange output_range
+    bint is_hard
+    float alpha
+    float beta
+    Ref gains                     # for each channel
+
 cdef union Variant:
+    Gated gated
     ToBytes to_bytes
     ToFloats to_floats
 

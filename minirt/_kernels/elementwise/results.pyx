@@ -6,12 +6,15 @@ The loops go down a few vectors of channels, whose scales and biases stay in reg
 from libc.string cimport memcpy
 
 from minirt._kernels.elementwise.epilogue cimport run_stages
-from minirt._kernels.elementwise.integer_epilogue cimport IntegerEpilogue, Sums, ToBytes, ToFloats, run_byte_stages
+from minirt._kernels.elementwise.integer_epilogue cimport (
+    Gated, IntegerEpilogue, Sums, ToBytes, ToFloats, run_byte_stages,
+)
 from minirt._kernels.executor.step cimport Frame, address
 from minirt._kernels.simd cimport (
-    LANES, iload, istore, vclamp, vf, vfma, vfrom_integers, vload, vload_up_to, vsplat, vstore_up_to,
+    LANES, iload, istore, vclamp, vf, vfma, vfrom_integers, vload, vload_up_to, vsplat, vstore_up_to, with_constant,
 )
 from minirt._kernels.simd.requantize cimport OutputRange, load_bytes, requantize, requantize_four, store_bytes
+from minirt._kernels.simd.vector_math cimport vsigmoid
 
 cdef struct Factors:
     vf[4] scales
@@ -89,6 +92,47 @@ cdef void to_bytes(const IntegerEpilogue* e, const Frame* frame, Sums s) noexcep
     run_byte_stages(&e.variant.to_bytes, frame, &s)
 
 
+cdef inline void gate_vectors(
+    const bint is_hard, const int vectors, const IntegerEpilogue* e, const Frame* frame, const Sums* s,
+    Py_ssize_t column,
+) noexcept nogil:
+    cdef Gated p = e.variant.gated
+    cdef Factors factors = factors_at(vectors, e, frame, s.first_channel + column)
+    cdef const float* gains = <const float*>address(frame, p.gains) + s.first_channel + column
+    cdef Py_ssize_t together = 4 // vectors, lanes = s.channels - column, row = 0, j
+    cdef vf[4] units
+    cdef vf x
+    while row < s.pixels:
+        for j in range(4):
+            x = scaled(s, &factors, min(row + j // vectors, s.pixels - 1), column, j % vectors)
+            units[j] = x * vload(gains + j % vectors * LANES) * (
+                vclamp(vfma(x, vsplat(p.alpha), vsplat(p.beta)), vsplat(0), vsplat(1)) if is_hard
+                else vsigmoid(x, vsplat(p.alpha))
+            )
+        if vectors == 4:
+            istore(result_row(s, row) + column, requantize_four(False, units, &p.output_range))
+        for j in range(together if vectors == 1 else 0):
+            if row + j < s.pixels:
+                store_bytes(result_row(s, row + j) + column, requantize(units[j], &p.output_range), lanes)
+        row += together
+
+
+cdef inline void gate_sums(
+    const bint is_hard, const IntegerEpilogue* e, const Frame* frame, const Sums* s
+) noexcept nogil:
+    cdef Py_ssize_t column = 0
+    while column + 4 * LANES <= s.channels:
+        gate_vectors(is_hard, 4, e, frame, s, column)
+        column += 4 * LANES
+    while column < s.channels:
+        gate_vectors(is_hard, 1, e, frame, s, column)
+        column += LANES
+
+
+cdef void to_gated_bytes(const IntegerEpilogue* e, const Frame* frame, Sums s) noexcept nogil:
+    with_constant(gate_sums, 2, e.variant.gated.is_hard, e, frame, &s)
+
+
 cdef inline void to_vectors_of_floats(
     const int vectors, const IntegerEpilogue* e, const Frame* frame, const Sums* s, Py_ssize_t column, Py_ssize_t lanes
 ) noexcept nogil:
@@ -129,5 +173,6 @@ cdef void to_int32(const IntegerEpilogue* e, const Frame* frame, Sums s) noexcep
 
 
 TO_BYTES = <size_t>to_bytes
+TO_GATED_BYTES = <size_t>to_gated_bytes
 TO_FLOATS = <size_t>to_floats
 TO_INT32 = <size_t>to_int32

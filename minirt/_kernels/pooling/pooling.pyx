@@ -110,6 +110,7 @@ cdef struct IntegerPooling:
     Ref scales    # absent for a maximum
     int32_t start
     bint is_signed
+    bint gives_floats
     OutputRange output_range
 
 
@@ -119,15 +120,19 @@ cdef inline void pool_vector(
 ) noexcept nogil:
     cdef const Indirection* s = &p.indirection
     cdef const char** cells = row.pointers + column * s.stride[2]
+    cdef char* y = row.y + column * s.y_pixel_stride
     cdef vi pooled = isplat(p.start), x
     cdef Py_ssize_t line, tap
     for line in range(row.lines):
         for tap in range(s.size[2]):
             x = load_bytes(is_signed, cells[line * s.columns + tap * s.dilation[2]] + channel, lanes)
             pooled = pooled + x if average else imax(pooled, x)
+    if average and p.gives_floats:
+        vstore_up_to(<float*>y + channel, vfrom_integers(pooled) * vsplat(scales[column]), lanes)
+        return
     if average:
         pooled = requantize(vfrom_integers(pooled) * vsplat(scales[column]), &p.output_range)
-    store_bytes(row.y + column * s.y_pixel_stride + channel, pooled, lanes)
+    store_bytes(y + channel, pooled, lanes)
 
 
 cdef inline void largest_bytes(

@@ -7,6 +7,7 @@ import numpy as np
 
 from minirt.backends.cpu.native import family, operation, ref
 from minirt.backends.quantized import finite_float32, output_range_of, output_scale, per_tensor, split_clamp
+from minirt.core.dtypes import FLOAT32
 from minirt.core.strides import Strides, pixel_stride
 from minirt.dispatch.workbench import Params, View, Workbench
 from minirt.graph.ir import Node, Stage, Value
@@ -44,13 +45,18 @@ def table_of(node: Node) -> np.ndarray:
     return node.evaluate([np.arange(256, dtype=np.uint8).view(node.x.dtype)])[0]
 
 
+def is_gate(node: Node) -> bool:
+    return isinstance(node.op, Mul) and node.input(1).dtype == FLOAT32
+
+
 def byte_operation(node: Node, bench: Workbench) -> tuple[Params, View]:
     """Of a quantized elementwise node, and its table or struct."""
     if len(node.inputs) == 1:
         name = "LOOK_UP_BY_CHANNEL" if has_many_tables(node.op) else "LOOK_UP"
         return operation("integer_elementwise", name), bench.constant(table_of(node))
     a_scale, a_zero = per_tensor(node, 0)
-    b_scale, b_zero = per_tensor(node, 1)
+    gates = is_gate(node)
+    b_scale, b_zero = (1, 0) if gates else per_tensor(node, 1)
     multiplies = isinstance(node.op, Mul)
     scales = (a_scale * b_scale, 0) if multiplies else (a_scale, -b_scale if isinstance(node.op, Sub) else b_scale)
     units = finite_float32(np.divide(scales, output_scale(node)))
@@ -62,7 +68,8 @@ def byte_operation(node: Node, bench: Workbench) -> tuple[Params, View]:
         "output_range": output_range_of(node),
     }
     struct = np.frombuffer(family("integer_elementwise").arithmetic(params), np.uint8)
-    return operation("integer_elementwise", "MULTIPLY" if multiplies else "ADD"), bench.constant(struct)
+    name = "GATE" if gates else "MULTIPLY" if multiplies else "ADD"
+    return operation("integer_elementwise", name), bench.constant(struct)
 
 
 def has_many_tables(op: Op) -> bool:
@@ -81,7 +88,7 @@ def stages_refusal(stages: Sequence[Stage], y: Value) -> str | None:
     if len(stages) > MAX_STAGES:
         return f"fuses at most {MAX_STAGES} stages"
     for stage in stages:
-        if not (stage.quantized or has_formula(stage.op.name)):
+        if is_gate(stage.quantized) if stage.quantized else not has_formula(stage.op.name):
             return f"cannot fuse {stage.op.name}"
         if stage.operand and not is_per_channel(stage.operand) and stage.operand.shape != y.shape:
             return "fuses only operands that are per channel or have the output's shape"

@@ -2,28 +2,32 @@
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
-from minirt.backends.cpu.epilogue import epilogue_refusal, residual_and_epilogue, stages_struct
+from minirt.backends.cpu.epilogue import epilogue_refusal, is_per_channel, residual_and_epilogue, stages_struct
 from minirt.backends.cpu.native import family, lanes, ref
 from minirt.backends.cpu.packing import Arranged, Pieces, pack
 from minirt.backends.quantized import (
     BYTES,
     MOST_TERMS,
     centred_filter,
+    finite_float32,
     layer_factors,
     operand_refusal,
     output_range_of,
+    output_scale,
     per_tensor,
     result_refusal,
     split_clamp,
 )
 from minirt.core.dtypes import INT32
-from minirt.core.immutable import Record
+from minirt.core.immutable import Record, replace
 from minirt.dispatch.registry import BuiltIn, built_in
 from minirt.dispatch.workbench import Params, View, Workbench
-from minirt.graph.ir import Node, Stage, Value
+from minirt.graph.ir import Node, Scales, Stage, Value
+from minirt.opdefs.elementwise import HardSwish, Mul, Swish
 
 LONGEST_PERIOD = 512
 
@@ -42,7 +46,16 @@ def output_refusal(node: Node) -> str | None:
             node.epilogue or node.optional_input(2) or (node.scales.output and node.scales.output.zero_point)
         )
         return None if units and is_bare else "gives int32 only as the bare sums"
-    return result_refusal(node, epilogue_refusal)
+    return None if is_gated(node) else result_refusal(node, epilogue_refusal)
+
+
+def is_gated(node: Node) -> bool:
+    """Whether it rounds to bytes after a swish of either kind, and perhaps a constant factor for each channel."""
+    if not (node.y.dtype.name in BYTES and node.epilogue) or any(stage.quantized for stage in node.epilogue):
+        return False
+    activation, *others = node.epilogue
+    factors = [x for stage in others if isinstance(stage.op, Mul) and (x := stage.operand) and x.constant is not None]
+    return isinstance(activation.op, HardSwish | Swish) and len(others) == len([*filter(is_per_channel, factors)])
 
 
 def zero_point_of(node: Node, bench: Workbench) -> int | View:
@@ -139,7 +152,31 @@ class ToBytes(IntegerEpilogue):
         return self.with_variant(bench, y, family("results").TO_BYTES, {"to_bytes": own}, period)
 
 
+class ToGatedBytes(IntegerEpilogue):
+    gate: Params | None = None
+    gains: Value | None = None
+
+    def struct(self, bench: Workbench, y: View) -> Params:
+        own = {**(self.gate or {}), "gains": per_channel(bench, self.gains, y.shape[-1], y.shape[-1]).ref}
+        return self.with_variant(bench, y, family("results").TO_GATED_BYTES, {"gated": own})
+
+
+def gated_epilogue(node: Node) -> ToGatedBytes:
+    activation, *others = node.epilogue
+    gains = np.full(node.y.shape[-1], 1 / output_scale(node))
+    for stage in others:
+        gains *= np.ravel(cast(np.ndarray, stage.operand and stage.operand.constant))
+    alpha, beta, *_ = *activation.op.attributes.values(), 0
+    is_hard = isinstance(activation.op, HardSwish)
+    gate = {"output_range": output_range_of(node), "is_hard": is_hard, "alpha": alpha, "beta": beta}
+    in_reals = replace(node, scales=replace(cast(Scales, node.scales), output=None))
+    scales, biases = map(Value.of, layer_factors(in_reals))
+    return ToGatedBytes(scales, biases, gate, Value.of(finite_float32(gains)))
+
+
 def integer_epilogue(node: Node) -> IntegerEpilogue:
+    if is_gated(node):
+        return gated_epilogue(node)
     scales, biases = map(Value.of, layer_factors(node))
     if node.y.dtype.itemsize == 1:
         terms = math.prod(node.input(1).shape[:-1]) if node.input(1).constant is not None else MOST_TERMS

@@ -14,6 +14,7 @@ from minirt.backends.cuda.driver import Driver, Gate
 from minirt.backends.cuda.memory import MemoryPool
 from minirt.core.errors import DeviceError, OutOfMemoryError
 
+OLDEST_CAPABILITY = 75  # Turing
 NON_BLOCKING = 1  # a stream that ignores the default stream
 CAPTURE_THIS_THREAD = 1
 MULTIPROCESSOR_COUNT = 16  # an attribute of cuDeviceGetAttribute
@@ -38,6 +39,9 @@ class Gpu:
             hardware = self.cuda.Device(index)
             self.name: str = hardware.name()
             self.capability = int("{}{}".format(*hardware.compute_capability()))  # 90 for sm_90
+            if self.capability < OLDEST_CAPABILITY:
+                found = f"{self.device} is a {self.name} (sm_{self.capability})"
+                raise DeviceError(f"{found}, but minirt needs sm_{OLDEST_CAPABILITY} or later; use device='cpu'")
             self.context = hardware.retain_primary_context()
         except self.cuda.Error as error:
             raise DeviceError(f"{self.device} cannot be opened ({error}); check nvidia-smi") from None

@@ -1,13 +1,15 @@
 """Attach elementwise ops to the node that feeds them, as stages of its epilogue."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from minirt.core.free_sizes import are_equal
 from minirt.core.immutable import replace
 from minirt.graph.ir import Graph, Node, Stage, Value
+from minirt.graph.passes.quantization import is_ordinary
 from minirt.graph.passes.rewrite import HasKernel, Neighbourhood, rewrite
 from minirt.opdefs.elementwise import Binary, Unary
-from minirt.opdefs.quantize import LookUp
+from minirt.opdefs.quantize import LookUp, Quantize
 
 LONGEST_EPILOGUE = 16  # a back end may take any number of clamps, but looks at them all for each new one
 
@@ -16,6 +18,8 @@ def fuse_epilogues(graph: Graph, has_kernel: HasKernel) -> Graph:
     """The fused node runs where the elementwise op stood, so the op's other operand is ready by then."""
 
     def fuse(node: Node, around: Neighbourhood) -> Iterator[Node]:
+        if isinstance(node.op, Quantize) and (rounding := with_rounding(around.producer(node.x), node)):
+            yield from filter(has_kernel, [rounding])
         for result, stage in as_stages(node):
             producer = around.producer(result)
             is_alike = producer and result.dtype == node.y.dtype and are_equal(result.shape, node.y.shape)
@@ -25,6 +29,14 @@ def fuse_epilogues(graph: Graph, has_kernel: HasKernel) -> Graph:
                     yield fused
 
     return rewrite(graph, fuse, has_kernel)
+
+
+def with_rounding(layer: Node | None, quantize: Node[Any]) -> Node | None:
+    """An integer layer that gives floats can round them itself, after its stages."""
+    output = quantize.op.quantization
+    if not (layer and layer.scales and layer.scales.output is None and output.axis is None and is_ordinary(output)):
+        return None
+    return replace(layer, outputs=quantize.outputs, scales=replace(layer.scales, output=output))
 
 
 def is_quantized(node: Node) -> bool:

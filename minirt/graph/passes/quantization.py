@@ -20,7 +20,7 @@ from minirt.opdefs.elementwise import Cast, Clip, Relu, Sub
 from minirt.opdefs.movement import Concat, Gather, Pad, Reshape, Transpose, Viewing
 from minirt.opdefs.pool import MaxPool
 from minirt.opdefs.quantize import Dequantize, Quantize
-from minirt.opdefs.reduce import ReduceMax, ReduceMin
+from minirt.opdefs.reduce import ReduceMax, ReduceMean, ReduceMin
 from minirt.opdefs.resize import Resize
 
 UNIT = Quantization(1.0)
@@ -96,7 +96,7 @@ class QuantizationPass:
             return
         elif isinstance(op, Cast):
             node = self.cast_sums(node) or node
-        elif isinstance(op, Convolution | MatMul) and node.y.dtype == FLOAT32:
+        elif isinstance(op, Convolution | MatMul | ReduceMean) and node.y.dtype == FLOAT32:
             node = self.on_integers(node, node.y, (), None) or node
         self.builder.nodes.append(node)
 

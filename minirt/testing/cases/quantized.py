@@ -12,7 +12,8 @@ from minirt.core.dtypes import FLOAT32, INT32, Quantization, as_dtype, is_float
 from minirt.core.immutable import replace
 from minirt.graph.ir import Node, Scales, Stage, Value
 from minirt.opdefs.conv import Convolution, MatMul
-from minirt.opdefs.elementwise import Add, Binary, Clip, HardSwish, Mul, Sigmoid, Sub, Unary
+from minirt.opdefs.elementwise import Add, Binary, Clip, HardSwish, Mul, Sigmoid, Sub, Swish, Unary
+from minirt.opdefs.reduce import ReduceMean
 from minirt.testing.case import EXACT, ONE_STEP, Accuracy, Case, Draw
 from minirt.testing.cases.elementwise import random_tables, with_attributes
 from minirt.testing.cases.epilogues import LARGEST_RESULT, clamps, stage
@@ -76,7 +77,7 @@ def quantized(draw: Draw, node: Node, dtype: np.dtype, fuses: bool) -> Case:
             continue
         if position == 2 and is_layer:
             operands.append(bias(draw, value, operands[0][1], operands[1][1]))
-        elif position and draw.chance(ODD):
+        elif position and draw.chance(0.3 if isinstance(node.op, Mul) else ODD):
             operands.append((draw.numbers(value.shape, FLOAT32, spread=0.3), None))
         elif position == 1 and is_layer:
             operands.append(weights(draw, node, dtype))
@@ -88,7 +89,11 @@ def quantized(draw: Draw, node: Node, dtype: np.dtype, fuses: bool) -> Case:
     node, accuracy = Node(node.op, tuple(inputs), (y,), "", clamps(draw) if fuses else (), scales), ONE_STEP
     if is_layer and draw.chance(0.2):
         node, accuracy = bare_sums(draw, node), EXACT
-    elif is_layer and draw.chance(0.25):
+    elif is_layer and fuses and draw.chance(0.15):
+        factors = Value.of(np.abs(draw.numbers(y.shape[-1:], FLOAT32)))
+        activation_stage = Stage(with_attributes(draw, draw.pick((HardSwish, Swish))))
+        node = replace(node, epilogue=(activation_stage, *[Stage(Mul(), factors)] * draw.between(0, 1)))
+    elif (is_layer or isinstance(node.op, ReduceMean)) and draw.chance(0.25):
         y = Value(y.shape, FLOAT32)
         stages = (*node.epilogue, *(stage(draw, node.x, y) for _ in range(draw.pick((0, 1, 3)) * fuses)))
         node = replace(node, outputs=(y,), epilogue=stages, scales=replace(scales, output=None))
@@ -150,7 +155,8 @@ def follower(draw: Draw, kind: type[Unary | Binary], y: Value, quantization: Qua
 def with_followers(draw: Draw, case: Case, kinds: Kinds = FOLLOWERS) -> Case:
     """One step in a rounding could become many in the next, so the scales must be dyadic, and the results are exact."""
     node = case.node
-    if not (draw.is_dyadic and node.scales and node.y.dtype.name in BYTES):
+    is_exact = draw.is_dyadic and not any(isinstance(stage.op, HardSwish | Swish) for stage in node.epilogue)
+    if not (is_exact and node.scales and node.y.dtype.name in BYTES):
         return case
     for _ in range(draw.pick((0, 1, 1, 2))):
         stage = follower(draw, draw.pick(kinds), node.y, last_quantization(node))

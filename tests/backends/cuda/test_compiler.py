@@ -148,3 +148,20 @@ def test_cuda_home_comes_before_the_path(mock_driver, monkeypatch, tmp_path):
     assert find_nvcc() == os.path.join(os.environ["CUDA_HOME"], "bin", "nvcc")
     monkeypatch.delenv("CUDA_HOME")
     assert find_nvcc() == str(tmp_path / "nvcc")
+
+
+@pytest.mark.parametrize("lack", ["nvcc", "card"])
+def test_the_stand_in_falls_back_to_the_cpu_when_cuda_cannot_work(mock_driver, monkeypatch, lack):
+    from minirt.backends.cuda import gpu
+    from minirt.cli import digits
+    from minirt.compat import onnxruntime
+
+    assert onnxruntime.provider_obstacle(onnxruntime.CUDA, {}) is None
+    if lack == "nvcc":
+        monkeypatch.setattr(compiler.shutil, "which", lambda *arguments, **options: None)
+    else:
+        monkeypatch.setattr(gpu, "_gpus", {})
+        monkeypatch.setattr(gpu.driver().pycuda.Device, "compute_capability", lambda self: (6, 1))
+    with pytest.warns(UserWarning, match="nvcc compiles" if lack == "nvcc" else "sm_61.*sm_75"):
+        session = onnxruntime.InferenceSession(digits.MODEL, providers=[onnxruntime.CUDA])
+    assert session.get_providers() == [onnxruntime.CPU]

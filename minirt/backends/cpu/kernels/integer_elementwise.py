@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from minirt.backends.cpu.epilogue import byte_operation, has_many_tables, unsigned_reading
+from minirt.backends.cpu.epilogue import byte_operation, has_many_tables, is_gate, unsigned_reading
 from minirt.backends.cpu.kernels.elementwise import adjacent_channels
 from minirt.backends.cpu.loops import emit_loop, with_long_rows
 from minirt.backends.cpu.native import lanes, operation
@@ -40,9 +40,13 @@ def on_bytes(node: Node, bench: Workbench) -> None:
     emit_loop(bench, computed, bench.view(node.y), [operands[0], operands[-1], starts], 0.5)
 
 
+def binary_refusal(node: Node) -> str | None:
+    return None if is_gate(node) else arithmetic_refusal(node)
+
+
 for op, definition in OPS.items():
     if op in ("Add", "Sub", "Mul"):
-        integer_kernel(op).unless(arithmetic_refusal).strides(adjacent_channels).register(on_bytes)
+        integer_kernel(op).unless(binary_refusal).strides(adjacent_channels).register(on_bytes)
     elif issubclass(definition, Unary) and definition not in (Cast, Not, *STEPWISE):
         integer_kernel(op).strides(adjacent_channels).register(on_bytes)
 

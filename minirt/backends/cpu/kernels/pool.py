@@ -40,11 +40,13 @@ def emit_pool(node: Node, bench: Workbench, op: MaxPool | AvgPool, x: View, y: V
     if isinstance(op, AvgPool):
         scale, padding = per_tensor(node)
         scales = bench.table(cell_factors, scale / output_scale(node), op, x.shape[1:-1])
-        start, output_range = -padding * op.geometry.taps, output_range_of(node)
+        start = -padding * op.geometry.taps
+        output_range = output_range_of(node) if y.dtype.itemsize == 1 else output_range
     params: Params = {
         "scales": ref(scales),
         "start": start,
         "is_signed": x.dtype.kind == "i",
+        "gives_floats": y.dtype.itemsize > 1,
         "output_range": output_range,
     }
     emit_windowed(
@@ -68,13 +70,15 @@ def reduced_span(node: Node[Reduction]) -> tuple[int, int]:
 
 def reduction_refusal(node: Node[Reduction]) -> str | None:
     first, end = reduced_span(node)
+    if node.epilogue and node.y.dtype.itemsize > 1:
+        return "clamps only bytes"
     if node.y.shape[first:end] != (1,) * (end - first):
         return "needs neighbouring axes"
     return None if 0 < math.prod(node.x.shape[first:end]) <= MOST_CELLS else f"takes 1 to {MOST_CELLS} cells"
 
 
 @built_in("ReduceMax").label("integer").dtype(*BYTES).unless(reduction_refusal).register
-@integer_kernel("ReduceMean").unless(reduction_refusal).register
+@integer_kernel("ReduceMean", "float32").unless(reduction_refusal).register
 def global_pool(node: Node[Reduction], bench: Workbench) -> None:
     """As a one-dimensional pool whose window is everything."""
     first, end = reduced_span(node)

@@ -22,7 +22,7 @@ from minirt.opdefs.sequences import DFT
 ACTIVATIONS = {kind.name.lower(): kind for kind in (Elu, HardSigmoid, LeakyRelu, Relu, Sigmoid, Softplus, Tanh)}
 
 
-class Layer(Group):
+class RecurrentLayer(Group):
     """The attributes of every recurrent layer."""
 
     activation_alpha: Floats = ()
@@ -45,7 +45,7 @@ class Layer(Group):
         return self.direction, tuple(activations), self.clip
 
 
-class LstmLayer(Layer):
+class LstmLayer(RecurrentLayer):
     input_forget: bool = False
 
 
@@ -62,7 +62,7 @@ class CellStart(Start):
     peepholes: Value | None = None
 
 
-def recur(builder: Builder, op: Recurrent, x: Value, w: Value, r: Value, start: Start, layer: Layer) -> Values:
+def recur(builder: Builder, op: Recurrent, x: Value, w: Value, r: Value, start: Start, layer: RecurrentLayer) -> Values:
     fits = layer.hidden_size is None or r.shape[-1:] == (layer.hidden_size,)
     require(fits, f"hidden_size {layer.hidden_size} contradicts r {r.shape}")
     if layer.layout == 0:
@@ -76,13 +76,20 @@ def recur(builder: Builder, op: Recurrent, x: Value, w: Value, r: Value, start: 
     return builder.transpose(y, (2, 0, 1, 3)), *map(swapped, states)
 
 
-def rnn(builder: Builder, x: Value, w: Value, r: Value, start: Start, *, layer: Layer) -> Values:
+def rnn(builder: Builder, x: Value, w: Value, r: Value, start: Start, *, layer: RecurrentLayer) -> Values:
     most = None if layer.direction == "bidirectional" else 1  # the default has two activations in any case
     return recur(builder, RNN(*layer.settings(most)), x, w, r, start, layer)
 
 
 def gru(
-    builder: Builder, x: Value, w: Value, r: Value, start: Start, *, layer: Layer, linear_before_reset: bool = False
+    builder: Builder,
+    x: Value,
+    w: Value,
+    r: Value,
+    start: Start,
+    *,
+    layer: RecurrentLayer,
+    linear_before_reset: bool = False,
 ) -> Values:
     return recur(builder, GRU(*layer.settings(), linear_before_reset), x, w, r, start, layer)
 
