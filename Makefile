@@ -15,13 +15,17 @@ export ORT_DISABLE_TELEMETRY := 1
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 .PHONY: all demo test lint bench docs check-full check-sanitizers check-sanitizer-sample check-pool
-.PHONY: check-fuzz check-service check-avx512 check-arm check-old-x86 check-oldest check-course check-cuda gpu-wheels clean
+.PHONY: check-fuzz check-service check-avx512 check-avxvnni check-arm check-old-x86 check-oldest check-course check-cuda
+.PHONY: check-clang check-windows check-workflows windows-wheel gpu-wheels clean
 
 # Bytecode too, since PYTHONDONTWRITEBYTECODE would otherwise make every start compile the package.
 all: build/extensions.stamp
 	"$(BIN)/python" -m compileall -q minirt
 
-demo: all
+# Only for this CPU, which takes a third of the time.
+demo: | .venv/base.stamp
+	@echo "Compiling the kernels for this CPU"
+	MINIRT_BUILD_ISA=native "$(BIN)/python" setup.py --quiet build_ext --inplace
 	"$(BIN)/minirt" demo
 
 test: all .venv/test.stamp
@@ -43,7 +47,8 @@ docs: all
 # check-service takes times, so it runs alone. The others run side by side, the longest first.
 check-full: check-service .venv/pycuda.stamp
 	$(MAKE) --jobs $(JOBS) --keep-going --output-sync=target \
-		check-arm check-cuda check-fuzz check-sanitizers check-avx512 check-old-x86 check-oldest check-course check-pool
+		check-windows check-arm check-clang check-cuda check-fuzz check-sanitizers check-avx512 check-avxvnni \
+		check-old-x86 check-oldest check-course check-pool check-workflows
 
 check-sanitizers: .venv/test.stamp
 	bash scripts/sanitize.sh "$(BIN)/python" tests/backends/cpu
@@ -74,8 +79,22 @@ check-fuzz: all .venv/test.stamp
 	MINIRT_TEST_EFFORT=$(EFFORT) "$(BIN)/python" -m pytest $(PARALLEL) --ignore tests/backends/cuda
 
 # The builds for other CPUs, on emulators. MODELS adds files to the demo's model.
-check-avx512 check-arm check-old-x86: check-%: all .venv/test.stamp
+check-avx512 check-avxvnni check-arm check-old-x86: check-%: all .venv/test.stamp
 	bash scripts/emulate.sh "$(BIN)/python" $* $(MODELS)
+
+check-clang: .venv/test.stamp
+	bash scripts/check_clang.sh "$(BIN)/python"
+
+windows-wheel: | .venv/base.stamp
+	"$(BIN)/python" -m pip install --quiet wheel
+	bash scripts/windows.sh "$(BIN)/python" wheel
+
+check-windows: windows-wheel
+	bash scripts/windows.sh "$(BIN)/python" test $(PARALLEL) $(ARGS)
+
+check-workflows:
+	test -x build/actionlint/bin/actionlint || micromamba create --quiet --yes -p "$(CURDIR)/build/actionlint" -c conda-forge actionlint
+	build/actionlint/bin/actionlint .github/workflows/*.yml
 
 # The emulator under the real PyCUDA, and then the real nvcc. Neither needs a GPU.
 check-cuda: all .venv/test.stamp .venv/pycuda.stamp

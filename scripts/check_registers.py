@@ -18,7 +18,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 BUILT = Path(__file__).parent.parent / "minirt" / "_kernels" / "built"
-ACCUMULATORS = {"avx2": 12, "avx512": 24, "neon": 24, "neondot": 24}  # as in simd.h
+ACCUMULATORS = {"avx2": 12, "avxvnni": 12, "avx512": 24, "neon": 24, "neondot": 24}  # as in simd.h
+EXPAND = "fill_row|run_slice|run_block"  # where a block's first layer is, or has been inlined
 PRODUCTS_PER_SPILL = 20  # this many hide a store: the integer 5x5 tile is one register short with AVX2
 
 
@@ -26,6 +27,7 @@ PRODUCTS_PER_SPILL = 20  # this many hide a store: the integer 5x5 tile is one r
 class Tile:
     sums: int
     products: int  # in one pass of its loop
+    skips: bool = False  # its loop has a branch in it, around the products
 
 
 def product_tiles(most_vectors: int, accumulators: int) -> list[Tile]:
@@ -33,11 +35,20 @@ def product_tiles(most_vectors: int, accumulators: int) -> list[Tile]:
     return [Tile(size, size) for size in sorted(sizes) if 8 <= size <= accumulators]
 
 
-def hot_tiles(accumulators: int) -> dict[str, tuple[str, list[Tile]]]:
-    """For each family: a part of the name of the functions that hold its tiles, and the tiles."""
-    floats, integers = (("multiply_region", product_tiles(most, accumulators)) for most in (3, 2 + accumulators // 24))
-    depthwise = "convolve", [Tile(pixels, pixels * width) for pixels in (7, 8) for width in (3, 5)]
-    return {"gemm": floats, "integer_gemm": integers, "rounded_gemm": integers, "depthwise": depthwise}
+def hot_tiles(instruction_set: str) -> dict[str, dict[str, list[Tile]]]:
+    """For each family, its tiles under a pattern for the names of the functions that hold them."""
+    accumulators = ACCUMULATORS[instruction_set]
+    integers = {"multiply_region": product_tiles(2 + accumulators // 24, accumulators)}
+    expand = {EXPAND: [Tile(accumulators, accumulators)]}
+    words_of_five_taps = (3,) if instruction_set in ("avx2", "neon") else (2, 3)
+    return {
+        "gemm": {"multiply_region": product_tiles(3, accumulators)},
+        "integer_gemm": integers,
+        "rounded_gemm": integers,
+        "depthwise": {"convolve": [Tile(pixels, pixels * width) for pixels in (7, 8) for width in (3, 5)]},
+        "float_block": expand | {"convolve_rows": [Tile(8, 8 * 5, skips=True)]},
+        "integer_block": expand | {"convolve_rows": [Tile(8, 8 * terms) for terms in words_of_five_taps]},
+    }
 
 
 @dataclass(frozen=True)
@@ -55,7 +66,7 @@ class Syntax:
 
 SYNTAXES = {
     "elf64-x86-64": Syntax(
-        product=r"vfmadd\d+ps|vpmaddwd|vpdp",
+        product=r"vfmadd\d+ps|vpmaddwd|({vex} )?vpdp",
         vector_store=r"vmov\w+ +%[yz]mm\d+,.*\(",
         stack=r"\(%rsp",
         sets_frame_pointer=r"mov +%rsp,%rbp",
@@ -64,7 +75,7 @@ SYNTAXES = {
         never_falls_through=r"jmp|ret",
     ),
     "elf64-littleaarch64": Syntax(
-        product=r"fmla|sdot|smull2",
+        product=r"fmla|sdot|addp|smlal2",
         vector_store=r"st(r|ur|p)\s+q",
         stack=r"\[sp",
         sets_frame_pointer=r"(mov|add)\s+x29, sp",
@@ -86,6 +97,7 @@ class Block:
     products: int = 0
     stores: int = 0  # of whole vectors
     stack_stores: int = 0
+    code: list[str] = field(default_factory=list)
     successors: list[int] = field(default_factory=list)  # by address
 
 
@@ -100,6 +112,7 @@ def blocks_of(function: str, syntax: Syntax) -> dict[int, Block]:
         if has_ended or address in targets:
             block.successors += [address] if falls_through else []
             block = blocks[address] = Block()
+        block.code.append(text)
         block.products += bool(re.match(syntax.product, text))
         if re.match(syntax.vector_store, text):
             vectors = 2 if text.startswith("stp") else 1
@@ -140,29 +153,49 @@ def disassemble(library: Path, objdump: str) -> tuple[str, Syntax]:
     return listing, SYNTAXES[file_format[1]]
 
 
+def is_loop(blocks: dict[int, Block], address: int, tile: Tile) -> bool:
+    nearby = [*blocks[address].successors]
+    for _ in range(2 * tile.skips):
+        nearby += [
+            after for at in nearby if at in blocks and not blocks[at].products for after in blocks[at].successors
+        ]
+    return address in nearby
+
+
+def copies_of(tile: Tile, functions: list[dict[int, Block]]) -> list[tuple[dict[int, Block], int]]:
+    places = ((blocks, at) for blocks in functions for at in blocks if blocks[at].products == tile.products)
+    return [(blocks, at) for blocks, at in places if is_loop(blocks, at, tile)]
+
+
+def functions_in(listing: str, holder: str, syntax: Syntax) -> list[dict[int, Block]]:
+    return [blocks_of(text, syntax) for text in listing.split("\n\n") if re.search(holder, text.partition("\n")[0])]
+
+
+def tile_faults(tile: Tile, functions: list[dict[int, Block]]) -> Iterator[str]:
+    name = f"the tile of {tile.sums} sums and {tile.products} multiply-adds"
+    copies = copies_of(tile, functions)
+    if not copies:
+        yield f"{name} is not unrolled"
+    for blocks, at in copies:
+        if blocks[at].stores > tile.products // PRODUCTS_PER_SPILL:
+            yield f"{name} spills {blocks[at].stores} vectors in its loop at {at:#x}"
+        elif at in blocks[at].successors and (stores := stack_stores_between_tiles(blocks, at)) >= tile.sums:
+            yield f"{name} stores {stores} vectors to the stack around its loop at {at:#x}"
+
+
 def faults(library: Path, objdump: str = "objdump") -> list[str]:
     family, _, instruction_set = library.name.partition(".")[0].rpartition("_")
-    holder, tiles = hot_tiles(ACCUMULATORS[instruction_set])[family]
     listing, syntax = disassemble(library, objdump)
-    functions = [blocks_of(text, syntax) for text in listing.split("\n\n") if holder in text.partition("\n")[0]]
-    loops = [(blocks, at) for blocks in functions for at, block in blocks.items() if at in block.successors]
     found = []
-    for tile in tiles:
-        name = f"the tile of {tile.sums} sums and {tile.products} multiply-adds"
-        copies = [(blocks, at) for blocks, at in loops if blocks[at].products == tile.products]
-        if not copies:
-            found.append(f"{name} is not unrolled")
-        for blocks, at in copies:
-            if blocks[at].stores > tile.products // PRODUCTS_PER_SPILL:
-                found.append(f"{name} spills {blocks[at].stores} vectors in its loop at {at:#x}")
-            elif (stores := stack_stores_between_tiles(blocks, at)) >= tile.sums:
-                found.append(f"{name} stores {stores} vectors to the stack around its loop at {at:#x}")
+    for holder, tiles in hot_tiles(instruction_set)[family].items():
+        functions = functions_in(listing, holder, syntax)
+        found += [fault for tile in tiles for fault in tile_faults(tile, functions)]
     return found
 
 
 def libraries(folder: Path) -> Iterator[Path]:
-    for instruction_set, accumulators in ACCUMULATORS.items():
-        for family in hot_tiles(accumulators):
+    for instruction_set in ACCUMULATORS:
+        for family in hot_tiles(instruction_set):
             yield from folder.glob(f"{family}_{instruction_set}.*so")
 
 

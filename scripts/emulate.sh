@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Tests the builds for CPUs that this x86-64 machine is not:  scripts/emulate.sh PYTHON avx512|arm|old-x86 [MODEL...]
+# Tests the builds for CPUs that this x86-64 machine is not:  scripts/emulate.sh PYTHON avx512|avxvnni|arm|old-x86 [MODEL...]
 # docs/instruction-sets.md says what each does. The extensions in place must be built: they give the models' results.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -12,17 +12,7 @@ suite+=(tests/graph/test_random_graphs.py::test_plans_agree_with_the_references 
 suite+=(tests/backends/cpu/test_windows.py)
 unset MINIRT_ISA
 
-need() {  # need PACKAGES COMMAND...
-    "${@:2}" >/dev/null 2>&1 || { echo "this check needs Debian's $1" >&2; exit 1; }
-}
-
-# The copy keeps its own build folder, and tar keeps the files' times, so a second run compiles only what changed.
-build_copy() {
-    rm -rf "$work"/{minirt,tests}
-    tar -c --exclude='*.so' --exclude=__pycache__ minirt tests setup.py pyproject.toml README.md LICENSE | tar -x -C "$work"
-    cd "$work"
-    env "$@" "$python" setup.py --quiet build_ext --inplace
-}
+source scripts/common.sh
 
 check_models() {  # check_models INSTRUCTION_SET PYTHON_COMMAND...
     "${@:2}" -m tests._kernels.emulation.models check "$work" "$1"
@@ -39,7 +29,14 @@ avx512)
     check_models avx512 "$python"
     "$python" "${suite[@]}"
     ;;
+avxvnni)
+    need libsimde-dev gcc -E -include simde/x86/avx512/dpbusd.h -x c /dev/null
+    build_copy MINIRT_BUILD_ISA=avxvnni CPPFLAGS="-include $work/tests/_kernels/emulation/avxvnni.h"
+    check_models avxvnni "$python"
+    "$python" "${suite[@]}"
+    ;;
 arm)
+    need llvm-19 llvm-mca-19 --version
     need qemu-user qemu-aarch64 --version
     need "gcc-aarch64-linux-gnu and libc6-dev-arm64-cross" aarch64-linux-gnu-gcc -E -include stdio.h -x c /dev/null
     root=$PWD/build/arm-python
@@ -55,7 +52,8 @@ arm)
     export QEMU_CPU=cortex-a53  # has no dot product
     check_models neon "${arm_python[@]}"
     "${arm_python[@]}" "${suite[@]}"
-    "$python" ../../scripts/check_registers.py --objdump aarch64-linux-gnu-objdump minirt/_kernels/built
+    "$python" -m scripts.check_registers --objdump aarch64-linux-gnu-objdump
+    "$python" -m scripts.estimate_arm minirt/_kernels/built
     ;;
 old-x86)
     need qemu-user qemu-x86_64 --version
@@ -65,7 +63,7 @@ old-x86)
     done
     ;;
 *)
-    echo "the target is avx512, arm or old-x86, not $target" >&2
+    echo "the target is avx512, avxvnni, arm or old-x86, not $target" >&2
     exit 1
     ;;
 esac

@@ -17,16 +17,14 @@ for library in libasan.so libstdc++.so.6; do
     preload="$preload $path"
 done
 
-# The copy keeps its own build folder, and tar keeps the files' times, so a second run compiles only what changed.
-copy=$PWD/build/sanitized
-mkdir -p "$copy"
-find "$copy" -mindepth 1 -maxdepth 1 ! -name build -exec rm -rf {} +
-tar -c --exclude='*.so' --exclude=__pycache__ minirt tests setup.py pyproject.toml README.md LICENSE | tar -x -C "$copy"
+checkout=$PWD
+work=$PWD/build/sanitized
+source scripts/common.sh
+enter_copy
 # MINIRT_ONLY names the extensions that setup.py builds. The others are then the ordinary ones.
-[ -z "${MINIRT_ONLY:-}" ] || cp minirt/_kernels/built/*.so "$copy/minirt/_kernels/built"
-cd "$copy"
+[ -z "${MINIRT_ONLY:-}" ] || cp "$checkout"/minirt/_kernels/built/*.so minirt/_kernels/built
 MINIRT_SANITIZE=address,undefined "$python" setup.py --quiet build_ext --inplace
 
 # Python frees little at exit, so leak reports would be noise. --capture=sys lets a sanitizer's report through.
 LD_PRELOAD=$preload ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
-    PYTHONPATH=$copy "$python" -m pytest --capture=sys "$@"
+    PYTHONPATH=$work "$python" -m pytest --capture=sys "$@"

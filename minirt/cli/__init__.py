@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from minirt.cli.arguments import parse_arguments
 from minirt.cli.plugins import load_plugin
 from minirt.core.errors import MinirtError, out_of_memory, printable
+from minirt.core.system import CLOSED_PIPE_ERROR
 
 # What a shell reports for a command that SIGINT or SIGPIPE ended.
 INTERRUPTED = 130
@@ -44,10 +45,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     except OSError as error:
-        if error.errno not in (errno.EPIPE, errno.ENOSPC):
+        if error.errno not in (CLOSED_PIPE_ERROR, errno.ENOSPC):
             raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more on exit
-        return PIPE_CLOSED if error.errno == errno.EPIPE else fail(f"cannot write the output: {error.strerror}")
+        return PIPE_CLOSED if error.errno != errno.ENOSPC else fail(f"cannot write the output: {error.strerror}")
     return 0
 
 

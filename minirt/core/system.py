@@ -1,11 +1,15 @@
-"""What the machine offers: cores, caches and memory."""
+"""What the machine offers: cores, caches and memory. What differs between operating systems is kept here."""
 
+import ctypes
+import errno
 import math
 import mmap
 import operator
 import os
 import re
-from collections.abc import Iterator
+import struct
+import sys
+from collections.abc import Callable, Iterator
 from typing import SupportsIndex
 
 import numpy as np
@@ -23,8 +27,35 @@ CGROUPS = "/sys/fs/cgroup"
 QUOTA_FILES = {"": ("cpu.max",), "cpu": ("cpu.cfs_quota_us", "cpu.cfs_period_us")}
 
 
+CAN_FORK = hasattr(os, "fork")
+CLOSED_PIPE_ERROR = errno.EINVAL if sys.platform == "win32" else errno.EPIPE
+
+
+def around_forks(**handlers: Callable[[], object]) -> None:
+    if CAN_FORK:
+        os.register_at_fork(**handlers)
+
+
+def kernel32() -> ctypes.CDLL:
+    return ctypes.CDLL("kernel32")
+
+
+def sysctl(name: str) -> int:
+    """A number that macOS knows, or 0."""
+    value = ctypes.c_uint64()
+    size = ctypes.c_size_t(ctypes.sizeof(value))
+    ctypes.CDLL(None).sysctlbyname(name.encode(), ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t(0))
+    return value.value
+
+
 def usable_cores() -> int:
-    """What affinity and the cgroup quotas allow."""
+    """What affinity and the cgroup quotas allow. A Mac's efficiency cores would only hold the others up."""
+    if sys.platform == "darwin":
+        return sysctl("hw.perflevel0.logicalcpu") or os.cpu_count() or 1
+    if sys.platform == "win32":
+        masks = (ctypes.c_size_t * 2)()  # of this process, whose handle is -1, and of the system
+        kernel32().GetProcessAffinityMask(ctypes.c_void_p(-1), masks, ctypes.byref(masks, 8))
+        return masks[0].bit_count() or os.cpu_count() or 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min([cores, *quotas()])
 
@@ -77,19 +108,57 @@ class Caches(Record):
     l3: int = 4 << 20
 
 
-def read_caches() -> Caches:
+def linux_caches() -> dict[int, int]:
+    """The bytes of data at each level."""
     sizes = {}
     for index in range(4):
         kind, level, size = (contents(f"{CACHE_FOLDER}/index{index}/{name}") for name in ("type", "level", "size"))
         if kind.strip() != b"Instruction" and (kibibytes := re.fullmatch(rb"([1-9]\d*)K\s*", size)):
-            sizes[level.strip()] = int(kibibytes[1]) << 10
-    l2 = sizes.get(b"2", Caches.l2)
-    l3 = min(Caches.l3, sizes[b"3"] // CORES_TO_AN_L3) if b"3" in sizes else Caches.l3
-    return Caches(sizes.get(b"1", Caches.l1), l2, max(2 * l2, l3))
+            sizes[int(level)] = int(kibibytes[1]) << 10
+    return sizes
+
+
+def mac_caches() -> dict[int, int]:
+    """Apple's own chips describe their performance cores apart, and those share an L2 cache."""
+    prefix = "hw.perflevel0" if sysctl("hw.perflevel0.l2cachesize") else "hw"
+    l2 = sysctl(f"{prefix}.l2cachesize") // (sysctl(f"{prefix}.cpusperl2") or 1)
+    return {1: sysctl(f"{prefix}.l1dcachesize"), 2: l2, 3: sysctl(f"{prefix}.l3cachesize")}
+
+
+def windows_caches() -> dict[int, int]:
+    """From SYSTEM_LOGICAL_PROCESSOR_INFORMATION: the records of caches (2) that are not for instructions (1)."""
+    records = ctypes.create_string_buffer(1 << 16)
+    kernel32().GetLogicalProcessorInformation(records, ctypes.byref(ctypes.c_ulong(len(records))))
+    fields = reversed([*struct.iter_unpack("<8xI4xB3xII4x", records)])  # so that the first core's caches count
+    return {level: size for relation, level, size, kind in fields if relation == 2 and kind != 1}
+
+
+def read_caches() -> Caches:
+    sizes = {"darwin": mac_caches, "win32": windows_caches}.get(sys.platform, linux_caches)()
+    l2 = sizes.get(2) or Caches.l2
+    l3 = min(Caches.l3, sizes.get(3, 0) // CORES_TO_AN_L3 or Caches.l3)
+    return Caches(sizes.get(1) or Caches.l1, l2, max(2 * l2, l3))
 
 
 def machine_memory() -> int:
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX, which starts with its own size
+        kernel32().GlobalMemoryStatusEx(status)
+        return status[1]
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def fenced_pages(nbytes: int) -> np.ndarray:
+    """Whole pages, between two that cannot be read."""
+    page = mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, nbytes + 2 * page, access=mmap.ACCESS_COPY), np.uint8)
+    for offset in (0, page + nbytes):
+        fence = ctypes.c_void_p(pages.ctypes.data + offset), ctypes.c_size_t(page)
+        if sys.platform == "win32":
+            kernel32().VirtualProtect(*fence, 1, ctypes.byref(ctypes.c_ulong()))  # PAGE_NOACCESS
+        else:
+            ctypes.CDLL(None).mprotect(*fence, 0)
+    return pages[page:-page]
 
 
 def allocate(nbytes: int) -> np.ndarray:
@@ -110,3 +179,10 @@ def allocate(nbytes: int) -> np.ndarray:
         with ignoring_os_errors():  # Linux can be built without them
             pages.madvise(mmap.MADV_HUGEPAGE, start, round(nbytes / HUGE_PAGE) * HUGE_PAGE)
     return block[start : start + nbytes]
+
+
+def linking_flags() -> list[str]:
+    """For a library that calls Python's C API."""
+    if sys.platform == "win32":
+        return ["-static", os.path.join(sys.base_prefix, "python{}{}.dll".format(*sys.version_info))]
+    return ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []

@@ -11,6 +11,8 @@ from collections.abc import Callable, Hashable, Iterator
 from types import FrameType
 from typing import Generic, TypeVar
 
+from minirt.core.system import around_forks
+
 LONGEST_WAIT = 10.0  # seconds for an import, in case that needs something that the forking thread holds
 
 _is_paused = False
@@ -100,4 +102,4 @@ def wait_for_imports() -> None:
         time.sleep(0.001)
 
 
-os.register_at_fork(before=wait_for_imports, after_in_child=resume_collector)
+around_forks(before=wait_for_imports, after_in_child=resume_collector)

@@ -8,12 +8,12 @@ import hashlib
 import importlib.util
 import os
 import re
-import shlex
 import subprocess
 import sys
 import sysconfig
 import tempfile
 from collections.abc import Iterable, Sequence
+from importlib.machinery import ExtensionFileLoader
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
@@ -23,6 +23,7 @@ from minirt._kernels import compiler_flags
 from minirt.backends.cpu import native
 from minirt.core.errors import DTypeError, FileError, KernelError, MissingFileError
 from minirt.core.files import cache_folder, replacing
+from minirt.core.system import linking_flags
 from minirt.plugins import c_parser, c_source
 from minirt.plugins.bench import PACKAGE, current_stamp
 
@@ -62,7 +63,7 @@ def build(path: str | os.PathLike[str]) -> ModuleType | SimpleNamespace:
 
 @functools.cache  # an extension can be initialised only once
 def imported(source: Path, name: str, library: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(name, library)
+    spec = importlib.util.spec_from_file_location(name, library, loader=ExtensionFileLoader(name, str(library)))
     assert spec and spec.loader
     try:
         module = importlib.util.module_from_spec(spec)
@@ -90,11 +91,10 @@ class Recipe:
         headers = (PACKAGE / "_kernels/simd", PACKAGE / "native")
         folders = (*headers, source.parent, sysconfig.get_path("include"), np.get_include())
         self.compile = [
-            *shlex.split(compiler_flags.compiler()),
+            *compiler_flags.words_of(compiler_flags.compiler()),
             *compiler_flags.kernel_flags(native.instruction_set),
             *("-shared", "-fPIC", "-DNDEBUG", f'-DMINIRT_BUILD_STAMP="{current_stamp()}"'),
             *(C_CHECKS if source.suffix == ".c" else ()),
-            *(("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ()),
             *(f"-I{folder}" for folder in folders),
         ]
         settings = (*self.translate, *self.compile, str(source), Cython.__version__, sys.version)
@@ -125,7 +125,7 @@ class Recipe:
             else:
                 self.run([sys.executable, *self.translate, *outputs, str(self.source)], work)
                 read = {*prerequisites(work / "out.c.dep")}
-            self.run([*self.compile, "-MMD", "-MF", "out.d", "out.c", "-o", "out.so", "-lm"], work)
+            self.run([*self.compile, "-MMD", "-MF", "out.d", "out.c", "-o", "out.so", "-lm", *linking_flags()], work)
             read = {*read, *prerequisites(work / "out.d")} - {work / "out.c"}
             finished = (work / "out.so").stat().st_mtime_ns
             if any(started < path.stat().st_mtime_ns <= finished for path in read):

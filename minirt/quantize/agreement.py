@@ -35,7 +35,7 @@ class OutputAgreement:
         self.squares.append(float(np.square(differences).sum() / max(y.size, 1)))
         self.moments += (1, y.mean(), np.square(y).mean()) if y.size else 0
         row_shape = wanted.shape[1:] or wanted.shape
-        if max(row_shape, default=0) == math.prod(row_shape) > 1:
+        if wanted.ndim != 3 and max(row_shape, default=0) == math.prod(row_shape) > 1:  # three axes: boxes
             rows = (each.reshape(len(each) if each.ndim > 1 else 1, -1).argmax(1) for each in (wanted, got))
             self.same_classes += np.equal(*rows).tolist()
 

@@ -12,6 +12,7 @@ import numpy.typing as npt
 
 from minirt.core.dtypes import CPU, backend_of
 from minirt.core.errors import InputError, KernelError, MinirtError
+from minirt.core.system import CAN_FORK
 from minirt.dispatch.backend import device_name, open_backend
 from minirt.dispatch.registry import REFERENCE, Kernel, built_in, kernels_of
 from minirt.opdefs.base import OPS, find_custom_op
@@ -94,7 +95,7 @@ class Checker:
         self.kernel = kernel
         self.title = f"kernel {kernel.label!r} of {kernel.op}"
         self.is_host = open_backend(kernel.device).is_host
-        self.forks = isolate and self.is_host  # a CUDA context does not survive a fork
+        self.forks = isolate and CAN_FORK and self.is_host  # a CUDA context does not survive a fork
 
     def verdicts(self, judge: Judge[Item], items: Iterable[Item]) -> contextlib.closing[Verdicts[Item]]:
         here = ((item, judge(item, None)) for item in items)

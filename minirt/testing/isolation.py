@@ -6,7 +6,6 @@ Forking, unlike spawning, brings along kernels that were defined in a notebook o
 import faulthandler
 import itertools
 import os
-import resource
 import signal
 import sys
 import traceback
@@ -79,6 +78,8 @@ class Child:
 
 def serve(judge: Judge[Item], items: Iterable[Item], connection: Connection) -> NoReturn:
     """The child's whole life. It judges an item only when it is asked to."""
+    import resource
+
     try:
         faulthandler.disable()  # pytest turns it on, and shrinking a crash would print dozens of dumps
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

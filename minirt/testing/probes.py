@@ -10,13 +10,15 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from minirt.core.strides import round_up
+from minirt.core.system import fenced_pages
 from minirt.dispatch.workbench import NativeStep
 from minirt.testing.compare import Finding
 from minirt.testing.guarded import GUARD_BYTES, GuardedPlan, poison
 
 MOST_ITEMS = 2048  # of a step, that are told apart
 NEARLY_ALL = 0.9  # of the bytes that an item writes: one that held the same value already does not show
-Memory = dict[int, np.ndarray]  # by slot
+Memory = dict[int, np.ndarray]  # by slotfrom minirt.core.system import fenced_pages
+
 Forewarn = Callable[[str], None]  # in a process that may die, tells its parent what a crash would mean now
 
 
@@ -32,10 +34,7 @@ STEP = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.POINTER(Frame), ct
 def fenced(contents: np.ndarray, at_end: bool, margin: int = 0) -> np.ndarray:
     """A copy between two unreadable pages, `margin` bytes from one of them."""
     room = round_up(contents.size + 2 * margin + 1, mmap.PAGESIZE)
-    pages = np.frombuffer(mmap.mmap(-1, room + 2 * mmap.PAGESIZE, flags=mmap.MAP_PRIVATE), np.uint8)
-    for offset in (0, mmap.PAGESIZE + room):
-        ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages.ctypes.data + offset), ctypes.c_size_t(mmap.PAGESIZE), 0)
-    copy = pages[mmap.PAGESIZE + (room - contents.size - margin if at_end else margin) :][: contents.size]
+    copy = fenced_pages(room)[room - contents.size - margin if at_end else margin :][: contents.size]
     copy[:] = contents
     return copy
 

@@ -24,8 +24,6 @@ def faults(library):
 
 @pytest.mark.parametrize("library", LIBRARIES, ids=lambda path: path.name.partition(".")[0])
 def test_hot_tiles_keep_their_sums_in_registers(library):
-    if b"clang version" in library.read_bytes():
-        pytest.skip("the tiles are tuned for GCC; `python -m scripts.check_registers` lists what Clang made of them")
     assert faults(library) == []
 
 
@@ -53,6 +51,6 @@ def test_a_mistake_is_caught(mistake, complaint, tmp_path, monkeypatch):
     flags = [*compiler_flags.kernel_flags("avx2"), *mistake, "-shared", "-fPIC", f"-I{BUILT.parent}/simd"]
     subprocess.run([*shlex.split(compiler_flags.compiler()), *flags, SAMPLE, "-o", library], check=True)
     tile = Tile(ACCUMULATORS["avx2"], ACCUMULATORS["avx2"])
-    monkeypatch.setattr(check_registers, "hot_tiles", lambda _: {"gemm": ("multiply_region", [tile])})
+    monkeypatch.setattr(check_registers, "hot_tiles", lambda _: {"gemm": {"multiply_region": [tile]}})
     found = faults(library)
     assert (found and all(complaint in fault for fault in found)) if complaint else not found

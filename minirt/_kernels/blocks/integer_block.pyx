@@ -95,17 +95,19 @@ cdef inline void store_words(
 ) noexcept nogil:
     """Four vectors of sums make a pack, which is one word or two."""
     cdef OutputRange output_range = p.expand.output_range
-    cdef Py_ssize_t count = ceil_div(pixels, kind), vector_bytes = p.ring.words * sizeof(vi), word, other, i
+    cdef Py_ssize_t count = ceil_div(pixels, kind), vector_bytes = p.ring.words * sizeof(vi), group, word, i
     cdef vi[4] four
     cdef vi pack
-    for word in range(vectors * count):
-        if word * kind % 4 == 0:
-            for i in range(4):
-                other = min(word + i // kind, vectors * count - 1)
-                four[i] = sums[min(other % count * kind + i % kind, pixels - 1)][other // count]
-                four[i] = whole_units(four[i], part.expand.scales[other // count], part.expand.biases[other // count])
-            pack = packed(plain, four, &output_range)
-        istore(words + word // count * vector_bytes + word % count * sizeof(vi), word_of_pack(kind, pack, word % 2))
+    for group in range(ceil_div(vectors * count * kind, 4)):
+        for i in range(4):
+            word = min((4 * group + i) // kind, vectors * count - 1)
+            four[i] = sums[min(word % count * kind + i % kind, pixels - 1)][word // count]
+            four[i] = whole_units(four[i], part.expand.scales[word // count], part.expand.biases[word // count])
+        pack = packed(plain, four, &output_range)
+        for i in range(4 // kind):
+            word = 4 * group // kind + i
+            if word < vectors * count:
+                istore(words + word // count * vector_bytes + word % count * sizeof(vi), word_of_pack(kind, pack, i))
 
 
 cdef inline void store_in_ring(

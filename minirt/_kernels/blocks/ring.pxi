@@ -20,7 +20,7 @@
 
 from minirt._kernels.blocks.ring cimport Axis
 from minirt._kernels.executor.step cimport Frame, StepFunction, address, bind, ceil_div
-from minirt._kernels.gemm.products cimport BYTES, FLOATS, MAX_INTEGER_VECTORS, PAIRS, Sum, add_products, dot
+from minirt._kernels.gemm.products cimport BYTES, FLOATS, PAIRS, Sum, add_products, dot
 from minirt._kernels.simd cimport (
     ACCUMULATORS, LANES, iblend_halves, iload, iload_once, istore, opaque, prefetch, vf, vi, with_constant,
 )
@@ -33,6 +33,7 @@ cdef extern from * nogil:
 
 cdef enum:
     ANY_WINDOW = 7
+    SLICE_WIDTHS = 3 + ACCUMULATORS // 24   # 0 to MAX_INTEGER_VECTORS
     MAX_PIXELS = 8   # of a tile. Two multipliers with a latency of four need as many independent sums
     MAX_TAPS = 12    # rows of `taps` for a line of a tiled window
 
@@ -119,8 +120,7 @@ cdef inline void expand_row(
     const int kind, const Params* p, const Frame* frame, const Slice* part, const Sum* starts, const char* x,
     Py_ssize_t pixel, char* row,
 ) noexcept nogil:
-    cdef int widest = MAX_INTEGER_VECTORS
-    with_constant(expand_vectors[Sum], widest + 1, part.vectors, kind, p, frame, part, starts, x, pixel, row)
+    with_constant(expand_vectors[Sum], SLICE_WIDTHS, part.vectors, kind, p, frame, part, starts, x, pixel, row)
 
 
 cdef inline Py_ssize_t terms_of(const int window, const int kind) noexcept nogil:
@@ -136,11 +136,10 @@ cdef inline void add_line(
     zero for the pixels outside. Three bytes that straddle two words fit into one, made of a half of each.
     """
     cdef Py_ssize_t width = TILED[window][0], stride = TILED[window][1], before = TILED[window][2]
-    cdef Py_ssize_t margin = ceil_div(before, kind), word, pixel, start, term
+    cdef Py_ssize_t margin = ceil_div(before, kind), word, pixel, start, term, tap
+    cdef bint is_halved = kind == BYTES and width == 3
     cdef vi x, halves
     cdef vi[MAX_TAPS] w
-    for term in range(terms_of(window, kind) * kind):
-        w[term] = iload_once(taps + term * sizeof(vi))
     words -= margin * sizeof(vi)
     for word in range(margin + ceil_div((pixels - 1) * stride + width - before, kind)):
         x = iload_once(words + word * sizeof(vi))
@@ -148,11 +147,11 @@ cdef inline void add_line(
         for pixel in range(pixels):
             start = margin * kind + pixel * stride - before
             term = word - start // kind
-            if kind == BYTES and width == 3:
-                if term == 0:
-                    sums[pixel] = dot(kind, halves if start & 2 else x, w[start % kind], sums[pixel])
-            elif 0 <= term and word * kind < start + width:
-                sums[pixel] = dot(kind, x, w[term * kind + start % kind], sums[pixel])
+            if 0 <= term < terms_of(window, kind) and word * kind < start + width:
+                tap = term * kind + start % kind
+                if pixel * stride < kind:   # the first of its phase. Loading no sooner spares registers
+                    w[tap] = iload_once(taps + tap * sizeof(vi))
+                sums[pixel] = dot(kind, halves if is_halved and start & 2 else x, w[tap], sums[pixel])
 
 
 cdef inline void add_any_line(

@@ -67,14 +67,15 @@ cdef inline void apply_typed(const int op, Block k, Number* typed) noexcept nogi
         k.b = k.a
     cdef Py_ssize_t width = sizeof(Number), a_stride = k.a.column // width, b_stride = k.b.column // width, row
     cdef Py_ssize_t y_stride = k.y.column if op >= Equal else k.y.column // width
+    cdef bint is_common = Number is float or (Number is int32_t and op <= Mul)   # on whole maps
     cdef const Number* a
     cdef const Number* b
     for row in range(k.rows):
         a = <const Number*>element(&k.a, row, 0)
         b = <const Number*>element(&k.b, row, 0)
-        if y_stride == a_stride == 1 and b_stride == 0:
+        if is_common and y_stride == a_stride == 1 and b_stride == 0:
             apply_row(op, a, 1, b, 0, element(&k.y, row, 0), 1, k.columns)
-        elif y_stride == b_stride == 1 and a_stride == 0:
+        elif is_common and y_stride == b_stride == 1 and a_stride == 0:
             apply_row(op, a, 0, b, 1, element(&k.y, row, 0), 1, k.columns)
         else:
             apply_row(op, a, a_stride, b, b_stride, element(&k.y, row, 0), y_stride, k.columns)

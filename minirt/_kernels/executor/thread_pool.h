@@ -1,45 +1,15 @@
-/* The thread pool, and the little else that the executor needs from the machine.
+/* The thread pool.
  *
  * A job is cut into chunks, and each thread starts with an equal share of them: the same part of every layer, so
  * what a thread wrote is mostly what it reads next. A thread that runs out takes chunks from the far end of the
  * others' shares. The caller therefore waits only for chunks in progress, never for a worker that has not started.
  */
 #pragma once
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <time.h>
 
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-static inline void cpu_relax(void) { _mm_pause(); }
-static inline uint64_t float_mode(void) { return _mm_getcsr(); }
-static inline void set_float_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
-#define KERNEL_FLOAT_MODE 0x9FC0 /* round to nearest, no traps, denormals read and written as zero */
-#elif defined(__aarch64__)
-static inline void cpu_relax(void) { __asm__ volatile("yield"); }
-static inline uint64_t float_mode(void) {
-  uint64_t mode;
-  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
-  return mode;
-}
-static inline void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
-#define KERNEL_FLOAT_MODE (1 << 24)
-#else
-static inline void cpu_relax(void) {}
-static inline uint64_t float_mode(void) { return 0; }
-static inline void set_float_mode(uint64_t mode) { (void)mode; }
-#define KERNEL_FLOAT_MODE 0
-#endif
-
-static inline double seconds_now(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec + 1e-9 * now.tv_nsec;
-}
+#include "system.h"
 
 enum {
   MAX_THREADS = 64,
@@ -72,9 +42,8 @@ static struct {
   _Alignas(64) atomic_int sleepers;
   atomic_int taken;
   int workers;
-  pthread_mutex_t lock;
-  pthread_cond_t wake;
-} pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
+  Bed bed;
+} pool;
 
 static inline int share_has_work(int owner) {
   uint64_t share = atomic_load(&pool.shares[owner].chunks);
@@ -112,26 +81,26 @@ static void wait_for_work(int thread) {
   for (unsigned spins = 1; !share_has_work(thread); spins++) {
     cpu_relax();
     if (spins % SPINS_PER_YIELD) continue;
-    sched_yield();
+    yield_core();
     if (!deadline) deadline = seconds_now() + SPIN_SECONDS;
     if (seconds_now() < deadline) continue;
-    pthread_mutex_lock(&pool.lock);
+    lock_bed(&pool.bed);
     atomic_fetch_add(&pool.sleepers, 1);
-    if (!share_has_work(thread)) pthread_cond_wait(&pool.wake, &pool.lock);
+    if (!share_has_work(thread)) sleep_in(&pool.bed);
     atomic_fetch_sub(&pool.sleepers, 1);
-    pthread_mutex_unlock(&pool.lock);
+    unlock_bed(&pool.bed);
     deadline = 0; /* the job that woke us may be over already, and the next is near: spin again */
   }
 }
 
-static void *worker_main(void *argument) {
+static ThreadResult worker_main(void *argument) {
   int thread = (int)(intptr_t)argument;
   set_float_mode(KERNEL_FLOAT_MODE);
   for (;;) {
     wait_for_work(thread);
     drain(thread);
   }
-  return NULL;
+  return 0;
 }
 
 /* Only the forking thread lives on in a child, so the child starts from an empty pool. */
@@ -140,27 +109,18 @@ static void pool_reset(void) {
   atomic_store(&pool.sleepers, 0);
   atomic_store(&pool.taken, 0);
   pool.workers = 0;
-  pthread_mutex_init(&pool.lock, NULL);
-  pthread_cond_init(&pool.wake, NULL);
+  make_bed(&pool.bed);
 }
 
-static void pool_init(void) { pthread_atfork(NULL, NULL, pool_reset); }
-
-static int start_worker(int thread) {
-  sigset_t all, before;
-  pthread_t handle;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before); /* signals belong to the program's own threads */
-  int error = pthread_create(&handle, NULL, worker_main, (void *)(intptr_t)thread);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  if (!error) pthread_detach(handle);
-  return !error;
+static void pool_init(void) {
+  pool_reset();
+  call_in_forked_child(pool_reset);
 }
 
 /* Take the pool, and return how many threads there are to use. With 1 it was not taken: another run has it. */
 static int pool_acquire(int threads) {
   if (threads < 2 || atomic_exchange(&pool.taken, 1)) return 1;
-  while (pool.workers + 1 < threads && start_worker(pool.workers + 1)) pool.workers++;
+  while (pool.workers + 1 < threads && start_thread(worker_main, (void *)(intptr_t)(pool.workers + 1))) pool.workers++;
   if (!pool.workers) atomic_store(&pool.taken, 0);
   return threads < pool.workers + 1 ? threads : pool.workers + 1;
 }
@@ -181,14 +141,14 @@ static int pool_run(int threads, job_function function, void *context, ptrdiff_t
                  SHARE(threads, chunks * thread / threads, chunks * (thread + 1) / threads));
   }
   if (atomic_load(&pool.sleepers)) {
-    pthread_mutex_lock(&pool.lock);
-    pthread_cond_broadcast(&pool.wake);
-    pthread_mutex_unlock(&pool.lock);
+    lock_bed(&pool.bed);
+    wake_all_in(&pool.bed);
+    unlock_bed(&pool.bed);
   }
   drain(0);
   for (unsigned spins = 1; atomic_load(&pool.unfinished); spins++) {
     cpu_relax();
-    if (spins % SPINS_PER_YIELD == 0) sched_yield();
+    if (spins % SPINS_PER_YIELD == 0) yield_core();
   }
   return atomic_load(&pool.failure);
 }

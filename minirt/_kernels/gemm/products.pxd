@@ -9,12 +9,11 @@
 """
 
 from libc.stdint cimport int8_t, int32_t, uint8_t, uint16_t
-from libc.string cimport memcpy
 
 from minirt._kernels.executor.step cimport Frame, Ref, address
 from minirt._kernels.simd cimport (
-    ACCUMULATORS, BYTE_DOT_IS_SIGNED, LANES, idot, idot_bytes, iload, isplat, istore, sload_uint8, ssplat, vf, vfma,
-    vfrom_bits, vi,
+    ACCUMULATORS, BYTE_DOT_IS_SIGNED, LANES, idot, idot_bytes, idot_bytes_word, idot_word, iload, iload_word, istore,
+    sload_uint8, ssplat, vf, vfma, vfma_word, vfrom_bits, vi,
 )
 
 cdef enum:   # by the numbers in a word
@@ -53,12 +52,16 @@ cdef inline void add_products(
     const int kind, const int mr, const int vectors, Sum (*sums)[3], const char** a, Py_ssize_t offset, const float* b
 ) noexcept nogil:
     """One word of each row of A, with one row of B. Unrolling the loop around this makes GCC spill."""
-    cdef int32_t word
     cdef Py_ssize_t i, j
+    cdef vi x, w
     for i in range(mr):
-        memcpy(&word, a[i] + offset, sizeof(word))
+        x = iload_word(a[i] + offset)
         for j in range(vectors):
-            sums[i][j] = dot(kind, isplat(word), iload(b + j * LANES), sums[i][j])
+            w = iload(b + j * LANES)
+            if Sum is vf:
+                sums[i][j] = vfma_word(vfrom_bits(x), vfrom_bits(w), sums[i][j])
+            else:
+                sums[i][j] = idot_bytes_word(x, w, sums[i][j]) if kind == BYTES else idot_word(x, w, sums[i][j])
 
 
 cdef inline void make_words(

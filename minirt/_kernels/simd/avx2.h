@@ -1,4 +1,4 @@
-/* The primitives of simd.h for AVX2, with FMA and F16C. */
+/* The primitives of simd.h for AVX2, with FMA and F16C, and perhaps AVX-VNNI. */
 #include <immintrin.h>
 
 PRIMITIVE vf vfma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
@@ -35,12 +35,20 @@ PRIMITIVE void vstore_float16(uint16_t *p, vf v) {
   _mm_storeu_si128((__m128i *)p, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }
 
+#if defined(MINIRT_AVXVNNI)
+enum { BYTE_DOT_IS_SIGNED = 0 };
+PRIMITIVE vi idot(vi a, vi b, vi sums) { return (vi)_mm256_dpwssd_avx_epi32((__m256i)sums, (__m256i)a, (__m256i)b); }
+PRIMITIVE vi idot_bytes(vi a, vi b, vi sums) {
+  return (vi)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)a, (__m256i)b);
+}
+#else
 /* The empty asm stops the compiler from regrouping the additions of an unrolled tile, which would spill its sums. */
 PRIMITIVE vi idot(vi a, vi b, vi sums) {
   sums = (vi)((vu)sums + (vu)_mm256_madd_epi16((__m256i)a, (__m256i)b));
-  __asm__("" : "+x"(sums));
+  __asm__ volatile("" : "+x"(sums));
   return sums;
 }
+#endif
 
 PRIMITIVE vi imax(vi a, vi b) { return (vi)_mm256_max_epi32((__m256i)a, (__m256i)b); }
 

@@ -48,10 +48,13 @@ PRIMITIVE void istore_bytes_part(void *p, vi v, ptrdiff_t count) {
 }
 
 PRIMITIVE void istore_quarters(void *p, vi v, int first, int quarters, ptrdiff_t count) {
-  union { vi whole; __m128i quarters[4]; __m256i halves[2]; } parts = {v};
+  __m256i half = first < 2 ? _mm512_castsi512_si256((__m512i)v) : _mm512_extracti64x4_epi64((__m512i)v, 1);
+  __m128i quarter = first == 3   ? _mm512_extracti32x4_epi32((__m512i)v, 3)
+                    : first == 1 ? _mm256_extracti128_si256(half, 1)
+                                 : _mm256_castsi256_si128(half);
   uint64_t mask = ((uint64_t)1 << count) - 1;
-  if (quarters == 1) _mm_mask_storeu_epi8(p, mask, parts.quarters[first]);
-  if (quarters == 2) _mm256_mask_storeu_epi8(p, mask, parts.halves[first / 2]);
+  if (quarters == 1) _mm_mask_storeu_epi8(p, mask, quarter);
+  if (quarters == 2) _mm256_mask_storeu_epi8(p, mask, half);
   if (quarters == 3) _mm512_mask_storeu_epi8(p, mask, (__m512i)v);
 }
 

@@ -7,7 +7,14 @@
 #define HAS_AVX2 (HAS("avx2") && HAS("fma")) /* F16C came before either */
 #define HAS_AVX512 \
   (HAS_AVX2 && HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl") && HAS("avx512vnni"))
+#include <cpuid.h>
+static inline int has_avx_vnni(void) { /* which older compilers' test does not know */
+  unsigned a, b, c, d;
+  return HAS_AVX2 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
+}
+#define HAS_AVX_VNNI has_avx_vnni()
 #else
+#define HAS_AVX_VNNI 0
 #define HAS_AVX2 0
 #define HAS_AVX512 0
 #endif

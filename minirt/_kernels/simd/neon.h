@@ -35,7 +35,26 @@ PRIMITIVE vi idot(vi a, vi b, vi sums) {
   return sums;
 }
 
+/* To copy a word into every lane would take the place of a product. */
+PRIMITIVE vi iload_word(const void *p) {
+  typedef int32_t unaligned __attribute__((aligned(1), may_alias));
+  vi word;
+  __asm__("ldr %s0, %1" : "=w"(word) : "m"(*(const unaligned *)p));
+  return word;
+}
+
+PRIMITIVE vf vfma_word(vf word, vf b, vf c) { return vfmaq_laneq_f32(c, b, word, 0); }
+
+/* All the rows of a tile share the shuffle, which parts the first of each pair from the second. */
+PRIMITIVE vi idot_word(vi word, vi b, vi sums) {
+  uint8x16_t order = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
+  int16x8_t parted = (int16x8_t)vqtbl1q_u8((uint8x16_t)b, order);
+  __asm__("smlal %0.4s, %1.4h, %2.h[0]\n\tsmlal2 %0.4s, %1.8h, %2.h[1]" : "+&w"(sums) : "w"(parted), "x"(word));
+  return sums;
+}
+
 #if defined(MINIRT_NEONDOT)
+PRIMITIVE vi idot_bytes_word(vi word, vi b, vi sums) { return vdotq_laneq_s32(sums, (int8x16_t)b, (int8x16_t)word, 0); }
 enum { BYTE_DOT_IS_SIGNED = 1 };
 PRIMITIVE vi idot_bytes(vi a, vi b, vi sums) { return vdotq_s32(sums, (int8x16_t)a, (int8x16_t)b); }
 #endif

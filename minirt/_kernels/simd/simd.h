@@ -16,6 +16,9 @@
 #if defined(MINIRT_AVX512)
 #define OWN_PRIMITIVES "avx512.h"
 enum { LANES = 16, ACCUMULATORS = 24, DOT_TENTHS = 10 }; /* of 32 */
+#elif defined(MINIRT_AVXVNNI)
+#define OWN_PRIMITIVES "avx2.h"
+enum { LANES = 8, ACCUMULATORS = 12, DOT_TENTHS = 10 };
 #elif defined(MINIRT_AVX2)
 #define OWN_PRIMITIVES "avx2.h"
 enum { LANES = 8, ACCUMULATORS = 12, DOT_TENTHS = 13 }; /* of 16 */
@@ -179,6 +182,21 @@ PRIMITIVE vi idot(vi a, vi b, vi sums);
 
 enum { PICK_LANES = LANES == 16 ? 16 : 4, HAS_MASKS = LANES == 16 };
 
+/* The same products, where each lane of the first factor is the one 32-bit word that `iload_word` gave. NEON has its
+ * own, which read that word from a single lane. */
+#if !defined(MINIRT_NEON) && !defined(MINIRT_NEONDOT)
+PRIMITIVE vi iload_word(const void *p) {
+  int32_t word;
+  memcpy(&word, p, sizeof(word));
+  return isplat(word);
+}
+#define vfma_word vfma
+#define idot_word idot
+#endif
+#if !defined(MINIRT_NEONDOT)
+#define idot_bytes_word idot_bytes
+#endif
+
 /* AVX-512 has its own of these. */
 #if !defined(MINIRT_AVX512)
 PRIMITIVE vi iblend_halves(vi a, vi b) { return (a & -0x10000) | (b & 0xFFFF); } /* the high 16 bits of a */
@@ -206,7 +224,7 @@ PRIMITIVE void istore_quarters(void *p, vi v, int first, int quarters, ptrdiff_t
 }
 #endif
 
-#if defined(MINIRT_AVX512) || defined(MINIRT_NEONDOT)
+#if defined(MINIRT_AVX512) || defined(MINIRT_AVXVNNI) || defined(MINIRT_NEONDOT)
 enum { HAS_BYTE_DOT = 1 };
 #else
 enum { HAS_BYTE_DOT = 0, BYTE_DOT_IS_SIGNED = 0 };

@@ -7,6 +7,7 @@ import os
 from types import ModuleType
 
 from minirt._kernels import extension
+from minirt._kernels.compiler_flags import build_of
 from minirt.core.errors import DeviceError
 from minirt.core.system import read_caches
 from minirt.dispatch.workbench import Params, View
@@ -28,7 +29,7 @@ def operation(name: str, op: str, *attributes: float) -> Params:
 def supported_instruction_sets() -> list[str]:
     """Those that the CPU has and that were built, best first."""
     runnable = extension("detection").supported_instruction_sets()
-    built = [name for name in runnable if importlib.util.find_spec(f"minirt._kernels.built.gemm_{name}")]
+    built = [name for name in runnable if importlib.util.find_spec(f"minirt._kernels.built.integer_gemm_{name}")]
     if not built:
         raise DeviceError(f"minirt's kernels are not built for {' or '.join(runnable)}, which this machine runs")
     return built
@@ -47,7 +48,7 @@ instruction_set = choose_instruction_set()
 
 @functools.cache
 def family(name: str) -> ModuleType:
-    return extension(f"{name}_{instruction_set}")
+    return extension(f"{name}_{build_of(name, instruction_set)}")
 
 
 @functools.cache

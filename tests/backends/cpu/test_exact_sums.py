@@ -22,7 +22,7 @@ def extreme_layer(w, group=1):
 def test_winograd_up_to_its_largest_sum(channels, fits, instruction_set):
     node = extreme_layer(np.full((64, channels, 3, 3), -128, np.int8))
     assert ("cannot reach" in node["rejected"].get("integer_winograd", "")) != fits
-    assert node["kernel"].startswith("integer_winograd") or instruction_set in ("avx512", "neondot")
+    assert node["kernel"].startswith("integer_winograd") or instruction_set in ("avx512", "avxvnni", "neondot")
 
 
 def test_winograd_refuses_weights_whose_transforms_overflow(instruction_set):
