@@ -15,7 +15,6 @@ import numpy as np
 import onnx
 from numpy.lib.stride_tricks import sliding_window_view
 from onnx import helper, numpy_helper
-from sklearn.datasets import load_digits
 
 FOLDER = Path(__file__).resolve().parent.parent / "minirt" / "cli" / "digits"
 FULL_INK = 16  # the value of a black pixel
@@ -129,6 +128,8 @@ def to_onnx(weights: Weights) -> onnx.ModelProto:
 
 
 def main() -> None:
+    from sklearn.datasets import load_digits
+
     rng, digits = np.random.default_rng(0), load_digits()
     images, labels = digits.images[:, None] / FULL_INK, digits.target
     held_out, training = np.split(rng.permutation(len(labels)), [HELD_OUT])

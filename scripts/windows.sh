@@ -23,8 +23,8 @@ under_wine() {
     need "wine and wine64" wine --version
     # Not in the checkout, since it links to the root of the file system.
     export WINEPREFIX=${XDG_CACHE_HOME:-$HOME/.cache}/minirt/wine WINEDEBUG=-all
-    # Wine's own C library and WMI lack functions that Python calls.
-    export WINEDLLOVERRIDES="ucrtbase=n,b;wbemprox,winedbg.exe=d"
+    # Wine's own C and C++ libraries and its WMI lack what Python and the peers need.
+    export WINEDLLOVERRIDES="ucrtbase,msvcp140,vcruntime140,vcruntime140_1=n,b;wbemprox,winedbg.exe=d"
     [ -d "$WINEPREFIX" ] || { mkdir -p "$WINEPREFIX" && wine winecfg -v win10; }
     unset PYTHONDONTWRITEBYTECODE CC
     cat - | LC_ALL=C.UTF-8 wine "$windows/python.exe" "$@" 2>&1 | cat  # it cannot start with files as its streams
@@ -41,15 +41,17 @@ wheel)
     compiler=x86_64-w64-mingw32-gcc-posix
     need gcc-mingw-w64-x86-64-posix $compiler --version
     enter_copy
-    rm -rf build/lib.*/minirt/{[a-z],_kernels/[c-z]}* "$checkout/dist/"*-"$tag"-win_amd64.whl
+    rm -f "$checkout/dist/"*-"$tag"-win_amd64.whl
+    [ ! -d build ] || find build -type f -path "build/lib.*" ! -name "*.pyd" -delete  # files that the source no longer has
+    libraries=$windows/python${version/./}.dll,$windows/ucrtbase.dll  # MinGW's own sine is wrong for large angles
     CC=$compiler LDSHARED="$compiler -shared -static -s" CPPFLAGS="-I$windows/include -I$packages/numpy/_core/include" \
         SETUPTOOLS_EXT_SUFFIX=.$tag-win_amd64.pyd "$python" setup.py --quiet \
-        build_ext --link-objects "$windows/python${version/./}.dll" bdist_wheel --plat-name win_amd64
+        build_ext --link-objects "$libraries" bdist_wheel --plat-name win_amd64
     "$python" -m wheel tags --remove --python-tag "$tag" --abi-tag "$tag" dist/*.whl
     mkdir -p "$checkout/dist"
     mv dist/*.whl "$checkout/dist"
     needed=$(x86_64-w64-mingw32-objdump -p build/lib.*/minirt/_kernels/built/*.pyd | sed -n 's/.*DLL Name: //p' | sort -u)
-    if grep -viE '^(kernel32|msvcrt|python3[0-9]+)\.dll$' <<<"$needed"; then
+    if grep -viE '^(kernel32|msvcrt|ucrtbase|python3[0-9]+)\.dll$' <<<"$needed"; then
         echo "the wheel needs these libraries, which Windows does not have" >&2
         exit 1
     fi

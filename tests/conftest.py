@@ -4,12 +4,18 @@ import pytest
 
 from minirt.backends.cpu import native
 from minirt.core.system import Caches
+from tests.systems import HAS_COMPILER
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("MINIRT_CHECK_REPLAYS", "1")
 
 # The random cases are sized to straddle the blocks that the usual caches give, so every machine tests with those.
 native.CACHES = Caches()
+
+if not HAS_COMPILER:
+    from minirt.plugins.build import Recipe
+
+    Recipe.run = lambda *arguments: pytest.skip("there is no C compiler")
 
 
 @pytest.fixture

@@ -14,9 +14,9 @@ from benchmarks.cases import make_case
 from benchmarks.models import MODELS, write_model
 from benchmarks.rounds import Contestant, EngineError
 from minirt.cli import digits
+from tests.systems import linux_only
 
 ROOT = Path(__file__).parent.parent
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
 
 
 def benchmark(name, *arguments):
@@ -53,6 +53,7 @@ def test_an_engine_that_fails_says_why(tmp_path):
         Contestant("minirt", tmp_path / "absent.onnx", 1, {})
 
 
+@linux_only
 def test_a_race_and_its_chart(tmp_path):
     results, chart = tmp_path / "results.json", tmp_path / "chart.svg"
     models = [f"{digits.MODEL}@4x1x8x8", "mobilenet_v2.tflite"]

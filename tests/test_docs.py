@@ -13,6 +13,7 @@ from PIL import Image
 import minirt
 from minirt.cli import digits
 from minirt.cli.arguments import ARGUMENTS, COMMANDS
+from tests.systems import HAS_COMPILER
 
 ROOT = Path(__file__).parent.parent
 README = ROOT / "README.md"
@@ -66,6 +67,8 @@ def test_snippets_run(page, gpu, folder):
     """
     if gpu and not has_gpu():
         pytest.skip("needs a GPU")
+    if not HAS_COMPILER and any(language in ("c", "cython") for language, _ in blocks(page)):
+        pytest.skip("there is no C compiler")
     script = ["import minirt.cli.bench", "minirt.cli.bench.SECONDS = 0", "del minirt"]
     for language, text in blocks(page):
         if name := re.match(r"(?:#|//) ([\w-]+\.\w+)\n", text):

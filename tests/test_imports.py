@@ -119,7 +119,7 @@ def test_no_two_classes_share_a_name():
 
 def test_no_kernel_has_an_include_within_an_include():
     included = list(PACKAGE.rglob("*.pxi"))
-    assert included and [path.name for path in included if "\ninclude " in path.read_text()] == []
+    assert included and [path.name for path in included if "\ninclude " in path.read_text(encoding="utf-8")] == []
 
 
 def test_running_an_onnx_model_imports_only_what_it_needs():

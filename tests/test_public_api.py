@@ -86,7 +86,7 @@ def plugin_lines():
     yield from members("bench", bench)
     yield from members("bench.outputs[i]", bench.outputs[0])
     for header in sorted(Path(minirt.__file__).with_name("native").glob("*.pxd")):
-        code = re.sub(r'(?s)""".*?"""|#[^\n]*', "", header.read_text())
+        code = re.sub(r'(?s)""".*?"""|#[^\n]*', "", header.read_text(encoding="utf-8"))
         imported = " ".join(re.findall(r"from minirt\S+ cimport (\([^)]*\)|.*)", code))
         defined = re.findall(r"cdef inline \S+ (\w+\([^)]*\))", code)
         for name in (*re.findall(r"\w+", imported), *defined):
@@ -114,7 +114,7 @@ def test_the_names_signatures_keys_and_flags_are_those_promised():
     # In a process of its own, where no other test has registered a kernel.
     command = [sys.executable, "-c", "from tests.test_public_api import *; print(*public_lines(), sep='\\n')"]
     listed = subprocess.run(command, cwd=PROMISES.parent.parent, capture_output=True, text=True, check=True).stdout
-    assert listed.splitlines() == PROMISES.read_text().splitlines()
+    assert listed.splitlines() == PROMISES.read_text(encoding="utf-8").splitlines()
 
 
 def test_every_public_function_and_class_has_a_docstring():

@@ -58,8 +58,8 @@ CLANG_FLAGS = (
     *("-mllvm", "-unroll-runtime=false"),
     *("-mllvm", "-unroll-allow-partial=false"),
 )
-# MinGW does not align the stack for wide vectors, and Python's headers expect Microsoft's compiler to say the second.
-WINDOWS_FLAGS = ("-Wa,-muse-unaligned-vector-move", "-DMS_WIN64")
+# MinGW does not align the stack for wide vectors. Older Pythons' headers expect Microsoft's compiler.
+WINDOWS_FLAGS = ("-Wa,-muse-unaligned-vector-move", "-DMS_WIN64=")
 # A tile's size is constant only once it is inlined.
 FORCED_INLINING = "-DCYTHON_INLINE=inline __attribute__((always_inline))"
 

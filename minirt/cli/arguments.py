@@ -74,7 +74,7 @@ COMMANDS = {
     "check": ("test kernels against the references", ["--plugin", "--kernel", "--device", "--cases", "--seed"]),
     "try": ("check and time a plugin's kernels on a model's own layers", REPORTING),
     "lessons": ("write out the course on fast kernels", ["folder", "--solutions"]),
-    "grade": ("mark the exercises of the course", ["folder", "exercises", "--json"]),
+    "grade": ("mark the exercises of the course", ["folder", "exercises", "--seed", "--csv", "--json"]),
     "emulate": ("run a command with emulated GPUs", ["program"]),
     "kernels": ("list the registered kernels", ["op", "--plugin"]),
     "demo": ("read handwritten digits with a small CNN that comes with minirt", []),

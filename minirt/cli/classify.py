@@ -8,7 +8,7 @@ from argparse import Namespace
 import numpy as np
 
 from minirt.cli.classifier import Classifier
-from minirt.cli.files import check_destination, output_file
+from minirt.cli.files import as_text, check_destination, output_file
 from minirt.cli.labels import LABEL_KEYS, STRUCTURED, labels_in, read_labels
 from minirt.cli.loading import load_model
 from minirt.cli.pictures import find_pictures, read_ahead
@@ -16,7 +16,6 @@ from minirt.cli.progress import with_progress
 from minirt.core.errors import FileError, InputError, MinirtError, printable
 from minirt.model import Model
 
-FORMULA_STARTS = ("=", "+", "-", "@")
 CSV_COLUMNS = ("path", "rank", "class_index", "label", "score")
 
 
@@ -75,8 +74,3 @@ def own_labels(model: Model, count: int) -> list[str]:
     except MinirtError as error:
         print(printable(f"minirt: the classes get numbers for names: {error}"), file=sys.stderr)
     return [f"class {index}" for index in range(count)]
-
-
-def as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula. An apostrophe keeps it text."""
-    return f"'{cell}" if cell.lstrip().startswith(FORMULA_STARTS) else cell

@@ -1,5 +1,7 @@
 """The course: `minirt lessons` writes it out, `grade` marks it, and `emulate` stands in for the GPU that it needs."""
 
+import csv
+import io
 import json
 import os
 import signal
@@ -11,10 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import minirt
-from minirt.core.errors import FileError, InputError, KernelError, MinirtError, MissingFileError, printable
+from minirt.cli.files import as_text, check_destination, output_file
+from minirt.cli.progress import with_progress
+from minirt.core.dtypes import CUDA
+from minirt.core.errors import DeviceError, FileError, InputError, KernelError, MissingFileError, printable
 from minirt.course import course_files
 from minirt.course.exercises import EXERCISES, Exercise
-from minirt.emulator.rig import environment
+from minirt.emulator.rig import environment, is_running
 from minirt.reports import Row, json_text, table_text
 
 MOST_SECONDS = 300  # for one exercise
@@ -59,23 +64,39 @@ def chosen(words: list[str]) -> list[Exercise]:
     return [each for each in EXERCISES if not words or any(is_meant(each, word) for word in words)]
 
 
-def marked(exercise: Exercise, folder: str) -> dict[str, Any]:
+def marked_apart(exercise: Exercise, folder: Path, seed: int, settings: dict[str, str] | None) -> dict[str, Any]:
     home = Path(minirt.__file__).parents[1]  # which `python -m` finds the same minirt in
     with tempfile.TemporaryDirectory() as work:
         report = Path(work, "report.json")
-        command = [sys.executable, "-m", "minirt.course.marking", os.path.abspath(folder), exercise.name, str(report)]
+        command = [sys.executable, "-u", "-m", "minirt.course.marking"]
+        command += [os.path.abspath(folder), exercise.name, str(seed), str(report)]
         try:
-            settings = environment() if exercise.launch and len(minirt.devices()) == 1 else None
             process = subprocess.run(command, cwd=home, env=settings, stdout=subprocess.DEVNULL, timeout=MOST_SECONDS)
         except subprocess.TimeoutExpired:
             return {"right": False, "finding": f"it did not finish within {MOST_SECONDS} seconds"}
-        except MinirtError as error:
-            return {"right": False, "finding": str(error)}
         if report.exists():
             return json.loads(report.read_bytes())
     code = process.returncode
     cause = f"{signal.Signals(-code).name}, as an index out of range does" if code < 0 else f"status {code}"
     return {"right": False, "finding": f"it ended the process with {cause}"}
+
+
+def marked(exercise: Exercise, folder: Path, seed: int) -> dict[str, Any]:
+    """Only the emulator can count what a CUDA kernel does. A real GPU then checks it again, and times it."""
+    if not (folder / exercise.file).exists():
+        return {"exercise": exercise.name, "right": False, "finding": f"{folder / exercise.file} does not exist"}
+    mark = marked_apart(exercise, folder, seed, environment() if exercise.device == CUDA else None)
+    if mark["right"] and exercise.device == CUDA and len(minirt.devices()) > 1 and not is_running():
+        mark |= marked_apart(exercise, folder, seed, None)
+    return {"exercise": exercise.name, **mark}
+
+
+def marked_or_why_not(exercise: Exercise, folder: Path, seed: int) -> dict[str, Any]:
+    """A machine without the emulator can still mark the rest. For a class, that would pass for their failure."""
+    try:
+        return marked(exercise, folder, seed)
+    except DeviceError as error:
+        return {"exercise": exercise.name, "right": False, "finding": str(error)}
 
 
 def cells(mark: dict[str, Any]) -> Row:
@@ -89,17 +110,44 @@ def cells(mark: dict[str, Any]) -> Row:
     }
 
 
+def has_exercises(folder: Path) -> bool:
+    return any((folder / each.file).exists() for each in EXERCISES)
+
+
+def grade_class(folder: Path, exercises: list[Exercise], seed: int, path: str) -> None:
+    """A row for each folder within, even one that holds no work."""
+    check_destination(path, ".csv", [])
+    students = [folder] if has_exercises(folder) else sorted(each for each in folder.glob("[!.]*") if each.is_dir())
+    if not any(map(has_exercises, students)):
+        raise MissingFileError(f"there are no exercises in {folder}, or in the folders directly within it")
+    table = io.StringIO()
+    writer = csv.writer(table)
+    writer.writerow(["student", *(each.name for each in exercises), "right"])
+    for student in with_progress(students, "Marking"):
+        if not has_exercises(student):
+            print(printable(f"minirt: there are no exercises directly in {student}"), file=sys.stderr)
+        marks = [int(marked(each, student, seed)["right"]) for each in exercises]
+        writer.writerow([as_text(student.absolute().name), *marks, sum(marks)])
+    with output_file(path) as file:
+        file.write(table.getvalue().encode(errors="backslashreplace"))
+    print(printable(f"Wrote {path}: {len(students)} student(s)"))
+
+
 def grade_command(arguments: Namespace) -> None:
+    folder = Path(arguments.folder)
     exercises = chosen(arguments.exercises)
-    if not any(Path(arguments.folder, each.file).exists() for each in EXERCISES):
-        raise MissingFileError(f"there are no exercises in {arguments.folder}; `minirt lessons DIR` writes them")
-    marks = [{"exercise": each.name, **marked(each, arguments.folder)} for each in exercises]
-    wrong = [mark for mark in marks if not mark["right"]]
+    if arguments.csv is not None:
+        grade_class(folder, exercises, arguments.seed, arguments.csv)
+        return
+    if not has_exercises(folder):
+        raise MissingFileError(f"there are no exercises in {folder}; `minirt lessons DIR` writes them")
+    marks = [marked_or_why_not(each, folder, arguments.seed) for each in exercises]
     if arguments.json:
         print(json_text({"exercises": marks}))
     else:
         print(table_text([*map(cells, marks)]))
-        for mark in wrong:
+        for mark in (mark for mark in marks if not mark["right"]):
             print("", *map(printable, f"{mark['exercise']}: {mark['finding']}".split("\n")), sep="\n")
-    if wrong:
-        raise KernelError(f"{len(wrong)} of {len(marks)} exercise(s) are not right yet")
+    due = [mark for mark, each in zip(marks, exercises, strict=True) if arguments.exercises or not each.is_optional]
+    if wrong := sum(not mark["right"] for mark in due):
+        raise KernelError(f"{wrong} of {len(due)} exercise(s) are not right yet")

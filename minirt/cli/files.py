@@ -14,6 +14,7 @@ from numpy.lib import format as npy
 from minirt.core.errors import FileError, InputError, MissingFileError
 from minirt.core.files import replacing
 
+FORMULA_STARTS = ("=", "+", "-", "@")
 ZIP_MAGIC = b"PK"
 LONGEST_ZIP_NAME = 0xFFFF  # in bytes
 
@@ -79,3 +80,8 @@ def write_arrays(path: str, arrays: Mapping[str, np.ndarray]) -> None:
                 array = array.astype(np.float32)
             with archive.open(member, "w", force_zip64=True) as stream:
                 npy.write_array(stream, array, allow_pickle=False)
+
+
+def as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula. An apostrophe keeps it text."""
+    return f"'{cell}" if cell.lstrip().startswith(FORMULA_STARTS) else cell

@@ -6,6 +6,7 @@ from pathlib import Path
 from minirt.core.errors import UnsupportedError
 
 LESSONS = Path(__file__).with_name("lessons")
+DENOISER = Path(__file__).with_name("denoiser.onnx")  # from scripts/train_denoiser.py
 SOLUTION = re.compile(r"(?ms)^( *)(#|//) BEGIN SOLUTION\n(.*?)^ *(?:#|//) END SOLUTION\n")
 
 
@@ -27,9 +28,19 @@ def as_notebook(text: str) -> str:
     return jupytext.writes(notebook, "ipynb")
 
 
+def primitives() -> str:
+    """The public headers describe themselves."""
+    page = "# The primitives\n"
+    for header in ("simd", "step"):
+        text = (LESSONS.parents[1] / "native" / f"{header}.pxd").read_text(encoding="utf-8")
+        shown = text.split('"""')[1] if header == "simd" else text
+        page += f"\n## minirt.native.{header}\n\n```text\n{shown.strip()}\n```\n"
+    return page
+
+
 def course_files(solutions: bool) -> dict[str, str]:
     """The text of each, by its name."""
-    files = {}
+    files = {"primitives.md": primitives()}
     for path in sorted(filter(Path.is_file, LESSONS.iterdir())):
         text = path.read_text(encoding="utf-8")
         if path.suffix == ".py" and path.name[0].isdigit():

@@ -1,44 +1,55 @@
-"""The exercises: each one's op, the layer that it is timed on, and for CUDA how its kernel is launched."""
+"""The exercises: the layers that each is timed on, and the counts that show that its lesson was learnt."""
 
-import functools
 import math
-from collections.abc import Callable
-from types import SimpleNamespace
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from minirt.core.dtypes import FLOAT32, INT8, Quantization, Shape
+from minirt.core.dtypes import CPU, CUDA, FLOAT32, INT8, Quantization, Shape
 from minirt.core.immutable import Record, replace
-from minirt.core.strides import ceil_div
+from minirt.course import contracts
 from minirt.graph.ir import Node, Scales, Stage, Value
 from minirt.opdefs.base import Op
 from minirt.opdefs.conv import Conv, DepthwiseConv, MatMul
-from minirt.opdefs.elementwise import Add, Clip, Relu
+from minirt.opdefs.elementwise import Add, Clip, Relu, Square
 from minirt.opdefs.pool import MaxPool, MaxPoolGrad
-from minirt.opdefs.reduce import ReduceMean
-from minirt.plugins.bench import Bench, Operand
+from minirt.opdefs.reduce import ReduceSum
 
-Module = SimpleNamespace  # as `minirt.build` gives a .cu file
-Bias = Operand | None
-Pads = tuple[tuple[int, int], ...]
+MakeLayer = Callable[[], Node]
 
-THREADS = 256
-TILE = 16  # as in the two exercises with shared memory
-SAME_3X3 = (1, 1), (1, 1), ((1, 1), (1, 1))
+SAME_3X3 = Conv((1, 1), (1, 1), ((1, 1), (1, 1)))
 POOL_3X3X3 = (3, 3, 3), (2, 2, 2), (1, 1, 1), ((1, 1),) * 3
+
+
+class PassMark(Record):
+    """Bounds on one of the counts of counting.py. Unlike a time, a count is the same on a busy machine."""
+
+    count: str
+    hint: str
+    least: float = 0
+    most: float = math.inf
 
 
 class Exercise(Record):
     file: str
-    layer: Callable[[], Node]
-    launch: Callable[..., None] | None = None  # takes the built module, and then what a kernel's function takes
+    contract: Callable[..., Any]  # takes the student's work, and then what a kernel's function takes
+    layers: Sequence[MakeLayer]
+    pass_marks: Sequence[PassMark] = ()
+    example: MakeLayer | None = None  # on a GPU a layer to draw; on the CPU one to count on in the place of `layers`
+    rival: str = ""  # the exercise whose solution sets a time to beat
     tolerance: float = 1e-5
-    all_cores: bool = False
     odd_inputs: bool = True  # of the kit
+    is_optional: bool = False
 
     @property
     def name(self) -> str:
         return self.file.partition(".")[0]
+
+    @property
+    def device(self) -> str:
+        return CUDA if self.file.endswith(".cu") else CPU
 
 
 def layer(op: Op, x: Shape, w: Shape | None = None) -> Node:
@@ -60,87 +71,147 @@ def quantized_layer() -> Node:
     return Node(MatMul(), (Value((196, 512), INT8), w), (Value((196, 128), INT8),), "", scales=scales)
 
 
-def fused_layer() -> Node:
-    node = layer(Conv((1, 1), (1, 1), ((0, 0), (0, 0))), (1, 56, 56, 24), (1, 1, 24, 144))
-    return replace(node, epilogue=(Stage(Add(), Value(node.y.shape, FLOAT32)), Stage(Clip(0, 6))))
+def fused_layer(op: Conv, x: Shape, w: Shape, adds: bool, clamps: bool) -> Node:
+    node = layer(op, x, w)
+    stages = [Stage(Add(), Value(node.y.shape, FLOAT32))] * adds + [Stage(Clip(0, 6))] * clamps
+    return replace(node, epilogue=tuple(stages))
 
 
-def gradient_layer() -> Node:
-    pool = layer(MaxPool(*POOL_3X3X3), (1, 8, 16, 16, 16))
+def denoiser_layer(ins: int, outs: int) -> MakeLayer:
+    return partial(fused_layer, SAME_3X3, (1, 96, 192, ins), (3, 3, ins, outs), adds=outs == 1, clamps=outs > 1)
+
+
+def gradient_layer(x: Shape) -> Node:
+    pool = layer(MaxPool(*POOL_3X3X3), x)
     return with_result(MaxPoolGrad(*POOL_3X3X3), pool.x, pool.y)
 
 
-def one_thread_each(count: int) -> dict[str, int]:
-    return {"grid": ceil_div(count, THREADS), "block": THREADS}
+def convolution(side: int, ins: int, outs: int) -> MakeLayer:
+    return partial(layer, SAME_3X3, (1, side, side, ins), (3, 3, ins, outs))
 
 
-def tiles(rows: int, columns: int) -> dict[str, Shape]:
-    return {"grid": (ceil_div(rows, TILE), ceil_div(columns, TILE)), "block": (TILE, TILE)}
+def product(m: int, k: int, n: int) -> MakeLayer:
+    return partial(layer, MatMul(), (m, k), (k, n))
 
 
-def require_axes(x: Operand, count: int) -> None:
-    if x.ndim != count:
-        raise NotImplementedError(f"the exercise is for {count} axes")
+# The ladder: one layer of a ResNet, as a convolution and as the matrix product that it amounts to.
+RUNG = (convolution(14, 256, 256),)
+RUNG_AS_PRODUCT = (product(14 * 14, 9 * 256, 256),)
+SMALL_LAYER = (convolution(16, 32, 32),)
+SQUARE_PRODUCT = (product(128, 128, 128),)
 
-
-def launch_map(module: Module, bench: Bench, x: Operand) -> None:
-    module.relu(bench, x, bench.outputs[0], x.size, **one_thread_each(x.size))
-
-
-def launch_matmul(module: Module, bench: Bench, a: Operand, b: Operand, bias: Bias) -> None:
-    require_axes(b, 2)
-    rows = math.prod(a.shape[:-1])
-    module.matmul(bench, a, b, bias, bench.outputs[0], rows, *b.shape, **tiles(rows, b.shape[1]))
-
-
-def launch_convolution(
-    is_tiled: bool, module: Module, bench: Bench, x: Operand, w: Operand, bias: Bias, stride: Shape, padding: Pads
-) -> None:
-    require_axes(x, 4)
-    (y,) = bench.outputs
-    sizes = *x.shape, *y.shape[1:], *w.shape[:2], *stride, *(before for before, _ in padding)
-    geometry = tiles(y.size // y.shape[3], y.shape[3]) if is_tiled else one_thread_each(y.size)
-    module.convolve(bench, x, w, bias, y, *sizes, **geometry)
-
-
-def pool_sizes(x: Operand, y: Operand, window: Shape, stride: Shape, padding: Pads) -> tuple[int, ...]:
-    require_axes(x, 5)
-    return *x.shape, *y.shape[1:4], *window, *stride, *(before for before, _ in padding)
-
-
-def launch_pool(module: Module, bench: Bench, x: Operand, window: Shape, stride: Shape, padding: Pads) -> None:
-    (y,) = bench.outputs
-    module.max_pool(bench, x, y, *pool_sizes(x, y, window, stride, padding), **one_thread_each(y.size))
-
-
-def launch_gradient(
-    module: Module, bench: Bench, x: Operand, dy: Operand, window: Shape, stride: Shape, padding: Pads
-) -> None:
-    sizes = pool_sizes(x, dy, window, stride, padding)
-    module.max_pool_grad(bench, x, dy, bench.outputs[0], *sizes, **one_thread_each(x.size))
-
-
-partial = functools.partial
-RESNET_LAYER = partial(layer, Conv(*SAME_3X3), (1, 28, 28, 64), (3, 3, 64, 64))
-LARGE_PRODUCT = partial(layer, MatMul(), (384, 1024), (1024, 1024))
-SMALL_LAYER = partial(layer, Conv(*SAME_3X3), (1, 16, 16, 32), (3, 3, 32, 32))
+IN_VECTORS = PassMark("products", "Do the multiply-adds with vfma.", least=0.8)
+COALESCED = PassMark("sectors", "Neighbouring threads must touch neighbouring addresses.", most=4.5)
+IN_TILES = (
+    PassMark("global loads", "Let a block fetch each number of a tile once, into shared memory.", most=0.14),
+    PassMark("shared loads", "Take the factors of the products from shared memory.", least=0.2),
+    COALESCED,
+)
 
 EXERCISES = (
-    Exercise("01_loops.pyx", RESNET_LAYER),
-    Exercise("02_vectors.pyx", partial(layer, Relu(), (28, 28, 33))),
-    Exercise("03_register_tile.pyx", partial(layer, MatMul(), (96, 64), (64, 96))),
-    Exercise("04_packing.pyx", LARGE_PRODUCT),
-    Exercise("05_implicit_gemm.pyx", RESNET_LAYER),
-    Exercise("06_depthwise.pyx", partial(layer, DepthwiseConv(*SAME_3X3), (1, 28, 28, 192), (3, 3, 1, 192))),
-    Exercise("07_winograd.pyx", RESNET_LAYER, tolerance=1e-4, odd_inputs=False),
-    Exercise("08_int8.pyx", quantized_layer),
-    Exercise("09_threads.pyx", LARGE_PRODUCT, all_cores=True),
-    Exercise("10_fusion.pyx", fused_layer),
-    Exercise("11_network.pyx", partial(layer, ReduceMean((1, 2)), (1, 7, 7, 1280))),
-    Exercise("12_cuda_map.cu", partial(layer, Relu(), (100_003,)), launch_map),
-    Exercise("13_cuda_convolution.cu", SMALL_LAYER, partial(launch_convolution, False)),
-    Exercise("14_cuda_shared_memory.cu", partial(layer, MatMul(), (128, 128), (128, 128)), launch_matmul),
-    Exercise("15_cuda_implicit_gemm.cu", SMALL_LAYER, partial(launch_convolution, True)),
-    Exercise("16_cuda_pooling.cu", partial(layer, MaxPool(*POOL_3X3X3), (1, 8, 16, 16, 16)), launch_pool),
-    Exercise("17_cuda_pooling_gradient.cu", gradient_layer, launch_gradient),
+    Exercise("00_cython.pyx", contracts.on_arrays, [partial(layer, Square(), (28, 28, 33))]),
+    Exercise("01_loops.pyx", contracts.convolution, RUNG),
+    Exercise(
+        "02_vectors.pyx",
+        contracts.elementwise,
+        [partial(layer, Relu(), (28, 28, 33))],
+        [PassMark("vector loads", "Read the input with vload.", least=0.9)],
+    ),
+    Exercise("03_register_tile.pyx", contracts.product, RUNG_AS_PRODUCT, [IN_VECTORS]),
+    Exercise(
+        "04_packing.pyx",
+        contracts.product,
+        RUNG_AS_PRODUCT,
+        [
+            IN_VECTORS,
+            PassMark("unpacked", "Give the step B in panels.", most=0),
+            PassMark("largest item", "Cut the columns into blocks too, so that many cores find work.", most=0.125),
+        ],
+        example=product(49, 32, 1280),
+    ),
+    Exercise("05_implicit_gemm.pyx", contracts.convolution, RUNG, [IN_VECTORS]),
+    Exercise(
+        "06_depthwise.pyx",
+        contracts.depthwise,
+        [partial(layer, DepthwiseConv((1, 1), (1, 1), SAME_3X3.padding), (1, 28, 28, 192), (3, 3, 1, 192))],
+        [IN_VECTORS],
+    ),
+    Exercise(
+        "07_winograd.pyx",
+        contracts.three_by_three,
+        RUNG,
+        [PassMark("products", "Multiply the transformed points, with vfma.", least=0.2, most=0.6)],
+        tolerance=1e-4,
+        odd_inputs=False,
+    ),
+    Exercise("08_int8.pyx", contracts.integer_product, [quantized_layer]),
+    Exercise(
+        "09_fusion.pyx",
+        contracts.fused,
+        [partial(fused_layer, Conv((1, 1), (1, 1), ((0, 0), (0, 0))), (1, 56, 56, 24), (1, 1, 24, 144), True, True)],
+        [IN_VECTORS],
+    ),
+    Exercise(
+        "10_project.pyx",
+        contracts.project,
+        [denoiser_layer(1, 16), denoiser_layer(16, 16), denoiser_layer(16, 16), denoiser_layer(16, 1)],
+        [PassMark("products", "Use vfma, and leave few of its lanes idle in any layer.", least=0.2, most=1.15)],
+        rival="09_fusion",
+        tolerance=1e-4,
+        odd_inputs=False,
+    ),
+    Exercise(
+        "11_cuda_map.cu",
+        contracts.launch_map,
+        [partial(layer, Relu(), (100_003,))],
+        [COALESCED],
+        example=partial(layer, Relu(), (10, 32)),
+    ),
+    Exercise(
+        "12_cuda_convolution.cu",
+        partial(contracts.launch_convolution, False),
+        SMALL_LAYER,
+        [COALESCED],
+        example=convolution(4, 2, 16),
+    ),
+    Exercise(
+        "13_cuda_shared_memory.cu",
+        partial(contracts.launch_matmul, 16),
+        SQUARE_PRODUCT,
+        IN_TILES,
+        example=product(24, 32, 20),
+    ),
+    Exercise(
+        "14_cuda_register_tile.cu",
+        partial(contracts.launch_matmul, 64),
+        SQUARE_PRODUCT,
+        [
+            PassMark("global loads", "Let a block fetch each number of its tiles once.", most=0.04),
+            PassMark("shared loads", "Read each factor into a variable once, and use it four times.", 0.1, 0.6),
+            COALESCED,
+        ],
+        example=product(72, 32, 68),
+    ),
+    Exercise(
+        "15_cuda_implicit_gemm.cu",
+        partial(contracts.launch_convolution, True),
+        SMALL_LAYER,
+        IN_TILES,
+        example=convolution(5, 4, 20),
+    ),
+    Exercise(
+        "16_cuda_reduction.cu",
+        contracts.launch_sum,
+        [partial(layer, ReduceSum((1,)), (16, 4096))],
+        [COALESCED, PassMark("shuffles", "Add up each warp's lanes with __shfl_down_sync.", least=1)],
+        example=partial(layer, ReduceSum((1, 2)), (2, 12, 32)),
+    ),
+    Exercise(
+        "17_cuda_pooling.cu",
+        contracts.launch_gradient,
+        [partial(gradient_layer, (1, 8, 16, 16, 16))],
+        [COALESCED],
+        example=partial(gradient_layer, (1, 2, 3, 4, 16)),
+        is_optional=True,
+    ),
 )

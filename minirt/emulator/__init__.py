@@ -1,7 +1,7 @@
 """Emulated GPUs: a mock driver under PyCUDA, and an nvcc that compiles the unchanged .cu files with g++.
 
-It finds wrong values, stray and misaligned accesses, missing barriers and missing waits, and counts the traffic to
-global memory. It says nothing of time. Nothing switches it on but `enable` and `minirt emulate`.
+It finds wrong values, stray and misaligned accesses, races and missing waits, and counts the traffic to memory.
+It says nothing of time. Nothing switches it on but `enable` and `minirt emulate`.
 """
 
 import os
@@ -25,7 +25,7 @@ def enable() -> None:
 
 
 def traffic() -> dict[str, int]:
-    """What all finished kernels have done in global memory: "loads", "stores", "loaded_bytes" and "stored_bytes"."""
+    """The running counts of what all finished kernels have done. docs/cuda.md has their names."""
     if not rig.is_running():
         raise DeviceError("the emulator is not running; call minirt.emulator.enable(), or use `minirt emulate`")
     return {name: getattr(rig.controls(), name) for name in rig.Controls.TRAFFIC}

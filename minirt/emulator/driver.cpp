@@ -19,7 +19,7 @@
 #include <string>
 #include <vector>
 
-#include "include/emulator.h"
+#include "include/internals.h"
 
 enum Result {
     SUCCESS = 0,
@@ -34,22 +34,6 @@ enum Result {
     NOT_READY = 600,
     LAUNCH_FAILED = 719,
     CAPTURE_UNSUPPORTED = 900,
-};
-
-// Python reads and writes this.
-struct Controls {
-    int64_t devices;
-    int64_t memory_limit;
-    int64_t version;
-    int64_t memory_used;
-    int64_t allocations;
-    int64_t uploads;
-    int64_t downloads;
-    int64_t launches;
-    int64_t replays;
-    int64_t graphs;  // that are alive
-    int64_t accesses[2];  // to global memory: loads, and stores
-    int64_t accessed_bytes[2];
 };
 
 Controls controls = {atoi(getenv("MINIRT_EMULATED_GPUS") ?: "0"), 16ll << 30, 13000};
@@ -112,9 +96,10 @@ auto& allocations = *new std::map<char*, Allocation>;  // never destroyed, since
 auto& streams = *new std::vector<Stream*>;
 thread_local ContextStack contexts;
 thread_local bool capturing;
+thread_local std::vector<emulator::Operand> next_operands;
 double host_clock, device_clock;
 const char* fault;
-const char* reported_fault = "";
+std::string reported_fault;
 uintptr_t global_pages[PAGE_ENTRIES];  // each page of global memory, at its number modulo the size
 
 bool is_current(Context context) {
@@ -138,13 +123,6 @@ bool is_on(const Stream* stream, const void* address, size_t bytes) {
 void mark_global(const char* start, size_t bytes, bool is_global) {
     for (uintptr_t page = uintptr_t(start) / PAGE; page <= uintptr_t(start + bytes - 1) / PAGE; page++) {
         global_pages[page % PAGE_ENTRIES] = is_global ? page : 0;
-    }
-}
-
-void count(uintptr_t address, size_t bytes, bool is_store) {
-    if (global_pages[address / PAGE % PAGE_ENTRIES] == address / PAGE) {
-        controls.accesses[is_store]++;
-        controls.accessed_bytes[is_store] += bytes;
     }
 }
 
@@ -208,19 +186,9 @@ Result finish(Stream* stream) {
 
 }  // namespace
 
-// To count the traffic, the mock nvcc has g++ call one of these for each access.
-#define HOOKS(suffix, size, ...)                                                                                    \
-    extern "C" void __asan_load##suffix##_noabort(uintptr_t address, ##__VA_ARGS__) { count(address, size, false); } \
-    extern "C" void __asan_store##suffix##_noabort(uintptr_t address, ##__VA_ARGS__) { count(address, size, true); }
-
-HOOKS(1, 1)
-HOOKS(2, 2)
-HOOKS(4, 4)
-HOOKS(8, 8)
-HOOKS(16, 16)
-HOOKS(N, bytes, size_t bytes)
-
-extern "C" void __asan_handle_no_return() {}
+bool emulator::is_global(uintptr_t address) {
+    return address >= PAGE && global_pages[address / PAGE % PAGE_ENTRIES] == address / PAGE;
+}
 
 #define REQUIRE(condition, result) \
     if (!(condition)) {            \
@@ -445,6 +413,11 @@ Result cuModuleGetFunction(Function** function, void* module, const char* name) 
     return SUCCESS;
 }
 
+// Before a launch of a user's kernel, for each of its pointers.
+void mock_operand(const char* name, uintptr_t start, size_t count, size_t element_bytes) {
+    next_operands.push_back({name, start, count, element_bytes});
+}
+
 Result cuFuncSetBlockShape(Function*, int, int, int) {
     return SUCCESS;
 }
@@ -454,6 +427,7 @@ Result cuLaunchKernel(
     Function* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
     unsigned block_z, unsigned, Stream* stream, void**, void** extra
 ) {
+    auto operands = std::exchange(next_operands, {});
     ON_STREAM
     REQUIRE(is_current(function->context), INVALID_CONTEXT)
     size_t threads = size_t(block_x) * block_y * block_z;
@@ -463,12 +437,13 @@ Result cuLaunchKernel(
     REQUIRE(bytes == function->kernel->argument_bytes, INVALID_VALUE)
     controls.launches += !stream->captured;
     std::vector<char> arguments((char*)extra[1], (char*)extra[1] + bytes);
+    dim3 grid = {grid_x, grid_y, grid_z};
+    dim3 block = {block_x, block_y, block_z};
+    emulator::Launch launch = {function->kernel, grid, block, arguments, operands};
     return enqueue(stream, [=] {
-        dim3 grid = {grid_x, grid_y, grid_z};
-        dim3 block = {block_x, block_y, block_z};
         device_clock += KERNEL_MICROSECONDS + THREAD_MICROSECONDS * threads * grid_x * grid_y * grid_z;
         function->backwards = !function->backwards;
-        fault = emulator::run(*function->kernel, grid, block, arguments.data(), function->backwards);
+        fault = emulator::run(launch, function->backwards);
     });
 }
 

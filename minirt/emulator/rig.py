@@ -11,7 +11,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from minirt.backends.cuda.driver import LIBRARY
 from minirt.core.errors import DeviceError
@@ -24,11 +26,13 @@ NOT_SUPPORTED = 801
 
 
 class Controls(ctypes.Structure):
-    """As in driver.cpp."""
+    """As in internals.h."""
 
     COUNTERS = ("memory_used", "allocations", "uploads", "downloads", "launches", "replays", "graphs")
-    TRAFFIC = ("loads", "stores", "loaded_bytes", "stored_bytes")
-    _fields_ = tuple((name, ctypes.c_int64) for name in ("devices", "memory_limit", "version", *COUNTERS, *TRAFFIC))
+    GLOBAL_TRAFFIC = ("loads", "stores", "loaded_bytes", "stored_bytes", "requests", "sectors")
+    TRAFFIC = (*GLOBAL_TRAFFIC, "shared_loads", "shared_stores", "shuffles")
+    NAMES = ("devices", "memory_limit", "version", *COUNTERS, "keeps_log", *TRAFFIC)
+    _fields_ = tuple((name, ctypes.c_int64) for name in NAMES)
 
 
 def pycuda_imports() -> list[str]:
@@ -87,6 +91,8 @@ def environment() -> dict[str, str]:
 
 
 def loaded_driver() -> ctypes.CDLL | None:
+    if sys.platform != "linux":
+        return None
     try:
         return ctypes.CDLL(LIBRARY, os.RTLD_NOLOAD | os.RTLD_GLOBAL)
     except OSError:
@@ -109,3 +115,15 @@ def controls() -> Controls:
 def is_running() -> bool:
     is_loaded = hasattr(loaded_driver(), "controls") or "MINIRT_EMULATED_GPUS" in os.environ
     return is_loaded and controls().devices > 0
+
+
+def accesses_of(run: Callable[[], object]) -> list[tuple[Any, ...]]:
+    """Of users' kernels, in global memory: the operand, its size, the element, whether it is a store, block, thread."""
+    take_log = ctypes.CFUNCTYPE(ctypes.c_char_p)(("mock_take_log", library()))
+    controls().keeps_log = 1
+    try:
+        run()
+    finally:
+        controls().keeps_log = 0
+        rows = map(str.split, take_log().decode().splitlines())
+    return [(name, *map(int, numbers)) for name, *numbers in rows]

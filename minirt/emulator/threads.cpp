@@ -3,17 +3,19 @@
 // A thread runs as far as it can before the next one starts, and alternate launches take the opposite order. So a
 // missing barrier gives stale or poisoned data, and results that differ from run to run.
 
-#include "include/emulator.h"
+#include "include/internals.h"
 
 #include <sys/mman.h>
 #include <ucontext.h>
 
+using namespace emulator;
+
 dim3 threadIdx, blockIdx, blockDim, gridDim;
+Moment emulator::now;
+const char* emulator::stack_now;
 
 namespace {
 
-constexpr size_t STACK_BYTES = 64 << 10;
-constexpr int WARP = 32;
 constexpr int READY = 0;  // above it, the line of the barrier at which a fiber waits for its block
 constexpr int DONE = -1;  // below it, the same for its warp
 
@@ -57,13 +59,15 @@ struct Fiber {
     char* stack;
     dim3 index;
     int state;
+    unsigned partners;  // at a barrier of its warp: the lanes that it waits for
+    uint64_t offer;  // in a shuffle
+    uint32_t warp_barriers;
 };
 
-Fiber fibers[emulator::MOST_THREADS];
+Fiber fibers[MOST_THREADS];
 Fiber* current;
 Context scheduler;
-const emulator::Kernel* kernel;
-const char* arguments;
+const Launch* launch;
 const char* fault;
 
 void yield(int state) {
@@ -72,32 +76,39 @@ void yield(int state) {
 }
 
 void run_thread() {
-    kernel->run_thread(arguments);
+    launch->kernel->run_thread(launch->arguments.data());
     yield(DONE);
 }
 
-dim3 unravel(size_t index, dim3 sizes) {
-    return {unsigned(index % sizes.x), unsigned(index / sizes.x % sizes.y), unsigned(index / sizes.x / sizes.y)};
-}
-
-void require_same_state(int first, int count, const char* otherwise) {
-    for (int index = first; index < first + count && !fault; index++) {
-        fault = fibers[index].state == fibers[first].state ? nullptr : otherwise;
+// Whether all the lanes that it waits for have come, or have ended.
+bool may_go_on(const Fiber& fiber, const Fiber* warp, int lanes) {
+    for (int lane = 0; lane < lanes; lane++) {
+        if (fiber.partners >> lane & 1 && warp[lane].state != fiber.state && warp[lane].state != DONE) {
+            return false;
+        }
     }
+    return true;
 }
 
 // Up to the block's next barrier.
-void run_warp(int first, int count, bool backwards) {
-    for (bool goes_on = true; goes_on && !fault;) {
-        goes_on = false;
-        for (int lane = 0; lane < count && !fault; lane++) {
-            current = &fibers[first + (backwards ? count - 1 - lane : lane)];
-            threadIdx = current->index;
-            swap(&scheduler, &current->context);
-            goes_on |= current->state < DONE;
+void run_warp(Fiber* warp, int lanes, bool backwards) {
+    for (unsigned ready = ~0u; ready && !fault;) {
+        for (int turn = 0; turn < lanes && !fault; turn++) {
+            int lane = backwards ? lanes - 1 - turn : turn;
+            if (ready >> lane & 1) {
+                current = &warp[lane];
+                threadIdx = current->index;
+                stack_now = current->stack;
+                now.thread = current - fibers;
+                now.warp_barriers = current->warp_barriers;
+                watch_lane();
+                swap(&scheduler, &current->context);
+            }
         }
-        if (goes_on) {
-            require_same_state(first, count, "the threads of a warp did not all reach the same barrier");
+        count_requests();
+        ready = 0;
+        for (int lane = 0; lane < lanes; lane++) {
+            ready |= unsigned(warp[lane].state < DONE && may_go_on(warp[lane], warp, lanes)) << lane;
         }
     }
 }
@@ -105,15 +116,23 @@ void run_warp(int first, int count, bool backwards) {
 void run_block(int count, bool backwards) {
     for (int index = 0; index < count; index++) {
         fibers[index].state = READY;
+        fibers[index].warp_barriers = 0;
         start(&fibers[index].context, fibers[index].stack, run_thread);
     }
     int warps = (count + WARP - 1) / WARP;
     do {
+        now.barriers++;
         for (int index = 0; index < warps; index++) {
             int first = WARP * (backwards ? warps - 1 - index : index);
-            run_warp(first, min(WARP, count - first), backwards);
+            run_warp(&fibers[first], min(WARP, count - first), backwards);
         }
-        require_same_state(0, count, "the threads of a block did not all reach the same barrier");
+        for (int index = 0; index < count && !fault; index++) {
+            if (fibers[index].state < DONE) {
+                fault = "the threads of a warp did not all reach the same barrier";
+            } else if (fibers[index].state != fibers[0].state) {
+                fault = "the threads of a block did not all reach the same barrier";
+            }
+        }
     } while (!fault && fibers[0].state != DONE);
 }
 
@@ -123,8 +142,30 @@ void emulator::barrier(int line) {
     yield(line);
 }
 
-void emulator::warp_barrier(int line) {
+void emulator::warp_barrier(int line, unsigned lanes) {
+    current->partners = lanes;
+    current->warp_barriers++;
     yield(DONE - line);
+}
+
+int emulator::lane() {
+    return now.thread % WARP;
+}
+
+// The second barrier keeps each offer until all have taken theirs.
+uint64_t emulator::exchange(unsigned lanes, uint64_t offer, int source) {
+    current->offer = offer;
+    controls.shuffles++;
+    warp_barrier(1, lanes);
+    size_t partner = now.thread - lane() + source;
+    bool takes_part = lanes >> source & 1 && partner < blockDim.x * blockDim.y * blockDim.z;
+    uint64_t taken = takes_part && fibers[partner].state != DONE ? fibers[partner].offer : ABSENT;
+    warp_barrier(2, lanes);
+    return taken;
+}
+
+dim3 emulator::unravel(size_t index, dim3 sizes) {
+    return {unsigned(index % sizes.x), unsigned(index / sizes.x % sizes.y), unsigned(index / sizes.x / sizes.y)};
 }
 
 void emulator::fail(const char* why) {
@@ -132,12 +173,14 @@ void emulator::fail(const char* why) {
     yield(DONE);
 }
 
-const char* emulator::run(const Kernel& launched, dim3 grid, dim3 block, const char* packed, bool backwards) {
-    kernel = &launched;
-    arguments = packed;
-    gridDim = grid;
-    blockDim = block;
+const char* emulator::run(const Launch& launched, bool backwards) {
+    launch = &launched;
+    const Kernel* kernel = launch->kernel;
+    dim3 grid = gridDim = launch->grid;
+    dim3 block = blockDim = launch->block;
     fault = nullptr;
+    now = {};
+    watch_launch(launched);
     int threads = block.x * block.y * block.z;
     for (int index = 0; index < threads; index++) {
         if (!fibers[index].stack) {
@@ -149,7 +192,8 @@ const char* emulator::run(const Kernel& launched, dim3 grid, dim3 block, const c
     memset(kernel->shared_start, POISON, kernel->shared_end - kernel->shared_start);
     size_t blocks = size_t(grid.x) * grid.y * grid.z;
     for (size_t index = 0; index < blocks && !fault; index++) {
-        blockIdx = unravel(backwards ? blocks - 1 - index : index, grid);
+        now.block = backwards ? blocks - 1 - index : index;
+        blockIdx = unravel(now.block, grid);
         run_block(threads, backwards);
     }
     return fault;

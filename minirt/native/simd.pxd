@@ -8,7 +8,7 @@ vsplat(x), vlane(v, i)                     a float into every lane, and one lane
 vfma(a, b, c)                              a * b + c, rounded once where the instruction set can
 vmaximum(a, b), vminimum(a, b)             NaN if either is
 vclamp(x, low, high)                       keeps a NaN in x
-vsqrt(v)
+vsqrt(v)                                   the square root
 vless(a, b), vselect(mask, a, b)           a mask (a `vi`) of where a < b, and a choice by one
 """
 

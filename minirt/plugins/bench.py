@@ -61,7 +61,9 @@ class Operand:
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
-    view = np.asarray(array, order="C").view()
+    """With the usual strides: NumPy lets an axis of size 1 keep a negative one, which other libraries refuse."""
+    dense = np.asarray(array, order="C")
+    view = np.ndarray(dense.shape, dense.dtype, dense)
     view.flags.writeable = False
     return view
 
@@ -122,7 +124,8 @@ def prepare_native(user: UserFunction, device: str, node: Node, workbench: Workb
 def run_python(
     user: UserFunction, op: Op, types: list[TensorType], fused: dict[str, object], inputs: Arrays
 ) -> list[np.ndarray]:
-    return user.arrays(op, inputs[:-1], types, residual=inputs[-1], **fused)
+    *operands, residual = (None if x is None else read_only(x) for x in inputs)
+    return user.arrays(op, operands, types, residual=residual, **fused)
 
 
 def prepare_python(user: UserFunction, node: Node, workbench: Workbench) -> None:

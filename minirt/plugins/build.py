@@ -52,8 +52,12 @@ def build(path: str | os.PathLike[str]) -> ModuleType | SimpleNamespace:
         from minirt.plugins import cuda_source
 
         return cuda_source.build(source)
+    return native_module(source)
+
+
+def native_module(source: Path, *extra_flags: str) -> ModuleType | SimpleNamespace:
     try:
-        recipe = Recipe(source)
+        recipe = Recipe(source, extra_flags)
         library = recipe.cached_library() or recipe.make_library()
         return c_source.module(source, library) if source.suffix == ".c" else imported(source, recipe.name, library)
     except OSError as error:
@@ -80,12 +84,13 @@ def digest(pieces: Iterable[bytes]) -> str:
 class Recipe:
     """The commands that turn a source into a library."""
 
-    def __init__(self, source: Path) -> None:
+    def __init__(self, source: Path, extra_flags: Sequence[str] = ()) -> None:
         import Cython
 
         self.source = source
-        # Bound functions have signatures, which say what attributes a kernel takes.
-        directives = compiler_flags.CYTHON_DIRECTIVES | {"binding": True}
+        # Bound functions have signatures, which say what attributes a kernel takes. The other two keep `x.shape[-1]`
+        # as safe as in Python, and cost a pointer nothing.
+        directives = compiler_flags.CYTHON_DIRECTIVES | {"binding": True, "wraparound": True, "boundscheck": True}
         self.translate = ["-P", "-m", "cython", f"-I{source.parent}", f"-I{PACKAGE.parent}", "--line-directives"]
         self.translate += ["-X", ",".join(f"{name}={value}" for name, value in directives.items())]
         headers = (PACKAGE / "_kernels/simd", PACKAGE / "native")
@@ -94,6 +99,7 @@ class Recipe:
             *compiler_flags.words_of(compiler_flags.compiler()),
             *compiler_flags.kernel_flags(native.instruction_set),
             *("-shared", "-fPIC", "-DNDEBUG", f'-DMINIRT_BUILD_STAMP="{current_stamp()}"'),
+            *extra_flags,
             *(C_CHECKS if source.suffix == ".c" else ()),
             *(f"-I{folder}" for folder in folders),
         ]

@@ -18,8 +18,9 @@ C_TYPES = {
     **dict.fromkeys(("half", "__half"), "float16"),
     **dict.fromkeys(("nv_bfloat16", "__nv_bfloat16"), "bfloat16"),
     **dict.fromkeys(("unsigned", "unsigned int"), "uint32"),
-    **dict.fromkeys(("long", "long long", "ptrdiff_t"), "int64"),
-    **dict.fromkeys(("unsigned long", "unsigned long long", "size_t"), "uint64"),
+    **dict.fromkeys(("long long", "ptrdiff_t"), "int64"),
+    **dict.fromkeys(("unsigned long long", "size_t"), "uint64"),
+    **{"long": np.dtype(np.long).name, "unsigned long": np.dtype(np.ulong).name},  # 32 bits on Windows
     **{"float": "float32", "double": "float64", "int": "int32", "short": "int16", "unsigned short": "uint16"},
     **{"signed char": "int8", "unsigned char": "uint8", "bool": "bool"},
 }

@@ -14,7 +14,7 @@ from minirt.backends.cuda.sources import EntryPoint
 from minirt.core.dtypes import CUDA, Shape
 from minirt.core.errors import InputError, KernelError
 from minirt.core.immutable import Record
-from minirt.plugins.bench import Bench
+from minirt.plugins.bench import Bench, Operand
 from minirt.plugins.c_parser import CParameter, code_of, functions_in, packed_arguments
 
 LARGEST_GRID = (2**31 - 1, 65535, 65535)
@@ -59,7 +59,8 @@ class Launcher(Record):
             raise InputError(f"a block may have {MOST_THREADS} threads, got {threads}")
         packed, pointers = packed_arguments(self.name, self.parameters, arguments, POINTER_BYTES)
         function = EntryPoint(self.name, self.plugin.source, len(packed), self.plugin)
-        add_launch(bench._workbench, Launch(function, blocks, threads, bytes(packed), tuple(pointers)))
+        names = tuple(each.name for each, x in zip(self.parameters, arguments, strict=True) if isinstance(x, Operand))
+        add_launch(bench._workbench, Launch(function, blocks, threads, bytes(packed), tuple(pointers), names))
 
 
 def check_syntax(path: Path, source: str) -> None:
@@ -84,6 +85,6 @@ def build(path: Path) -> SimpleNamespace:
     if not kernels:
         raise KernelError(f"{path} has no kernel: expected UTF-8 text that declares `__global__ void name(...)`")
     unmangled = re.sub(rf'(?:extern\s+"C"\s+)?({GLOBAL})', r'extern "C" \1', code)
-    plugin = Plugin(path.parent, f"#line 1 {json.dumps(path.name)}\n{unmangled}")
+    plugin = Plugin(path.parent, f"#define MINIRT_PLUGIN\n#line 1 {json.dumps(path.name)}\n{unmangled}")
     check_syntax(path, plugin.source)
     return SimpleNamespace(**{name: Launcher(name, parameters, plugin) for name, parameters in kernels.items()})

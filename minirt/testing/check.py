@@ -15,6 +15,7 @@ from minirt.core.errors import InputError, KernelError, MinirtError
 from minirt.core.system import CAN_FORK
 from minirt.dispatch.backend import device_name, open_backend
 from minirt.dispatch.registry import REFERENCE, Kernel, built_in, kernels_of
+from minirt.emulator import rig
 from minirt.opdefs.base import OPS, find_custom_op
 from minirt.testing.case import Case
 from minirt.testing.given import given_trials
@@ -89,6 +90,10 @@ def named_kernel(op: str, label: str, device: str) -> Kernel:
 class Failure(Exception):
     """A kernel did not pass. The text is the whole report."""
 
+    def __init__(self, report: str, smallest: Trial | None = None) -> None:
+        super().__init__(report)
+        self.smallest = smallest  # if it can be run again
+
 
 class Checker:
     def __init__(self, kernel: Kernel, isolate: bool) -> None:
@@ -151,8 +156,8 @@ class Checker:
         return None
 
     def can_repeat(self, verdict: Verdict) -> bool:
-        """A hang takes too long, and after a fault on a GPU every later launch fails too."""
-        return verdict.kind != HUNG and (self.is_host or verdict.ran_to_its_end)
+        """A hang takes too long, and after a fault on a real GPU every later launch fails too."""
+        return verdict.kind != HUNG and (self.is_host or verdict.ran_to_its_end or rig.is_running())
 
     def failure(self, failing: Trial, verdict: Verdict, *arguments: str) -> Failure:
         """Keeps taking the first smaller trial that fails alike. `arguments` reproduce it if the smallest cannot."""
@@ -171,7 +176,7 @@ class Checker:
             lines += [f"{value} lies at {place}" for value, place in failing.places.items()]
         if arguments:
             lines += ["", "With the kernel registered, this reproduces it:", "", snippet(self.kernel, arguments)]
-        return Failure("\n".join(lines))
+        return Failure("\n".join(lines), failing if self.can_repeat(verdict) else None)
 
 
 def judge_seed(subject: Subject, seed: int, forewarn: Forewarn | None) -> Verdict:

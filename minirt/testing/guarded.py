@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from minirt.backends.cuda.launch import Launch
 from minirt.core.dtypes import INT64
 from minirt.core.immutable import replace
 from minirt.core.strides import round_up
@@ -64,6 +65,9 @@ class GuardedPlan:
             kernel.prepare(case.node, bench)
         # Any step is then worth the pool's while, however small.
         self.own_steps = [replace(s, cycles=math.inf) if isinstance(s, NativeStep) else s for s in bench.steps]
+
+        # The order of atomic sums, and so their rounding, may change from run to run.
+        self.adds_atomically = any(isinstance(s, Launch) and "atomicAdd" in s.function.source for s in self.own_steps)
 
         self.offsets = {}
         self.nbytes = GUARD_BYTES
@@ -155,6 +159,9 @@ class GuardedPlan:
         """
         if self.kernel.in_python:  # it sees only its arrays
             return finding
+        if self.adds_atomically:
+            hint = "atomicAdd needs an output that an earlier launch has cleared. "
+            return Finding(f"{hint * any(np.isnan(y).any() for y in poisoned)}{finding}", finding.kind)
         if any(differ(self.run(1, seed=0), poisoned) for _ in range(2)):
             return Finding(f"its results differ from run to run, as with a race or a missing barrier. So {finding}")
         for before, after in zip(poisoned, self.run(1, seed=0, cleared="outputs"), strict=True):

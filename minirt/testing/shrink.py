@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from minirt.testing.suite import Trial, densely_placed, placed
 Axis = tuple[Value, int]
 
 MOST_TO_COMBINE = 8  # equal sizes: with more, there are too many pairs and triples of them to try
+MOST_IN_PROPORTION = 5  # axes, the last ones first
 
 # Simplest first.
 PLAIN_DATA: tuple[Callable[[np.ndarray], np.ndarray], ...] = (
@@ -135,6 +137,29 @@ def shorter_axes(case: Case, most_together: int = 3) -> Iterator[Case]:
             yield cut(case, [(value, axis)], functools.partial(min, size))
 
 
+def in_proportion(case: Case) -> Iterator[Case]:
+    """Channels that come in groups shrink only together: to fewer groups, or to fewer channels in each."""
+    op = case.node.op
+    axes = [(value, axis) for value in dict.fromkeys(case.node.reads()) for axis in range(value.ndim)]
+    axes.sort(key=lambda pair: pair[0].ndim - pair[1])
+
+    def cuts(sketch: Case, lengths: Mapping[int, int]) -> Iterator[Case]:
+        chosen = [(value, axis) for value, axis in axes if value.shape[axis] in lengths][:MOST_IN_PROPORTION]
+        for count in range(len(chosen), 0, -1):
+            yield from (cut(sketch, group, lengths.__getitem__) for group in itertools.combinations(chosen, count))
+
+    sizes = {value.shape[axis] for value, axis in axes} - {0}
+    numbers = {name: n for name, n in op.attributes.items() if type(n) is int and n > 1}
+    for name, groups in [*numbers.items(), *((None, size) for size in sorted(sizes - {1}))]:
+        shares = sorted(size // groups for size in sizes if size % groups == 0)
+        for fewer in filter(None, smaller_numbers(groups) if name or len(shares) > 1 else ()):
+            sketch = with_node(case, op=replace(op, **{name: fewer})) if name else case
+            yield from cuts(sketch, {share * groups: share * cast(int, fewer) for share in shares})
+        for share in shares:
+            for fewer in filter(None, smaller_numbers(share)):
+                yield from cuts(case, {share: cast(int, fewer), share * groups: cast(int, fewer) * groups})
+
+
 def fewer_axes(case: Case) -> Iterator[Case]:
     most = max(value.ndim for value in case.node.reads())
     tallest = {value for value in case.node.reads() if value.ndim == most}
@@ -155,7 +180,7 @@ def plainer_data(case: Case) -> Iterator[Case]:
 
 def smaller_trials(trial: Trial) -> Iterator[Trial]:
     """Each is smaller in some way and larger in none, so following them comes to an end."""
-    moves = [fewer_parts, shorter_axes, plainer_attributes, fewer_axes]
+    moves = [fewer_parts, shorter_axes, plainer_attributes, in_proportion, fewer_axes]
     if trial.is_dense:
         moves.append(plainer_data)
     else:

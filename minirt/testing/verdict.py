@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from minirt.core.dtypes import CPU
-from minirt.core.errors import MinirtError
+from minirt.core.errors import DeviceError, MinirtError
 from minirt.core.immutable import Record
 from minirt.dispatch.backend import open_backend
 from minirt.plugins.user_functions import Declined
@@ -30,6 +30,18 @@ class Verdict(Record):
         return self.kind not in (PASSED, SKIPPED)
 
 
+def wrong_places(trial: Trial, got: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The reference rounds after the op and after each stage, where a kernel need not."""
+    kernel = trial.subject.kernel
+    tolerance = tolerance_for(wanted.dtype, kernel.tolerance, roundings=1 + len(trial.case.node.epilogue))
+    return wrong_results(trial.case, got, wanted, tolerance, kernel.rounds)
+
+
+def require_results(trial: Trial, results: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> None:
+    for got, wanted in zip(results, expected, strict=True):
+        require_right(got, wanted, wrong_places(trial, got, wanted))
+
+
 def run_trial(
     trial: Trial, expected: Sequence[np.ndarray], thread_counts: Sequence[int], forewarn: Forewarn | None = None
 ) -> None:
@@ -43,14 +55,14 @@ def run_trial(
     if probe:
         probe.check_items()
     try:
-        for got, wanted in zip(first, expected, strict=True):
-            # The reference rounds after the op and after each stage, where a kernel need not.
-            tolerance = tolerance_for(wanted.dtype, kernel.tolerance, roundings=1 + len(case.node.epilogue))
-            require_right(got, wanted, wrong_results(case, got, wanted, tolerance, kernel.rounds))
+        require_results(trial, first, expected)
     except Finding as finding:
         raise plan.diagnosed(first, finding) from None
     for seed, threads in enumerate(thread_counts[1:], 1):
-        if differ(plan.run(threads, seed), first):
+        again = plan.run(threads, seed)
+        if plan.adds_atomically:
+            require_results(trial, again, expected)
+        elif differ(again, first):
             message = f"the results change with {threads} thread(s) and other bytes in unused memory"
             raise plan.diagnosed(first, Finding(message, "unsteady results"))
     if probe and forewarn:
@@ -74,7 +86,8 @@ def judge(trial: Trial, forewarn: Forewarn | None) -> Verdict:
     except Finding as finding:
         return Verdict(finding.kind, str(finding), ran_to_its_end=True)
     except Exception as error:
-        return Verdict(type(error.__cause__ or error).__name__, describe(error))
+        is_race = isinstance(error, DeviceError) and "race" in str(error)  # which must not shrink into a stray access
+        return Verdict("race" if is_race else type(error.__cause__ or error).__name__, describe(error))
     return Verdict(PASSED)
 
 

@@ -10,6 +10,7 @@ from minirt._kernels import compiler_flags
 from minirt.backends.cpu import native
 from scripts import check_registers
 from scripts.check_registers import ACCUMULATORS, BUILT, CannotJudge, Tile, libraries
+from tests.systems import needs_posix
 
 LIBRARIES = sorted(libraries(BUILT))
 SAMPLE = Path(__file__).with_name("sample_microkernel.c")
@@ -27,6 +28,7 @@ def test_hot_tiles_keep_their_sums_in_registers(library):
     assert faults(library) == []
 
 
+@needs_posix
 def test_the_build_in_use_is_among_those_checked():
     if native.instruction_set == "portable":
         pytest.skip("the portable build has no tiles of a known shape")

@@ -4,7 +4,6 @@ import ctypes
 import ctypes.util
 import math
 import multiprocessing
-import os
 import platform
 import signal
 import subprocess
@@ -131,7 +130,7 @@ def interrupt_a_run():
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
     for _ in range(2):
         # The timer's thread can only send the signal if the run has released the GIL.
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        threading.Timer(0.2, signal.raise_signal, (signal.SIGINT,)).start()
         with pytest.raises(KeyboardInterrupt):
             endless(tall)
         assert short(feeds)["y0"].tobytes() == expected

@@ -1,6 +1,9 @@
 import csv
 import os
 import shlex
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +15,7 @@ import minirt
 from minirt.cli import digits
 from tests import tflite_models as lite
 from tests.onnx_models import Net, ints
+from tests.systems import needs_posix
 
 ORANGE = np.array([255, 102, 51])
 PIXELS = {
@@ -249,6 +253,7 @@ def test_scores_that_only_seemed_to_be_probabilities_are_not_shown_as_such(class
     assert "orange.png: the model's scores seemed to be probabilities" in outcome.err
 
 
+@needs_posix
 def test_cells_stay_text_in_a_spreadsheet(classify):
     names = ["=1+1.png", "@a.png", os.fsdecode(b"\xff.png"), 'a,"b"\n.png']
     for name in names:
@@ -298,3 +303,14 @@ def test_a_failure_leaves_an_older_file_as_it_was(classify, model, arguments, me
 def test_a_folder_with_no_pictures(classify):
     Path("photos").mkdir()
     assert "there are no pictures in photos" in classify("photos").err
+
+
+def test_names_in_any_script_reach_the_table_and_a_narrow_console(classify, tmp_path):
+    os.mkdir("фото")
+    os.link("orange.png", "фото/猫é.png")
+    assert classify("фото", "--csv", "фото/表.csv", "--top", 1).status == 0
+    assert "猫é.png" in Path("фото/表.csv").read_text(encoding="utf-8")
+    shutil.copy(digits.MODEL, "фото/模型.onnx")
+    command = [sys.executable, "-m", "minirt", "classify", "фото/模型.onnx", "фото"]
+    process = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, check=True)
+    assert "\\u732bé.png" in process.stdout.decode("cp1252")

@@ -12,6 +12,7 @@ from PIL.ExifTags import Base as Tag
 
 import minirt
 from minirt.cli.pictures import find_pictures, fitted, read_picture
+from tests.systems import needs_posix
 
 COLOUR = np.uint8([[[255, 0, 0], [0, 128, 0], [0, 0, 255]], [[0, 0, 0], [51, 51, 51], [255, 255, 255]]])
 GREY = np.uint8([[0, 1, 100], [128, 254, 255]])
@@ -231,7 +232,7 @@ def test_what_cannot_be_read(tmp_path, monkeypatch):
     Image.new("F", (1, 1)).save("float.tiff")
     Image.new("1", (200, 200)).save("huge.png")
     Image.new("L", (1, 1)).save("program.png", "EPS")
-    os.mkfifo("pipe.png")
+    getattr(os, "mkfifo", os.mkdir)("pipe.png")
     causes = {"cut.png": "truncated", "float.tiff": "no agreed white", "huge.png": "limit of 256 megapixels"}
     causes |= {"program.png": "not a picture", "pipe.png": "not a regular file", "absent.png": "does not exist"}
     for name, cause in causes.items():
@@ -246,9 +247,15 @@ def test_folders_are_searched_in_order(tmp_path, monkeypatch):
         (tmp_path / "photos" / name).touch()
     os.symlink("..", "photos/inner/loop")
     found = find_pictures(["named", "photos"], pytest.fail)
-    assert list(found) == ["named", "photos/a.png", "photos/b.JPG", "photos/inner/c.webp"]
+    assert [name.replace(os.sep, "/") for name in found] == [
+        "named",
+        "photos/a.png",
+        "photos/b.JPG",
+        "photos/inner/c.webp",
+    ]
 
 
+@needs_posix
 def test_a_linked_folder_is_searched(tmp_path):
     (tmp_path / "photos").mkdir(), (tmp_path / "elsewhere").mkdir(), (tmp_path / "elsewhere" / "a.png").touch()
     os.symlink("../elsewhere", tmp_path / "photos" / "linked")

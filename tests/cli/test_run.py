@@ -6,6 +6,8 @@ import numpy as np
 import onnx
 import pytest
 
+from tests.systems import needs_posix
+
 
 def outputs(path="out.npz"):
     with np.load(path) as archive:
@@ -59,7 +61,7 @@ def test_inputs_go_by_name_or_by_order(cli, x, write_model, inputs):
 
 
 def test_awkward_output_names_survive(cli, x, write_model):
-    names = ("file", "allow_pickle", "/head/conv/Conv_output_0", "Identity:0", "a\\b", "größe")
+    names = ("file", "allow_pickle", "/head/conv/Conv_output_0", "Identity:0", "a\\b".replace(os.sep, "/"), "größe")
     write_model(outputs=names)
     assert cli("run", "model.onnx", "-i", "x.npy", "-o", "out.npz").status == 0
     assert tuple(outputs()) == names
@@ -76,6 +78,7 @@ def test_bfloat16_is_written_as_float32(cli, x, write_model):
     np.testing.assert_array_equal(outputs()["y"], x, strict=True)
 
 
+@needs_posix
 def test_an_older_file_keeps_its_mode_and_its_links(cli, x):
     Path("real.npz").touch(mode=0o600)
     Path("out.npz").symlink_to("real.npz")
@@ -146,9 +149,9 @@ def test_bad_models(refused, x):
     ],
 )
 def test_bad_destinations(refused, x, output, message):
-    Path("link.npz").symlink_to("x.npy")
+    (os.symlink if os.name == "posix" else os.link)("x.npy", "link.npz")
     Path("folder.npz").mkdir()
-    os.mkfifo("pipe.npz")
+    getattr(os, "mkfifo", os.mkdir)("pipe.npz")
     refused(message, "model.onnx", "-i", "x.npy", "-o", output)
 
 

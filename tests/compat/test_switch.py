@@ -14,20 +14,22 @@ from minirt.cli import digits
 from minirt.compat import litert, onnxruntime, peers
 from tests.compat.test_stand_ins import python
 from tests.formats.tflite.test_control_flow import with_signatures
+from tests.systems import IS_WINDOWS, needs_fork
 from tests.tflite_models import Tensor, build, fed, operator
 
 STRINGS = """<ir_version: 10, opset_import: ["": 20]> words (float[2] x) => (string[2] y)
 { text = Cast<to=8>(x) y = StringConcat(text, text) }"""
 
 
-@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+@pytest.mark.parametrize("method", ["spawn", pytest.param("forkserver", marks=needs_fork)])
 def test_children_are_switched(tmp_path, method):
     (script := tmp_path / "parent.py").write_text(
         f"""import multiprocessing, onnxruntime
 def name():
     return onnxruntime.__name__
 if __name__ == "__main__":
-    multiprocessing.set_forkserver_preload(["onnxruntime"])
+    if {method!r} == "forkserver":
+        multiprocessing.set_forkserver_preload(["onnxruntime"])
     with multiprocessing.get_context({method!r}).Pool(1) as pool:
         print(pool.apply(name))"""
     )
@@ -45,7 +47,9 @@ def test_a_child_keeps_its_own_sitecustomize(tmp_path, monkeypatch):
 
 
 def test_a_command_is_found_on_the_path(tmp_path, monkeypatch):
-    (command := tmp_path / "blur").write_text("import onnxruntime, sys; print(onnxruntime.__name__, sys.argv[1])")
+    (command := tmp_path / f"blur{'.exe' * IS_WINDOWS}").write_text(
+        "import onnxruntime, sys; print(onnxruntime.__name__, sys.argv[1])"
+    )
     command.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     assert python("-m", "minirt.compat", "blur", "a.png").split() == ["minirt.compat.onnxruntime", "a.png"]

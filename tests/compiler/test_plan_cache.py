@@ -12,6 +12,7 @@ import pytest
 import minirt
 from minirt.compiler import driver
 from tests.compiler.test_planner import detector
+from tests.systems import needs_fork
 
 PATIENCE = 60  # seconds
 
@@ -93,6 +94,7 @@ def test_a_failure_leaves_nobody_waiting():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@needs_fork
 def test_a_child_that_is_forked_in_the_middle_plans_for_itself(monkeypatch):
     expected = minirt.load(detector())(image(9))
     model, stall = minirt.load(detector()), Stall(monkeypatch)

@@ -96,7 +96,7 @@ def test_every_error_is_also_a_built_in_one():
 
 ODD = [
     *(None, "same", b"x", object(), {}, lambda: 0, 1j, True, 0, -1, 1.5, float("nan"), float("inf"), 1e300),
-    *(2**31 - 1, 2**63, -(10**30), 10**400, [], [[]], [None, "x"], [[1], [1, 2]], [1] * 70, range(10**12)),
+    *(2**31 - 1, 2**63, -(10**30), 10**400, [], [[]], [None, "x"], [[1], [1, 2]], [1] * 70, range(10**15)),
     *([2**31 - 1] * 4, np.array(["x"]), np.zeros((0, 2)), np.ones((2, 2), int), np.float32(2), minirt.Tensor([1, 2])),
 ]
 

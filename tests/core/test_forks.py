@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.systems import needs_fork
+
 SCRIPT = """
 import os, signal, sys, threading, time
 from importlib.machinery import PathFinder
@@ -42,12 +44,14 @@ FIRST_USES = {
 
 
 @pytest.mark.parametrize("module", FIRST_USES)
+@needs_fork
 def test_a_child_that_is_forked_during_another_threads_first_use_runs_and_exits(module):
     subprocess.run(
         [sys.executable, "-c", SCRIPT, module, FIRST_USES[module]], cwd=Path(__file__).parents[2], check=True
     )
 
 
+@needs_fork
 def test_a_fork_does_not_wait_for_the_programs_own_import(tmp_path, monkeypatch):
     """Such as a module that serves for ever, and forks from a thread."""
     (tmp_path / "serving.py").write_text(

@@ -18,6 +18,7 @@ from minirt.formats.tflite.tensors import Level, densify
 from minirt.graph.passes.fusion import LONGEST_EPILOGUE
 from tests import tflite_models as lite
 from tests.onnx_models import Net, floats, ints
+from tests.systems import needs_posix
 
 HUGE = 2**20
 
@@ -178,6 +179,7 @@ def test_tables_that_share_a_name_each_pay_for_it():
         minirt.load(data, limits={"model_bytes": 25_000})
 
 
+@needs_posix
 def test_a_pipe_is_read_up_to_the_limit(tmp_path):
     data = onnx_chain(1, (1,))
     os.mkfifo(pipe := tmp_path / "pipe")

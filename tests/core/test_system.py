@@ -1,9 +1,11 @@
 import os
+from types import SimpleNamespace
 
 import pytest
 
 from minirt.core import system
 from minirt.core.system import Caches
+from tests.systems import linux_only
 
 V1 = "4:memory:/job\n1:cpu,cpuacct:/job\n"
 
@@ -23,6 +25,7 @@ V1 = "4:memory:/job\n1:cpu,cpuacct:/job\n"
         (V1, {"cpu/job/cpu.cfs_quota_us": "-1\n", "cpu/job/cpu.cfs_period_us": "100000\n"}, 8),
     ],
 )
+@linux_only
 def test_affinity_and_quotas_bound_the_threads(tmp_path, monkeypatch, memberships, files, cores):
     for name, text in (files | ({"memberships": memberships} if memberships else {})).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -45,6 +48,7 @@ def test_affinity_and_quotas_bound_the_threads(tmp_path, monkeypatch, membership
         (["1 Data 0K", "2 Unified unknown"], Caches()),
     ],
 )
+@linux_only
 def test_the_sizes_are_the_systems_where_it_tells_them(tmp_path, monkeypatch, listed, expected):
     monkeypatch.setattr(system, "CACHE_FOLDER", tmp_path)
     for index, cache in enumerate(listed):
@@ -52,3 +56,33 @@ def test_the_sizes_are_the_systems_where_it_tells_them(tmp_path, monkeypatch, li
         for name, text in zip(("level", "type", "size"), cache.split(), strict=True):
             (tmp_path / f"index{index}" / name).write_text(f"{text}\n")
     assert system.read_caches() == expected
+
+
+@pytest.mark.parametrize(
+    "known, cores, caches",
+    [
+        (
+            {"perflevel0.logicalcpu": 6, "perflevel0.l1dcachesize": 128 << 10, "perflevel0.l2cachesize": 12 << 20}
+            | {"perflevel0.cpusperl2": 6, "l1dcachesize": 64 << 10, "l2cachesize": 4 << 20},
+            6,
+            Caches(128 << 10, 2 << 20, 4 << 20),
+        ),
+        (
+            {"l1dcachesize": 32 << 10, "l2cachesize": 256 << 10, "l3cachesize": 8 << 20},
+            10,
+            Caches(l2=256 << 10, l3=1 << 20),
+        ),
+    ],
+    ids=["Apple", "Intel"],
+)
+def test_a_mac_is_asked_for_its_performance_cores(monkeypatch, known, cores, caches):
+    monkeypatch.setattr(system, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(system, "sysctl", lambda name: known.get(name.removeprefix("hw."), 0))
+    monkeypatch.setattr(os, "cpu_count", lambda: 10)
+    assert (system.usable_cores(), system.read_caches()) == (cores, caches)
+
+
+def test_this_system_gives_sensible_figures():
+    caches = system.read_caches()
+    assert 16 << 10 <= caches.l1 <= 256 << 10 and caches.l1 < caches.l2 < caches.l3 < system.machine_memory()
+    assert 1 <= system.usable_cores() <= os.cpu_count()

@@ -5,9 +5,11 @@ from pathlib import Path
 import pytest
 
 from tests.effort import scaled
+from tests.systems import needs_fork
 
 
 @pytest.mark.parametrize("kind", ["onnx", "tflite", "ops"])
+@needs_fork
 def test_whatever_is_damaged_runs_or_is_refused(kind):
     count = scaled(1000)
     command = [sys.executable, "-m", "tests.fuzz", kind, "0", str(count)]

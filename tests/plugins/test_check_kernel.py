@@ -13,6 +13,7 @@ from minirt.core.immutable import replace
 from minirt.dispatch.registry import add_kernel, kernels_of
 from minirt.opdefs.conv import Conv
 from minirt.testing import check_kernel, isolation
+from tests.systems import needs_fork
 
 RELU = minirt.kernel("Relu").dtype("float32").label("mine")
 CONV = minirt.kernel("Conv").dtype("float32").label("mine")
@@ -106,7 +107,7 @@ def test_a_wrong_convolution_is_caught_shrunk_and_reproduced(bug, smallest):
         (lambda x: np.where(x > 0, x, 0), "got 0.0, expected nan"),
         (modified_input, r"wrote where it must not.*the input float32\[1?\]"),
         (lambda x: np.maximum(x, 0, out=x), r"(?s)read-only.*test_check_kernel.py.*in <lambda>"),
-        (lambda x: ctypes.string_at(0), "crashed with SIGSEGV"),
+        pytest.param(lambda x: ctypes.string_at(0), "crashed with SIGSEGV", marks=needs_fork),
     ],
     ids=["all zeros", "wrong dtype", "NaN made", "NaN lost", "modified input", "exception", "crash"],
 )

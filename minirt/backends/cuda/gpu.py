@@ -85,6 +85,8 @@ class Gpu:
     def _translated(self, error: BaseException) -> Exception:
         if isinstance(error, self.cuda.MemoryError):
             return OutOfMemoryError(f"{self.device} is out of memory ({error}); use a smaller batch, or free some")
+        if self.is_emulated:
+            return DeviceError(f"{self.device} failed: {str(error).rpartition('failed: ')[2]}")
         return DeviceError(f"{self.device} failed ({error}); after a fault in a kernel, restart the process")
 
     def _pool(self, name: str, allocate: Callable[[int], object], free: Callable[[Any], None]) -> MemoryPool:

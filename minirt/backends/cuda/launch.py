@@ -40,6 +40,7 @@ class Launch(Record):
     block: Dimensions
     arguments: bytes
     pointers: tuple[tuple[int, View | Fault], ...]  # where in the arguments each address goes, once it is known
+    names: tuple[str, ...] = ()  # of those pointers, in a user's kernel
 
 
 def indexable(count: int) -> int:

@@ -10,8 +10,10 @@ arena: [activations][inputs][a fault word for each step that can fail][outputs]
 """
 
 import contextlib
+import ctypes
 import functools
 import itertools
+import math
 import struct
 from collections.abc import Callable, Mapping
 
@@ -204,6 +206,10 @@ class CudaExecutable:
             arguments = bytearray(step.arguments)
             for offset, target in step.pointers:
                 struct.pack_into("Q", arguments, offset, address_of(target) % 2**64)
+            for name, (_, view) in zip(step.names if self.gpu.is_emulated else (), step.pointers, strict=False):
+                assert isinstance(view, View)
+                extent = map(ctypes.c_size_t, (address_of(view), math.prod(view.shape), view.dtype.itemsize))
+                self.gpu.driver.library.mock_operand(name.encode(), *extent)
             self.gpu.functions[step.function].prepared_async_call(step.grid, step.block, stream, bytes(arguments))
         else:
             assert isinstance(step, PythonStep)

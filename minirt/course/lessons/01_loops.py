@@ -1,11 +1,18 @@
 # %% [markdown]
 # # 1. A convolution is seven loops
 #
-# In this course you write the kernels of a neural network, one idea at a time, until they run a whole network at a good
-# share of what your processor can do. Lessons 12 to 17 do the same for a GPU, and need none.
+# An *op* says what to compute, and a *kernel* is one way to compute it. Most of the time of an image network goes into
+# one op, the convolution.
 #
-# An *op* says what to compute, and a *kernel* is one way to compute it. Each output of the op Conv is a sum over a
-# window of the input, and over all its channels. Around the input lies *padding*, which counts as zero.
+# Its input is a map of pixels, each with some *channels*: three colours at first, and later hundreds of features. A
+# small *window* slides over the map. Each of its cells is a *tap*, and has a weight for each pair of an input channel
+# and an output channel. An output is the sum of all the products under the window, plus a *bias*. Three settings say
+# where the windows lie:
+#
+# - *Padding* surrounds the input with zeros, so that a window can hang over the edge.
+# - The *stride* is the step from one window to the next. A stride of 2 halves the map's height and width.
+# - The *dilation* is the step from one tap to the next, which lets a window see further with the same weights. Your
+#   kernels need only a dilation of 1.
 
 # %%
 import numpy as np
@@ -13,12 +20,22 @@ from workbench import grids, mark, marked
 
 from minirt import ops
 
-padded = marked((7, 7), np.s_[1:6, 1:6], np.s_[0:3, 2:5])
-grids({"input in its padding, and a window": padded, "its output": marked((5, 5), np.s_[:, :], np.s_[0, 2])})
+inside = np.s_[1:6, 1:6]
+grids(
+    {
+        "padding 1: the first window": marked((7, 7), inside, np.s_[0:3, 0:3]),
+        "stride 2: the next one": marked((7, 7), inside, np.s_[0:3, 2:5]),
+        "dilation 2": marked((7, 7), inside, np.s_[0:5:2, 0:5:2]),
+    }
+)
 
 # %% [markdown]
 # The seven loops go over images, rows, columns, output channels, the window's rows and columns, and input channels.
-# Here NumPy does five of them. Channels are last in memory, so that neighbouring channels can later share a vector.
+# Here NumPy does five of them.
+#
+# Memory has only one axis, so a tensor is laid out row after row, with its last axis changing fastest. Element `[row,
+# column, channel]` is at `(row * width + column) * channels + channel`. The channels come last, so that those of one
+# pixel are neighbours.
 
 # %%
 rng = np.random.default_rng(0)
@@ -30,14 +47,45 @@ y = sum(with_zeros[:, i : i + 5, j : j + 5] @ w[i, j] for i in range(3) for j in
 np.testing.assert_allclose(y, ops.conv2d(x, w, padding=1).numpy(), atol=1e-4)
 
 # %% [markdown]
-# ## Your turn
+# Work is counted in *FLOPs*, operations on floats, of which a multiplication and its addition are two. The layer that
+# you will time, here and in four more lessons, is from a ResNet: 14 x 14 pixels, a 3 x 3 window, and 256 channels in
+# and out. That makes 231 million FLOPs. A core's *peak* is the most that it can do in a second, some 30 to 250 billion.
+
+# %%
+assert round(2 * 14 * 14 * 3 * 3 * 256 * 256 / 1e6) == 231
+
+# %% [markdown]
+# ## Predict
 #
-# Open `01_loops.pyx` and finish `one_output`. The language is Cython: Python's syntax, C's types and speed, and no
-# check on any index. Then run the next cell, or `minirt grade . 1` in a terminal.
+# Compiled C is said to be as fast as code gets. What share of the peak will seven plain loops reach: 90%, 30%, or less?
 #
-# It tries your kernel on awkward sizes, and shows the smallest case that fails. Once all pass, it times one layer of a
-# ResNet. Expect a few percent of the peak: each addition waits for the one before it, and uses one lane of a vector.
-# minirt's own kernel can pass 100%, since it leaves most of the multiplications out. Lesson 7 shows how.
+# ## Measure
+#
+# Finish `one_output` in `01_loops.pyx`. The rest of the file is the frame that all later kernels have. `kernel` runs
+# once, when the shapes are known, and puts them into a struct. `run` does the arithmetic, for a range of *work items*
+# that minirt shares out among threads. [The primitives](primitives.md) describes `ref`, `address` and `add_step`.
 
 # %%
 mark(1)
+
+# %% [markdown]
+# ## Explain
+#
+# You should see a few percent at most. Three things hold the loops back, and the next three lessons remove them in
+# turn.
+#
+# Each instruction handles one float, where it could handle 4, 8 or 16. Each addition waits for the one before it,
+# because all go into one total, and so the core's arithmetic units mostly stand idle. And neighbouring turns of the
+# innermost loop read weights that lie 1,024 bytes apart, while memory arrives in pieces of 64 bytes or more, of which
+# the loop uses four.
+#
+# The compiler may not mend this by itself. Adding floats in another order rounds differently, and it must keep your
+# order.
+#
+# minirt's own kernel can show more than 100%. The share counts the FLOPs of the seven loops, and that kernel gets the
+# same result from fewer multiplications. Lesson 7 shows how.
+#
+# ## Read next
+#
+# Dumoulin and Visin, [A guide to convolution arithmetic](https://arxiv.org/abs/1603.07285), which draws every
+# combination of padding and stride.

@@ -14,10 +14,10 @@ cdef struct Relu:
 
 cdef void relu(const float* x, float* y, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t whole = count // LANES, i
+    # First the `whole` vectors. That leaves fewer than LANES elements: do those, and touch nothing beyond them.
+    # BEGIN SOLUTION
     for i in range(whole):
         vstore(y + i * LANES, vmaximum(vload(x + i * LANES), vsplat(0)))
-    # That leaves fewer than LANES elements. Do those, and neither read nor write beyond them.
-    # BEGIN SOLUTION
     i = whole * LANES
     if i < count:
         vstore_up_to(y + i, vmaximum(vload_up_to(x + i, count - i), vsplat(0)), count - i)

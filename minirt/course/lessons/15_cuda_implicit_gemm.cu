@@ -1,4 +1,4 @@
-// Exercise 15: a convolution as the product of lesson 14. A has a row for each output pixel, but is never laid out.
+// Exercise 15: a convolution as the product of lesson 13. A has a row for each output pixel, but is never laid out.
 
 constexpr int TILE = 16;
 

@@ -21,7 +21,7 @@ def constant_of(operand):
 
 def panels_of(w, bias):
     """From w [..., N] to [N / NR][the bias, and then a row for each k][NR], padded with zeros."""
-    n = w.shape[w.ndim - 1]
+    n = w.shape[-1]
     rows = np.vstack([np.zeros(n) if bias is None else bias, w.reshape(w.size // n, n)])
     rows = np.pad(rows, ((0, 0), (0, (NR - n % NR) % NR))).astype(np.float32)
     return rows.reshape(len(rows), -1, NR).transpose(1, 0, 2)

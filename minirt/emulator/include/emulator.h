@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 
 #include <utility>
@@ -17,7 +18,82 @@
 // Blocks run one after another, so one copy serves them all. Nothing else lands in .bss, which a launch poisons.
 #define __shared__ static
 #define __syncthreads() emulator::barrier(__LINE__)
-#define __syncwarp() emulator::warp_barrier(__LINE__)
+#define __syncwarp(...) emulator::warp_barrier(__LINE__ __VA_OPT__(,) __VA_ARGS__)
+#define __threadfence emulator::fence
+// The quick functions are as exact as the others here.
+#define __expf expf
+#define __logf logf
+#define __powf powf
+#define __sinf sinf
+#define __cosf cosf
+#define __fmaf_rn fmaf
+#define __popc __builtin_popcount
+
+namespace emulator {
+
+constexpr int WARP = 32;
+constexpr int MOST_THREADS = 1024;
+constexpr int POISON = 0xff;  // repeated, it is NaN in every float type
+constexpr uint64_t ABSENT = ~0ull;  // what a lane gives that takes no part in a shuffle
+
+void barrier(int line);
+void warp_barrier(int line, unsigned lanes = ~0u);
+void fence();
+void fail(const char* why);
+void atomic(const void* address, size_t bytes);
+int lane();
+uint64_t exchange(unsigned lanes, uint64_t offer, int source);
+
+// Only one thread runs at a time.
+template <class T, class Update>
+__attribute__((no_sanitize("thread"))) T update(T* address, Update next) {
+    atomic(address, sizeof(T));
+    T old = *address;
+    *address = next(old);
+    return old;
+}
+
+// A lane keeps its own if the source lies beyond its group of `width` lanes.
+template <class T>
+T shuffle(unsigned lanes, T x, int source, int width) {
+    uint64_t bits = 0;
+    memcpy(&bits, &x, sizeof(T));
+    bits = exchange(lanes, bits, source >= 0 && source / width == lane() / width ? source : lane());
+    memcpy(&x, &bits, sizeof(T));
+    return x;
+}
+
+}  // namespace emulator
+
+constexpr int warpSize = emulator::WARP;
+
+#define SHUFFLE(name, source)                                       \
+    template <class T>                                              \
+    T name(unsigned lanes, T x, int n, int width = warpSize) {      \
+        int lane = emulator::lane();                                \
+        return emulator::shuffle(lanes, x, source, width);          \
+    }
+
+SHUFFLE(__shfl_sync, lane / width * width + (n & (width - 1)))
+SHUFFLE(__shfl_down_sync, lane + n)
+SHUFFLE(__shfl_up_sync, lane - n)
+SHUFFLE(__shfl_xor_sync, lane ^ n)
+
+inline unsigned __ballot_sync(unsigned lanes, bool vote) {
+    unsigned votes = 0;
+    for (int source = 0; source < warpSize; source++) {
+        votes |= unsigned(emulator::exchange(lanes, vote, source) == 1) << source;
+    }
+    return votes;
+}
+
+inline bool __any_sync(unsigned lanes, bool vote) {
+    return __ballot_sync(lanes, vote);
+}
+
+inline bool __all_sync(unsigned lanes, bool vote) {
+    return !__ballot_sync(lanes, !vote);
+}
 
 struct dim3 {
     unsigned x, y, z;
@@ -50,23 +126,31 @@ T __ldg(const T* address) {
     return *address;
 }
 
-// Only one thread runs at a time.
-template <class T>
-T atomicAdd(T* address, T x) {
-    return std::exchange(*address, *address + x);
-}
+#define ATOMIC(name, result)                                                       \
+    template <class T, class U>                                                    \
+    T name(T* address, U operand) {                                                \
+        return emulator::update(address, [x = T(operand)](T old) { return result; }); \
+    }
 
-inline unsigned atomicInc(unsigned* address, unsigned highest) {
-    return std::exchange(*address, *address >= highest ? 0 : *address + 1);
-}
+ATOMIC(atomicAdd, old + x)
+ATOMIC(atomicInc, old >= x ? 0 : old + 1)
+ATOMIC(atomicMax, max(old, x))
+ATOMIC(atomicMin, min(old, x))
+ATOMIC(atomicExch, x)
 
-inline void __threadfence() {}
+inline float __fdividef(float a, float b) {
+    return a / b;
+}
 
 inline float rsqrtf(float x) {
     return 1 / sqrtf(x);
 }
 
-extern dim3 threadIdx, blockIdx, blockDim, gridDim;
+// So that reading them is no access to be checked.
+#ifndef CONSTANT_IN_A_THREAD
+#define CONSTANT_IN_A_THREAD const
+#endif
+extern CONSTANT_IN_A_THREAD dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 inline unsigned __umulhi(unsigned a, unsigned b) {
     return uint64_t(a) * b >> 32;
@@ -87,18 +171,7 @@ inline int __dp4a(int a, int b, int sum) {
     return sum;
 }
 
-inline int atomicMax(int* address, int x) {
-    return std::exchange(*address, x > *address ? x : *address);
-}
-
 namespace emulator {
-
-constexpr int MOST_THREADS = 1024;
-constexpr int POISON = 0xff;  // repeated, it is NaN in every float type
-
-void barrier(int line);
-void warp_barrier(int line);
-void fail(const char* why);
 
 // What a module was compiled with, and for.
 struct Target {
@@ -111,12 +184,10 @@ struct Target {
 struct Kernel {
     void (*run_thread)(const char* arguments);
     size_t argument_bytes;
+    char* image_start;
     char* shared_start;
     char* shared_end;
 };
-
-// Gives what went wrong, or null.
-const char* run(const Kernel& kernel, dim3 grid, dim3 block, const char* arguments, bool backwards);
 
 // Reads the arguments as CUDA packs them: in order, each at its own alignment.
 template <class... Parameters>
@@ -138,21 +209,21 @@ struct Signature {
 };
 
 template <auto KERNEL, class... Parameters>
-constexpr Kernel describe(void (*)(Parameters...), char* shared_start, char* shared_end) {
+constexpr Kernel describe(void (*)(Parameters...), char* image_start, char* shared_start, char* shared_end) {
     using Own = Signature<Parameters...>;
     auto run = [](const char* arguments) {
         Own::template call<KERNEL>(arguments, std::index_sequence_for<Parameters...>());
     };
-    return {run, Own::end_of(sizeof...(Parameters)), shared_start, shared_end};
+    return {run, Own::end_of(sizeof...(Parameters)), image_start, shared_start, shared_end};
 }
 
 }  // namespace emulator
 
-extern "C" __attribute__((visibility("hidden"))) char __bss_start[], _end[];
+extern "C" __attribute__((visibility("hidden"))) char __ehdr_start[], __bss_start[], _end[];
 
 #define EMULATE_FOR(...) \
     extern "C" __attribute__((visibility("default"))) const emulator::Target emulator_target = {__VA_ARGS__};
 
 #define EMULATE(name)                                                                          \
     extern "C" __attribute__((visibility("default"))) const emulator::Kernel emulated_##name = \
-        emulator::describe<name>(name, __bss_start, _end);
+        emulator::describe<name>(name, __ehdr_start, __bss_start, _end);

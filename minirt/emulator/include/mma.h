@@ -57,7 +57,7 @@ void fill_fragment(Fragment& sums, float x) {
 }
 
 template <class Fragment, class Element>
-__attribute__((noinline, no_sanitize("alignment", "bounds", "kernel-address"))) void load_matrix_sync(
+__attribute__((noinline, no_sanitize("alignment", "bounds", "thread"))) void load_matrix_sync(
     Fragment& operand, const Element* matrix, unsigned stride
 ) {
     const Element* corner = Fragment::corner(matrix, stride);
@@ -76,7 +76,7 @@ void store_matrix_sync(float* matrix, const Fragment& sums, unsigned stride, lay
 }
 
 template <class Sums, class A, class B>
-__attribute__((noinline, no_sanitize("alignment", "bounds", "kernel-address"))) void mma_sync(
+__attribute__((noinline, no_sanitize("alignment", "bounds", "thread"))) void mma_sync(
     Sums& result, const A& a, const B& b, const Sums& start
 ) {
     for (int i = 0; i < A::ROWS; i++) {

@@ -72,7 +72,8 @@ class Origin:
             path = os.path.realpath(os.path.join(self.folder, location))
         except (ValueError, OSError, RuntimeError):
             raise ModelError(f"the place of its data makes no sense: {location!r}") from None
-        if not location or not f"{path}{os.sep}".startswith(os.path.join(os.path.realpath(self.folder), "")):
+        is_inside = f"{path}{os.sep}".startswith(os.path.join(os.path.realpath(self.folder), ""))
+        if not location or "\0" in location or not is_inside:
             is_link = os.path.islink(os.path.join(self.folder, location))
             hint = ", which is a link to somewhere else; copy the model and its data into one folder" if is_link else ""
             raise ModelError(f"its data must be in a file inside the model's folder, got {location!r}{hint}")

@@ -1,26 +1,15 @@
 """A partial vector must touch nothing past its array, which here ends where the memory does."""
 
-import ctypes
-import math
-import mmap
-
 import numpy as np
 import pytest
 
 import minirt
 from minirt import ops
-
-NO_ACCESS = 0
+from minirt.testing.probes import fenced
 
 
 def at_end_of_memory(array):
-    size = math.ceil(array.nbytes / mmap.PAGESIZE) * mmap.PAGESIZE
-    pages = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
-    last_page = ctypes.c_void_p(pages.ctypes.data + size)
-    assert ctypes.CDLL(None).mprotect(last_page, ctypes.c_size_t(mmap.PAGESIZE), NO_ACCESS) == 0
-    copy = pages[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
+    return fenced(np.frombuffer(array.tobytes(), np.uint8), at_end=True).view(array.dtype).reshape(array.shape)
 
 
 CALLS = {

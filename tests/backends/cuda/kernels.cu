@@ -62,3 +62,55 @@ __global__ void beyond_shared(const float* x, float* y, int count) {
         y[own_index()] = held[threadIdx.x];
     }
 }
+
+#include <cuda_runtime.h>
+
+__global__ void unused_read(const float* x, float* y, int count) {
+    volatile float v = x[own_index()];
+    if (own_index() < count) {
+        y[own_index()] = -x[own_index()];
+    }
+}
+
+__global__ void far_read(const float* x, float* y, int count) {
+    if (own_index() < count) {
+        y[own_index()] = -x[own_index() + 1000000000];
+    }
+}
+
+__global__ void clear(float* y, int count) {
+    if (own_index() < count) {
+        y[own_index()] = 0;
+    }
+}
+
+// Each blockIdx.y adds a share.
+__global__ void plain_shares(const float* x, float* y, int count) {
+    if (own_index() < count) {
+        y[own_index()] += -0.5f * x[own_index()];
+    }
+}
+
+__global__ void atomic_shares(const float* x, float* y, int count) {
+    const float shares[] = {0.1f, 0.2f, 0.7f};
+    if (own_index() < count) {
+        atomicAdd(y + own_index(), -shares[blockIdx.y] * x[own_index()]);
+    }
+}
+
+// Each element travels to other lanes and back.
+__global__ void shuffled(const float* x, float* y, int count) {
+    int lane = threadIdx.x % warpSize;
+    float own = own_index() < count ? x[own_index()] : 0;
+    float back = __shfl_xor_sync(~0u, __shfl_sync(~0u, own, 31 - lane), 31);
+    float moved = __shfl_up_sync(~0u, __shfl_down_sync(~0u, back, 1, 8), 1, 8);
+    unsigned inside = __ballot_sync(~0u, own_index() < count);
+    if (inside >> lane & 1) {
+        y[own_index()] = -__shfl_sync(inside, lane % 8 ? moved : back, lane) * __expf(0);
+    }
+}
+
+__global__ void strided(const float* x, float* y, int count) {
+    int i = threadIdx.x % 32 * 2 + threadIdx.x / 32;
+    y[i] = -x[i];
+}

@@ -49,7 +49,9 @@ def test_a_barrier_orders_shared_memory(device):
     "name, finding",
     [
         ("without_barrier", "missing barrier"),
-        ("past_the_end", "wrote where it must not"),
+        ("past_the_end", r"thread \d+ of block \d+ (reads|writes) outside of its operands"),
+        ("unused_read", r"thread \d+ of block 0 reads outside .* x\[\d+\], where x has 1 elements"),
+        ("far_read", "thread 0 of block 0 reads outside of its operands"),
         ("divergent", "same barrier"),
         ("misaligned", "misaligned"),
         ("beyond_shared", "beyond its array"),
@@ -59,6 +61,39 @@ def test_the_emulator_catches_a_planted_bug(mock_driver, name, finding):
     register_neg(getattr(MODULE, name))
     with pytest.raises(AssertionError, match=finding):
         check_kernel("Neg", label="mine", device="cuda")
+
+
+def register_shares(launcher, shares):
+    @NEG.register_native
+    def neg(bench, x):
+        MODULE.clear(bench, *bench.outputs, x.size, grid=-(-x.size // 64), block=64)
+        launcher(bench, x, *bench.outputs, x.size, grid=(-(-x.size // 64), shares), block=64)
+
+
+def test_blocks_that_add_to_one_element_are_a_race(mock_driver):
+    register_shares(MODULE.plain_shares, 2)
+    with pytest.raises(AssertionError, match=r"reads y\[0\], which thread 0 of block \(0, \d\) has written.* race"):
+        check_kernel("Neg", label="mine", device="cuda")
+
+
+def test_atomic_sums_may_round_differently_in_each_run(device):
+    register_shares(MODULE.atomic_shares, 3)
+    check_kernel("Neg", label="mine", device="cuda", cases=20)
+
+
+def test_shuffles_and_quick_functions(device):
+    register_neg(MODULE.shuffled)
+    check_kernel("Neg", label="mine", device="cuda", cases=20)
+
+
+@pytest.mark.parametrize(("name", "sectors"), [("unused_read", 4), ("strided", 8)])
+def test_sectors_are_counted_for_each_warp(mock_driver, name, sectors):
+    register_neg(getattr(MODULE, name))
+    x = Tensor(np.ones(64, np.float32), device="cuda")
+    before = minirt.emulator.traffic()
+    ops.neg(x, kernel="mine").numpy()
+    counts = {key: count - before[key] for key, count in minirt.emulator.traffic().items()}
+    assert counts["stores"] == 64 and counts["sectors"] == sectors * counts["requests"] > 0
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import pytest
 import minirt
 from minirt.graph.control import MOST_NESTING
 from tests.onnx_models import assert_close, run_onnxruntime
+from tests.systems import needs_posix
 
 X = np.float32([[1, -2, 3], [4, 5, -6]])
 
@@ -113,6 +114,7 @@ def test_what_a_loop_carries_may_change_its_shape():
     check(GROWING % "Concat<axis=0>(t, x)", *({"x": X[0], "most": np.float32(most)} for most in (9, 0, 30)))
 
 
+@needs_posix
 def test_a_signal_stops_an_endless_loop():
     def interrupt(*_):
         raise KeyboardInterrupt

@@ -135,6 +135,6 @@ def test_every_converter_has_a_case():
 
 
 def test_the_manual_lists_every_op():
-    manual = (Path(__file__).parents[3] / "docs" / "onnx.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs" / "onnx.md").read_text(encoding="utf-8")
     listed = set(re.findall(r"\w+", manual.split("## ")[1]))
     assert {op_type.removeprefix("com.microsoft.") for op_type in CONVERTERS} <= listed

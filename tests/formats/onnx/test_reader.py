@@ -13,6 +13,7 @@ from minirt.core.dtypes import ALL_TYPES
 from minirt.core.errors import MissingFileError, ModelError
 from minirt.formats.onnx import parse
 from tests.onnx_models import Net, floats, ints, run_minirt
+from tests.systems import needs_posix
 
 
 def test_importing_needs_neither_onnx_nor_ml_dtypes():
@@ -155,6 +156,7 @@ class TestExternalData:
         with pytest.raises(ModelError, match=r"m\.data is truncated"):
             self.parse_with(folder)
 
+    @needs_posix
     def test_stays_inside_the_folder(self, folder):
         outside = folder.parent / "outside.data"
         outside.write_bytes(bytes(64))

@@ -1,4 +1,4 @@
-// Exercise 14: C[m, n] = A[m, k] @ B[k, n] + bias. A block of TILE x TILE threads makes one tile of C.
+// Exercise 13: C[m, n] = A[m, k] @ B[k, n] + bias. A block of TILE x TILE threads makes one tile of C.
 
 constexpr int TILE = 16;
 

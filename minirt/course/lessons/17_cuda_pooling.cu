@@ -1,4 +1,5 @@
-// Exercise 17: the gradient of lesson 16's pooling. A thread for each *input* gathers from the windows that it won.
+// Exercise 17: the gradient of max pooling over x [images][depth][height][width][channels].
+// A thread for each *input* gathers from the windows that it won.
 
 struct Cell {
     int d, h, w;
@@ -8,6 +9,8 @@ struct Cell {
 __device__ bool wins(const float* x, Cell own, Cell first, Cell end, int height, int width, int channels) {
     int best = -1;
     float largest = 0;
+    // Pool the window, and keep the winner's cell in `best`. The first NaN beats everything.
+    // BEGIN SOLUTION
     for (int d = first.d; d < end.d; d++) {
         for (int h = first.h; h < end.h; h++) {
             for (int w = first.w; w < end.w; w++) {
@@ -20,6 +23,7 @@ __device__ bool wins(const float* x, Cell own, Cell first, Cell end, int height,
             }
         }
     }
+    // END SOLUTION
     return best == (own.d * height + own.h) * width + own.w;
 }
 

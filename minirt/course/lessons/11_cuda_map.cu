@@ -1,4 +1,4 @@
-// Exercise 12: ReLU, with a thread for each element. The grid has as many blocks of 256 threads as that takes.
+// Exercise 11: ReLU, with a thread for each element. The grid has as many blocks of 256 threads as that takes.
 
 __global__ void relu(const float* x, float* y, int count) {
     // Find this thread's element from blockIdx, blockDim and threadIdx. The last block has threads to spare.

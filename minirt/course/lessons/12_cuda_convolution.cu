@@ -1,4 +1,4 @@
-// Exercise 13: the convolution of lesson 1, with a thread for each output. The layouts are those of layer.pxi.
+// Exercise 12: the convolution of lesson 1, with a thread for each output. The layouts are those of layer.pxi.
 
 __global__ void convolve(
     const float* x, const float* w, const float* bias, float* y,  // the bias may be null
@@ -9,12 +9,11 @@ __global__ void convolve(
     if (index >= images * y_height * y_width * outs) {
         return;
     }
-    // Neighbouring threads differ in their channel, so they read one pixel and neighbouring weights.
+    // Decide which output is this thread's, add up its window's products, and store it.
+    // BEGIN SOLUTION
     int out = index % outs, column = index / outs % y_width;
     int row = index / (outs * y_width) % y_height, image = index / (outs * y_width * y_height);
     float total = bias ? bias[out] : 0;
-    // Add up the window's products.
-    // BEGIN SOLUTION
     for (int i = 0; i < taps_down; i++) {
         for (int j = 0; j < taps_across; j++) {
             int down = row * stride_down + i - top, across = column * stride_across + j - left;
@@ -27,6 +26,6 @@ __global__ void convolve(
             }
         }
     }
+    y[((image * y_height + row) * y_width + column) * outs + out] = total;
     // END SOLUTION
-    y[index] = total;
 }

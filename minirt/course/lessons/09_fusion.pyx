@@ -1,4 +1,4 @@
-"""Exercise 10: the convolution of lesson 5 with an epilogue, y = clamp(conv(x) + residual). An item is MR pixels.
+"""Exercise 9: the convolution of lesson 5 with an epilogue, y = clamp(conv(x) + residual). An item is MR pixels.
 
 scratch:  the indirection buffer [tap][MR], and then a pixel of zeros
 """

@@ -1,0 +1,2 @@
+// emulator.h, which goes before every file, has what a kernel takes from this header.
+#pragma once
