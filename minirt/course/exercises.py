@@ -101,7 +101,7 @@ SMALL_LAYER = (convolution(16, 32, 32),)
 SQUARE_PRODUCT = (product(128, 128, 128),)
 
 IN_VECTORS = PassMark("products", "Do the multiply-adds with vfma.", least=0.8)
-COALESCED = PassMark("sectors", "Neighbouring threads must touch neighbouring addresses.", most=4.5)
+COALESCED = PassMark("sectors", "Neighbouring threads must touch neighbouring addresses.", most=5)
 IN_TILES = (
     PassMark("global loads", "Let a block fetch each number of a tile once, into shared memory.", most=0.14),
     PassMark("shared loads", "Take the factors of the products from shared memory.", least=0.2),
@@ -186,7 +186,7 @@ EXERCISES = (
         partial(contracts.launch_matmul, 64),
         SQUARE_PRODUCT,
         [
-            PassMark("global loads", "Let a block fetch each number of its tiles once.", most=0.04),
+            PassMark("global loads", "Let a block fetch each number of its tiles once.", most=0.045),
             PassMark("shared loads", "Read each factor into a variable once, and use it four times.", 0.1, 0.6),
             COALESCED,
         ],

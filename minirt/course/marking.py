@@ -9,7 +9,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import minirt
+from minirt.compiler.timing import repeated
 from minirt.core.dtypes import CPU, CUDA
 from minirt.core.immutable import replace
 from minirt.course import LESSONS, contracts, counting, evidence
@@ -21,7 +24,7 @@ from minirt.reports.roofline import bandwidth, peak_rate
 from minirt.testing.case import Case
 from minirt.testing.check import ATTEMPTS, Checker, Failure, named_kernel
 from minirt.testing.compare import Finding
-from minirt.testing.given import case_of, median_seconds, timer
+from minirt.testing.given import case_of, timer
 from minirt.testing.suite import Trial, densely_placed
 from minirt.testing.verdict import require_results
 
@@ -29,6 +32,7 @@ Facts = dict[str, Any]
 
 LABEL = "yours"
 CASES = {CPU: 40, CUDA: 16}
+SECONDS = 0.5
 SECTOR_BYTES = 32
 # The kit's advice to the author of a plugin, which is not for a student.
 NOT_SHOWN = re.compile(r"(?s)\n\nWith the kernel registered.*|\n  File .*?such cases are skipped\.")
@@ -70,6 +74,11 @@ def all_layers(cases: Sequence[Case], label: str | None, device: str, threads: i
     return lambda: sum(each() for each in timers)
 
 
+def least_seconds(timers: Sequence[Callable[[], float]]) -> list[float]:
+    """They take turns. The roofline is a best time too, and a busy machine only ever adds."""
+    return np.min(repeated(lambda: [each() for each in timers], SECONDS), axis=0).tolist()
+
+
 def least_bytes(nodes: Sequence[Node]) -> int:
     return sum(value.nbytes for node in nodes for value in (*node.reads(), *node.outputs))
 
@@ -85,7 +94,7 @@ def on_the_cpu(exercise: Exercise, source: Path, cases: Sequence[Case]) -> Facts
     if exercise.rival:
         rival = exercise_named(exercise.rival)
         labels.append(register(rival, minirt.build(LESSONS / rival.file), "rival").kernel.label)
-    seconds = median_seconds([all_layers(cases, label, CPU) for label in labels])
+    seconds = least_seconds([all_layers(cases, label, CPU) for label in labels])
     flops = 2 * counting.multiply_adds(nodes)
     computing = flops / peak_rate(CPU, 1, nodes[0].x.dtype.itemsize == 1)
     moving = least_bytes(nodes) / bandwidth(CPU, 1, least_bytes(nodes))
@@ -134,7 +143,7 @@ def mark(exercise: Exercise, folder: Path, seed: int) -> Facts:
         finding = "\n".join([NOT_SHOWN.sub("", str(failure)), *lines])
         return {"right": False, "finding": finding, "pictures": drawn + pictures}
     if exercise.device == CUDA and not is_running():
-        seconds = median_seconds([all_layers(cases, label, CUDA) for label in (LABEL, None)])
+        seconds = least_seconds([all_layers(cases, label, CUDA) for label in (LABEL, None)])
         return {"right": True, **shares("built-in speed", seconds[1], seconds), "seconds": seconds[0]}
     facts = on_the_cpu(exercise, folder / exercise.file, cases) if exercise.device == CPU else on_the_emulator(cases)
     missed = missed_marks(exercise, facts["counts"])

@@ -47,9 +47,8 @@ def test_a_child_keeps_its_own_sitecustomize(tmp_path, monkeypatch):
 
 
 def test_a_command_is_found_on_the_path(tmp_path, monkeypatch):
-    (command := tmp_path / f"blur{'.exe' * IS_WINDOWS}").write_text(
-        "import onnxruntime, sys; print(onnxruntime.__name__, sys.argv[1])"
-    )
+    command = tmp_path / ("blur.exe" if IS_WINDOWS else "blur")
+    command.write_text("import onnxruntime, sys; print(onnxruntime.__name__, sys.argv[1])")
     command.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     assert python("-m", "minirt.compat", "blur", "a.png").split() == ["minirt.compat.onnxruntime", "a.png"]

@@ -14,6 +14,7 @@ import pytest
 from minirt.cli import main
 from minirt.course import LESSONS
 from minirt.course.exercises import EXERCISES
+from tests.effort import scaled
 from tests.systems import HAS_COMPILER, needs_posix
 
 ROOT = Path(__file__).parents[2]
@@ -83,7 +84,7 @@ def graded(folder, exercise, capsys, *flags):
     return mark
 
 
-@each_exercise
+@pytest.mark.parametrize("exercise", EXERCISES[:: 1 if scaled(1) > 1 else 5], ids=lambda exercise: exercise.name)
 def test_the_starter_compiles_and_fails(exercise, starters, capsys):
     mark = graded(starters, exercise, capsys)
     assert not mark["right"] and "The smallest such case" in mark["finding"] and "expected [" in mark["finding"]

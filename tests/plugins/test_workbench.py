@@ -15,6 +15,7 @@ from minirt.core.errors import KernelError
 from minirt.testing import check, check_kernel
 from tests.onnx_models import Net, assert_close
 from tests.ops.support import noise
+from tests.systems import needs_compiler
 from tests.tflite_models import RELU6, SAME, Tensor, build, constant, fed, operator
 
 PLUGIN = str(Path(__file__).with_name("depthwise_plugin.py"))
@@ -135,6 +136,7 @@ def test_a_float_kernel_in_a_quantized_model_warns_or_stands_back(register):
     assert outline(minirt.load(data, kernels=PREFERRED)) == [("integer", ["Clip"])]
 
 
+@needs_compiler
 def test_try_checks_and_times_a_models_own_layers(tmp_path, capsys):
     net = Net()
     y = net.op("Relu", net.op("Conv", net.input(1, 600, 5, 5), net.weights(600, 1, 3, 3), group=600, name="wide"))
@@ -175,6 +177,7 @@ LOOP = "from minirt.native.simd cimport LANES\ncdef void f(int n) noexcept nogil
         ("a.cu", "__global__ void f(float* y) {\n  y[0] = 1\n}\n", r"a\.cu:2:\d+: error: expected"),
     ],
 )
+@needs_compiler
 def test_a_compile_error_points_at_the_users_line(name, source, cause, tmp_path):
     (tmp_path / name).write_text(source)
     with pytest.raises(KernelError, match=cause):

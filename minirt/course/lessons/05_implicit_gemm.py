@@ -68,7 +68,8 @@ ladder()
 # keeping: only the innermost loop has to be fast, and you may be generous anywhere else. It would not hold for a
 # network's first layer, whose taps have just three channels.
 #
-# Compare with the first rung. This is the same op on the same data, and tens of times as fast.
+# Compare with the first rung. This is the same op on the same data, and some twenty to two hundred times as fast, by
+# the width of your vectors.
 #
 # If the rung is lower than that of lesson 4, look at the work item. Here it is a single strip, which goes through all
 # 2.4 MB of the weights before the next strip does so again. You know the cure from the last lesson: give an item

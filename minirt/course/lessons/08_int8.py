@@ -63,7 +63,7 @@ assert np.iinfo(np.int32).max // 255**2 > 33_000  # so many products always fit
 # ## Predict
 #
 # This exercise has plain loops, and none of [the vector primitives](primitives.md). In lesson 1 such loops reached a
-# percent or two. Will these do as badly?
+# few percent at most. Will these do as badly?
 #
 # ## Measure
 #

@@ -54,7 +54,7 @@ assert list(counts.values()) == [1, 4, 32, 1]
 
 # %% [markdown]
 # Write the kernel in `12_cuda_convolution.cu`. Try the bad order first. Its results are right, so only the count of
-# sectors gives it away, and to pass that may be 4.5 for each request at most. In the picture, each row of a tensor is a
+# sectors gives it away, and to pass that may be 5 for each request at most. In the picture, each row of a tensor is a
 # pixel or a tap, and each column a channel. Compare what one warp covers in the two orders.
 
 # %%

@@ -44,8 +44,8 @@ grids(
 # ## Measure
 #
 # Write the loop's body in `13_cuda_shared_memory.cu`. The marking counts the loads from both memories, so the products
-# must really come from the shared tiles. In the picture, see how little your one thread fetches, and that it is not the
-# row and the column that its own output needs.
+# must really come from the shared tiles. In the picture, see how little your one thread fetches of the row and the
+# column that its own output needs.
 
 # %%
 mark(13)

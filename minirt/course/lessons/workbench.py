@@ -20,7 +20,7 @@ from minirt.backends.cpu import native
 from minirt.core.system import usable_cores
 from minirt.course import marking
 from minirt.course.exercises import EXERCISES
-from minirt.testing.given import case_of, median_seconds
+from minirt.testing.given import case_of
 
 HERE = Path(__file__).parent
 # A cell of `grids` holds an index into these: unused, three kinds of use, and a mistake.
@@ -74,7 +74,7 @@ def mark(exercise: int) -> None:
 def verdict_lines(result: dict[str, Any]) -> list[str]:
     shares = result["share"], result["built_in_share"]
     lines = [f"Right. Yours reaches {shares[0]:.1%} of the {result['measure']}, and minirt's own {shares[1]:.1%}."]
-    lines += [f"{count:10.3g}  {meaning}" for meaning, count in result.get("counts", {}).items()]
+    lines += [f"{round(count, 3):10g}  {meaning}" for meaning, count in result.get("counts", {}).items()]
     if "seconds_to_beat" in result:
         outcome = "You beat it!" if result["seconds"] < result["seconds_to_beat"] else "Keep going."
         yours, rival = 1e3 * result["seconds"], 1e3 * result["seconds_to_beat"]
@@ -83,10 +83,11 @@ def verdict_lines(result: dict[str, Any]) -> list[str]:
 
 
 def ladder() -> None:
-    """Your kernels on one layer, as they were last marked."""
+    """Your kernels on one layer, as they were last marked. All are set against the highest peak of those markings."""
     results = {f"{number}. {name}": latest_mark(number) for number, name in RUNGS.items()}
-    shares = {name: 100 * result["share"] if result else 0 for name, result in results.items()}
-    labels = [f"{share:.0f}%" if share else "not marked right so far" for share in shares.values()]
+    least = min((result["seconds"] * result["share"] for result in results.values() if result), default=0)
+    shares = {name: 100 * least / result["seconds"] if result else 0 for name, result in results.items()}
+    labels = [f"{share:.{int(share < 10)}f}%" if share else "not marked right so far" for share in shares.values()]
     bars(shares, "Your kernels on one layer of a ResNet, as a share of the peak", labels)
 
 
@@ -110,7 +111,7 @@ def gflops(exercise: int, variants: Mapping[str, Mapping[str, int]]) -> dict[str
         marking.register(chosen, module, f"variant{index}")
         timers.append(marking.all_layers(cases, f"variant{index}", "cpu", settings.get("threads", 1)))
     flops = sum(case.node.op.flops(case.node.inputs, case.node.y) for case in cases)
-    return {name: flops / seconds / 1e9 for name, seconds in zip(variants, median_seconds(timers, 1), strict=True)}
+    return {name: flops / seconds / 1e9 for name, seconds in zip(variants, marking.least_seconds(timers), strict=True)}
 
 
 def run_apart(code: str) -> None:
@@ -138,15 +139,16 @@ def bars(values: Mapping[str, float], title: str, labels: Sequence[str] = ()) ->
 
 def grids(panels: Mapping[str, np.ndarray], labels: Mapping[str, np.ndarray] | None = None, caption: str = "") -> None:
     """Matrices side by side, by their titles. `labels` has a text for each cell of some of them."""
-    widths = [max(cells.shape[1], len(title) / 4) for title, cells in panels.items()]
+    widths = [max(cells.shape[1], len(title) / 3) for title, cells in panels.items()]
     height = max(len(cells) for cells in panels.values())
     unit = min(0.45, 10 / sum(widths), 5 / height)
-    size = max(unit * sum(widths) + 0.4 * len(panels), len(caption) / 13), unit * height + 0.5 + 0.3 * bool(caption)
+    size = max(unit * sum(widths) + 0.4 * len(panels), len(caption) / 13), unit * height + 0.65 + 0.3 * bool(caption)
     figure, row = plt.subplots(1, len(panels), figsize=size, width_ratios=widths, squeeze=False, layout="constrained")
+    edges = "white" if unit > 0.1 else "none"
     if caption:
         figure.supxlabel(caption, fontsize=10)
     for axes, width, (title, cells) in zip(row[0], widths, panels.items(), strict=True):
-        axes.pcolormesh(cells, cmap=ListedColormap(COLOURS), vmin=0, vmax=4, edgecolors="white", linewidth=3 * unit)
+        axes.pcolormesh(cells, cmap=ListedColormap(COLOURS), vmin=0, vmax=4, edgecolors=edges, linewidth=3 * unit)
         spare = (width - cells.shape[1]) / 2
         axes.set(aspect="equal", xlim=(-spare, width - spare), ylim=(len(cells), 0))
         axes.set_title(title, fontsize=10)
