@@ -93,7 +93,7 @@ def test_the_api_page_has_every_eager_op():
 def test_the_cli_page_has_every_command_and_flag():
     page = (ROOT / "docs" / "cli.md").read_text(encoding="utf-8")
     flags = {flag for spellings in ARGUMENTS for flag in spellings.split() if flag.startswith("--")}
-    assert set(re.findall(r"(?<!-)--[a-z]+", page)) == flags | {"--version", "--help"}
+    assert set(re.findall(r"(?<!-)--[a-z][a-z-]*", page)) == flags | {"--version", "--help"}
     assert set(re.findall(r"^\| `minirt ([a-z]+)", page, re.MULTILINE)) == set(COMMANDS)
 
 

@@ -22,10 +22,11 @@ from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Node, Value
 from minirt.opdefs.elementwise import Relu
 from minirt.plugins.bench import Bench
+from minirt.quantize.driver import quantize
 
 COMPAT = compat, litert, onnxruntime
 PROMISES = Path(__file__).with_name("public_api.txt")
-USER_PAGES = ("api", "cli", "course", "cuda", "onnx", "plugins", "porting", "service", "tflite")
+USER_PAGES = ("api", "cli", "course", "cuda", "onnx", "plugins", "porting", "service", "teaching", "tflite")
 USER_DOCS = "".join((PROMISES.parent.parent / f"docs/{page}.md").read_text(encoding="utf-8") for page in USER_PAGES)
 
 
@@ -46,7 +47,9 @@ def members(name, kind):
 def module_lines(module):
     for name in module.__all__:
         value, full_name = getattr(module, name), f"{module.__name__}.{name}"
-        if inspect.ismodule(value):
+        if value is minirt.quantize:  # a package that is called. `track` is the command line's
+            yield full_name + re.sub(r", track=.*", ")", parameters(quantize))
+        elif inspect.ismodule(value):
             yield from module_lines(value)
         elif inspect.isclass(value):
             yield full_name + (parameters(value) if value is minirt.Tensor else "")  # no other is made by callers

@@ -21,6 +21,12 @@ ROOT = Path(__file__).parents[2]
 each_exercise = pytest.mark.parametrize("exercise", EXERCISES, ids=lambda exercise: exercise.name)
 
 
+def exercises(*sample):
+    """Each takes several compilations, so only a long run has them all."""
+    chosen = EXERCISES if scaled(1) > 1 else [EXERCISES[number] for number in sample]
+    return pytest.mark.parametrize("exercise", chosen, ids=lambda exercise: exercise.name)
+
+
 @pytest.fixture(autouse=True)
 def cache(monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(ROOT / "build" / "cache"))
@@ -84,13 +90,13 @@ def graded(folder, exercise, capsys, *flags):
     return mark
 
 
-@pytest.mark.parametrize("exercise", EXERCISES[:: 1 if scaled(1) > 1 else 5], ids=lambda exercise: exercise.name)
+@exercises(0, 10, 15)
 def test_the_starter_compiles_and_fails(exercise, starters, capsys):
     mark = graded(starters, exercise, capsys)
     assert not mark["right"] and "The smallest such case" in mark["finding"] and "expected [" in mark["finding"]
 
 
-@each_exercise
+@exercises(0, 1, 4, 8, *range(10, 18))
 def test_the_lesson_holds_and_its_solution_passes(exercise, solutions):
     skip_without_a_compiler(exercise)
     settings = {"PYTHONPATH": f"{ROOT}{os.pathsep}{solutions}", "MPLBACKEND": "agg", "CUDA_VISIBLE_DEVICES": ""}

@@ -3,6 +3,8 @@
 #
 # panel:  [the bias, the step][BYTE_NR] floats, then [K][BYTE_NR] int8
 
+from minirt._kernels.simd cimport iload_int8, vfrom_integers, vstore_up_to
+
 cdef enum:
     BYTE_VECTORS = 8
     BYTE_NR = BYTE_VECTORS * LANES

@@ -12,9 +12,7 @@ from libc.math cimport INFINITY
 from minirt._kernels.elementwise.epilogue cimport Epilogue, run_stages
 from minirt._kernels.executor.step cimport bind
 from minirt._kernels.gemm.float_tile cimport FloatTile, store_tile
-from minirt._kernels.simd cimport (
-    iload_int8, prefetch, vclamp, vf, vfma, vfrom_integers, vload, vsplat, vstore, vstore_up_to,
-)
+from minirt._kernels.simd cimport prefetch, vclamp, vf, vfma, vload, vsplat, vstore
 
 cdef enum:
     MAX_VECTORS = 3
