@@ -54,6 +54,9 @@ def test_a_command_is_found_on_the_path(tmp_path, monkeypatch):
     assert python("-m", "minirt.compat", "blur", "a.png").split() == ["minirt.compat.onnxruntime", "a.png"]
     lost = subprocess.run([sys.executable, "-m", "minirt.compat", "lost"], capture_output=True, text=True)
     assert "no script lost, here or on the PATH" in lost.stderr
+    command.write_text('#!/bin/sh\nexec other "$@"')
+    shim = subprocess.run([sys.executable, "-m", "minirt.compat", "blur"], capture_output=True, text=True)
+    assert "is no Python script" in shim.stderr
 
 
 def test_the_environment_sets_the_precision(monkeypatch):
