@@ -58,10 +58,13 @@ wheel)
     ;;
 test)
     wheel=$(echo "$checkout/dist/"*-"$tag"-win_amd64.whl)
-    [ -d "$packages/pytest" ] || install "$wheel[test]" colorama  # which pip leaves out, since it runs on Linux
+    if ! cmp -s pyproject.toml "$windows/pyproject.toml"; then
+        install "$wheel[test]" colorama  # which pip leaves out, since it runs on Linux
+        cp pyproject.toml "$windows"
+    fi
     install --no-deps "$wheel"
     enter_copy
-    rm -rf minirt  # so that the wheel is what runs
+    find minirt -name '*.py' -delete  # so that the wheel is what runs
     under_wine -m pytest -q -p no:cacheprovider "$@" </dev/null
     ;;
 run)

@@ -35,7 +35,9 @@ def test_the_ops_page_is_current():
 @pytest.fixture
 def folder(tmp_path):
     """What snippets may take for granted: the demo's model, here and as in a clone, and inputs for it."""
-    shutil.copytree(digits.MODEL.parent, tmp_path / "minirt/cli/digits", ignore=shutil.ignore_patterns("*.py"))
+    (tmp_path / "minirt/cli/digits").mkdir(parents=True)
+    for name in ("model.onnx", "samples.npz"):
+        shutil.copy(digits.MODEL.with_name(name), tmp_path / "minirt/cli/digits")
     shutil.copy(digits.MODEL, tmp_path / "model.onnx")
     images, _ = digits.held_out_samples()
     np.save(tmp_path / "x.npy", images)

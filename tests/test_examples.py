@@ -7,12 +7,16 @@ from pathlib import Path
 
 import pytest
 
+from tests.systems import needs_dask_cluster
+
 ROOT = Path(__file__).parent.parent
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
 CANNOT_RUN_HERE = 77  # an example exits with this, and its reason, if it lacks a GPU, a package or a download
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "example", [pytest.param(x, id=x.name, marks=[needs_dask_cluster] * ("dask" in x.name)) for x in EXAMPLES]
+)
 def test_example_runs(example, tmp_path):
     usual_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     environment = {
