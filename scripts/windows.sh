@@ -43,7 +43,11 @@ wheel)
     enter_copy
     rm -f "$checkout/dist/"*-"$tag"-win_amd64.whl
     [ ! -d build ] || find build -type f -path "build/lib.*" ! -name "*.pyd" -delete  # files that the source no longer has
-    libraries=$windows/python${version/./}.dll,$windows/ucrtbase.dll  # MinGW's own sine is wrong for large angles
+    # MinGW's own versions of these are slow, and its sine is wrong for large angles.
+    mkdir -p build
+    printf '%s\n' "LIBRARY ucrtbase.dll" EXPORTS sinf cosf expf logf log1pf powf fmodf >build/math.def
+    x86_64-w64-mingw32-dlltool --input-def build/math.def --output-lib build/math.a
+    libraries=$windows/python${version/./}.dll,build/math.a
     CC=$compiler LDSHARED="$compiler -shared -static -s" CPPFLAGS="-I$windows/include -I$packages/numpy/_core/include" \
         SETUPTOOLS_EXT_SUFFIX=.$tag-win_amd64.pyd "$python" setup.py --quiet \
         build_ext --link-objects "$libraries" bdist_wheel --plat-name win_amd64

@@ -14,6 +14,7 @@ from onnx import helper, numpy_helper
 
 import minirt
 from minirt.formats.onnx import parse
+from tests.closeness import assert_close
 from tests.programs import by_references
 
 MICROSOFT = "com.microsoft"
@@ -38,17 +39,6 @@ def run_onnxruntime(data, feeds):
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
     return dict(zip([output.name for output in session.get_outputs()], session.run(None, feeds), strict=True))
-
-
-def assert_close(got, expected, tolerance=1e-5, steps=0, label=""):
-    """Floats may differ by `tolerance` times the largest finite expected value, and integers by `steps`."""
-    assert (got.shape, got.dtype) == (expected.shape, expected.dtype), label
-    if expected.dtype.kind in "iub" and not steps:
-        np.testing.assert_array_equal(got, expected, label)
-        return
-    exact = expected.astype(np.float64)
-    allowed = steps if expected.dtype.kind in "iu" else tolerance * np.abs(exact[np.isfinite(exact)]).max(initial=1e-30)
-    np.testing.assert_allclose(got.astype(np.float64), exact, rtol=0, atol=allowed, err_msg=label)
 
 
 def ints(*values):

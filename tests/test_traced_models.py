@@ -11,8 +11,9 @@ import pytest
 import minirt
 from minirt import ops
 from minirt.cli import digits
+from tests.closeness import assert_close
 from tests.formats.tflite.test_control_flow import accumulator
-from tests.onnx_models import Net, assert_close
+from tests.onnx_models import Net
 from tests.ops.calls import traced_call
 from tests.ops.support import noise
 from tests.tflite_models import Tensor, build, fed, operator, pack

@@ -6,7 +6,7 @@ import pytest
 
 import minirt
 from minirt import Tensor, ops
-from tests.onnx_models import assert_close
+from tests.closeness import assert_close
 from tests.ops.calls import traced_call
 from tests.ops.support import convolve, noise
 

@@ -16,7 +16,8 @@ from PIL import Image
 import minirt
 from minirt.cli import digits, main
 from tests import tflite_models as lite
-from tests.onnx_models import Net, assert_close, ints, run_onnxruntime
+from tests.closeness import assert_close
+from tests.onnx_models import Net, ints, run_onnxruntime
 
 IMAGE = np.ones((1, 1, 8, 8), np.float32)
 

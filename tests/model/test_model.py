@@ -7,8 +7,9 @@ import pytest
 import minirt
 from minirt import Tensor
 from tests import tflite_models as lite
+from tests.closeness import assert_close
 from tests.odd_bools import check_any_byte_is_true
-from tests.onnx_models import Net, assert_close, ints, run_onnxruntime
+from tests.onnx_models import Net, ints, run_onnxruntime
 from tests.ops.support import noise
 
 X = noise(2, 3, 8, 8)

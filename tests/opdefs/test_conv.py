@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from minirt.opdefs.conv import FusedConv
-from tests.onnx_models import Net, assert_close
+from tests.closeness import assert_close
+from tests.onnx_models import Net
 
 DIMENSIONS = pytest.mark.parametrize("dims", [1, 2, 3])
 TRIALS = 25

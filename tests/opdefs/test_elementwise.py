@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from minirt.opdefs.elementwise import Rsqrt, SquaredDifference
-from tests.onnx_models import Net, assert_close, floats
+from tests.closeness import assert_close
+from tests.onnx_models import Net, floats
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 import minirt
-from tests.onnx_models import assert_close
+from tests.closeness import assert_close
 
 TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 1e-5, "float64": 1e-12}
 FLOAT_TYPES = [np.dtype(kind) for kind in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)]

@@ -13,7 +13,8 @@ from minirt import ops
 from minirt.cli import main
 from minirt.core.errors import KernelError
 from minirt.testing import check, check_kernel
-from tests.onnx_models import Net, assert_close
+from tests.closeness import assert_close
+from tests.onnx_models import Net
 from tests.ops.support import noise
 from tests.systems import needs_compiler
 from tests.tflite_models import RELU6, SAME, Tensor, build, constant, fed, operator

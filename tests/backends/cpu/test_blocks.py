@@ -5,7 +5,8 @@ import pytest
 
 import minirt
 from minirt.backends.cpu import backend, native, ring
-from tests.onnx_models import Net, assert_close, run_onnxruntime
+from tests.closeness import assert_close
+from tests.onnx_models import Net, run_onnxruntime
 
 WINDOWS = [(3, 1), (3, 2), (5, 1), (5, 2)]
 

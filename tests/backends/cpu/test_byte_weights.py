@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import minirt
-from tests.onnx_models import MICROSOFT, Net, assert_close, floats, run_references
+from tests.closeness import assert_close
+from tests.onnx_models import MICROSOFT, Net, floats, run_references
 
 
 def weight_bytes(net, *outputs):

@@ -5,7 +5,7 @@ import pytest
 
 import minirt
 from benchmarks.models import write_model
-from tests.onnx_models import assert_close
+from tests.closeness import assert_close
 
 
 @pytest.mark.parametrize("name", ["efficientnet_b0.onnx", "shufflenet_v2.onnx", "unet.onnx"])

@@ -11,7 +11,8 @@ from minirt.backends.cuda.gpu import gpu_named
 from minirt.backends.cuda.tiles import Cores
 from minirt.core.dtypes import FLOAT32
 from tests import windows
-from tests.onnx_models import Net, assert_close, ints
+from tests.closeness import assert_close
+from tests.onnx_models import Net, ints
 from tests.ops.support import noise
 
 

@@ -16,10 +16,11 @@ from minirt.compiler.driver import Settings, make_plan
 from minirt.dispatch.backend import open_backend
 from minirt.dispatch.weight_cache import WeightCache
 from tests.backends.cuda.compiling import compiled_together, functions_of
+from tests.closeness import assert_close
 from tests.effort import scaled
 from tests.graphs import evaluate
 from tests.odd_bools import check_any_byte_is_true
-from tests.onnx_models import Net, assert_close, ints
+from tests.onnx_models import Net, ints
 from tests.random_graphs import RandomGraph
 
 IMAGES = digits.held_out_samples()[0][:8]

@@ -11,7 +11,7 @@ from minirt.dispatch.registry import REFERENCE, select_kernel
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from tests.backends.cuda.compiling import compiled_together
-from tests.onnx_models import assert_close
+from tests.closeness import assert_close
 from tests.ops.calls import good_arguments
 from tests.ops.support import TOLERANCES, laid_out, noise
 

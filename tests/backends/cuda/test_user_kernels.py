@@ -9,7 +9,8 @@ import minirt
 from minirt import Tensor, ops
 from minirt.dispatch import registry
 from minirt.testing import check_kernel
-from tests.onnx_models import Net, assert_close
+from tests.closeness import assert_close
+from tests.onnx_models import Net
 
 SOURCE = Path(__file__).with_name("kernels.cu")
 MODULE = minirt.build(SOURCE)

@@ -8,7 +8,8 @@ import pytest
 
 import minirt
 from minirt.graph.control import MOST_NESTING
-from tests.onnx_models import assert_close, run_onnxruntime
+from tests.closeness import assert_close
+from tests.onnx_models import run_onnxruntime
 from tests.systems import needs_posix
 
 X = np.float32([[1, -2, 3], [4, 5, -6]])

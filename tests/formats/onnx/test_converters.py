@@ -8,7 +8,8 @@ import pytest
 from minirt.formats.onnx import parse
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
-from tests.onnx_models import Net, assert_close, floats, ints
+from tests.closeness import assert_close
+from tests.onnx_models import Net, floats, ints
 
 
 def emitted(net, output):

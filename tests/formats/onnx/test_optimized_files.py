@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.onnx_models import MICROSOFT, Net, assert_close
+from tests.closeness import assert_close
+from tests.onnx_models import MICROSOFT, Net
 
 
 @pytest.mark.parametrize(("activation", "numbers"), [("Relu", None), ("Clip", [0.0, 0.5]), ("LeakyRelu", [0.2])])
