@@ -24,7 +24,8 @@ under_wine() {
     # Not in the checkout, since it links to the root of the file system.
     export WINEPREFIX=${XDG_CACHE_HOME:-$HOME/.cache}/minirt/wine WINEDEBUG=-all
     # Wine's own C and C++ libraries and its WMI lack what Python and the peers need.
-    export WINEDLLOVERRIDES="ucrtbase,msvcp140,vcruntime140,vcruntime140_1=n,b;wbemprox,winedbg.exe=d"
+    # Its desktop would inherit a child's pipe, and hold it open.
+    export WINEDLLOVERRIDES="ucrtbase,msvcp140,vcruntime140,vcruntime140_1=n,b;wbemprox,winedbg.exe,explorer.exe=d"
     [ -d "$WINEPREFIX" ] || { mkdir -p "$WINEPREFIX" && wine winecfg -v win10; }
     unset PYTHONDONTWRITEBYTECODE CC
     cat - | LC_ALL=C.UTF-8 wine "$windows/python.exe" "$@" 2>&1 | cat  # it cannot start with files as its streams

@@ -33,6 +33,7 @@ def cache(monkeypatch):
 
 
 def written(folder, *flags):
+    pytest.importorskip("jupytext", exc_type=ImportError)  # Wine cannot load one of its libraries
     assert main(["lessons", str(folder), *flags]) == 0
     return folder
 
