@@ -1,7 +1,14 @@
 /* The primitives of simd.h for AVX2, with FMA and F16C, and perhaps AVX-VNNI. */
 #include <immintrin.h>
 
-PRIMITIVE vf vfma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
+/* Holds a product in its place among the loads of an unrolled tile. Clang would do those first, and spill them. */
+#if defined(__clang__)
+#define IN_PLACE(product) ({ __auto_type held = product; __asm__ volatile("" : "+x"(held)); held; })
+#else
+#define IN_PLACE(product) product
+#endif
+
+PRIMITIVE vf vfma(vf a, vf b, vf c) { return IN_PLACE(_mm256_fmadd_ps(a, b, c)); }
 PRIMITIVE vf vmax(vf a, vf b) { return _mm256_max_ps(a, b); }
 PRIMITIVE vf vmin(vf a, vf b) { return _mm256_min_ps(a, b); }
 PRIMITIVE vf vsqrt(vf v) { return _mm256_sqrt_ps(v); }
@@ -39,7 +46,7 @@ PRIMITIVE void vstore_float16(uint16_t *p, vf v) {
 enum { BYTE_DOT_IS_SIGNED = 0 };
 PRIMITIVE vi idot(vi a, vi b, vi sums) { return (vi)_mm256_dpwssd_avx_epi32((__m256i)sums, (__m256i)a, (__m256i)b); }
 PRIMITIVE vi idot_bytes(vi a, vi b, vi sums) {
-  return (vi)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)a, (__m256i)b);
+  return (vi)IN_PLACE(_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)a, (__m256i)b));
 }
 #else
 /* The empty asm stops the compiler from regrouping the additions of an unrolled tile, which would spill its sums. */
