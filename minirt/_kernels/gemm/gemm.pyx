@@ -36,6 +36,7 @@ cdef inline void microkernel(
     const GemmBlock* block, Region* region, const char** a, const float* b, Py_ssize_t row, Py_ssize_t column,
 ) noexcept nogil:
     cdef vf[MAX_MR][MAX_VECTORS] sums
+    cdef vf[MAX_VECTORS] w
     cdef vf x
     cdef Py_ssize_t i, j, k, offset
     for i in range(mr):
@@ -47,10 +48,12 @@ cdef inline void microkernel(
         if mr < MAX_MR:   # the tallest tile has no general registers to spare
             prefetch(region.ahead)
             region.ahead += region.ahead_stride
+        for j in range(vectors):
+            w[j] = vload(b + j * LANES)
         for i in range(mr):
             x = vsplat((<const float*>(a[i] + offset))[0])
             for j in range(vectors):
-                sums[i][j] = vfma(x, vload(b + j * LANES), sums[i][j])
+                sums[i][j] = vfma(x, w[j], sums[i][j])
     store_tile(
         mr, vectors, sums, &block.epilogue, block.c, block.c_stride, block.targets if indirect else NULL,
         row, column, region.end_column,

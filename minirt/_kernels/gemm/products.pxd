@@ -53,15 +53,17 @@ cdef inline void add_products(
 ) noexcept nogil:
     """One word of each row of A, with one row of B. Unrolling the loop around this makes GCC spill."""
     cdef Py_ssize_t i, j
-    cdef vi x, w
+    cdef vi x
+    cdef vi[3] w
+    for j in range(vectors):
+        w[j] = iload(b + j * LANES)
     for i in range(mr):
         x = iload_word(a[i] + offset)
         for j in range(vectors):
-            w = iload(b + j * LANES)
             if Sum is vf:
-                sums[i][j] = vfma_word(vfrom_bits(x), vfrom_bits(w), sums[i][j])
+                sums[i][j] = vfma_word(vfrom_bits(x), vfrom_bits(w[j]), sums[i][j])
             else:
-                sums[i][j] = idot_bytes_word(x, w, sums[i][j]) if kind == BYTES else idot_word(x, w, sums[i][j])
+                sums[i][j] = idot_bytes_word(x, w[j], sums[i][j]) if kind == BYTES else idot_word(x, w[j], sums[i][j])
 
 
 cdef inline void make_words(

@@ -3,7 +3,7 @@
 
 /* Holds a product in its place among the loads of an unrolled tile. Clang would do those first, and spill them. */
 #if defined(__clang__)
-#define IN_PLACE(product) ({ __auto_type held = product; __asm__ volatile("" : "+x"(held)); held; })
+#define IN_PLACE(product) ({ __auto_type held = product; __asm__ volatile("" : : "x"(held)); held; })
 #else
 #define IN_PLACE(product) product
 #endif
