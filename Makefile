@@ -14,7 +14,7 @@ PARALLEL ?= --numprocesses auto --maxprocesses 8 --dist worksteal
 export ORT_DISABLE_TELEMETRY := 1
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
-.PHONY: all demo test lint bench docs check-full check-sanitizers check-sanitizer-sample check-pool
+.PHONY: all demo test lint bench docs check-full check-sanitizers check-pool
 .PHONY: check-fuzz check-service check-avx512 check-avxvnni check-arm check-old-x86 check-oldest check-course check-cuda
 .PHONY: check-clang check-windows check-workflows windows-wheel gpu-wheels clean
 
@@ -52,12 +52,6 @@ check-full: check-service .venv/pycuda.stamp
 
 check-sanitizers: .venv/test.stamp
 	bash scripts/sanitize.sh "$(BIN)/python" tests/backends/cpu
-
-# What CI has time for: the executor and three families of kernels, for one instruction set.
-check-sanitizer-sample: all .venv/test.stamp
-	set=$$(grep -qsw avx2 /proc/cpuinfo && echo avx2 || echo portable) && \
-	MINIRT_ONLY=executor,gemm_$$set,pooling_$$set,strided_$$set bash scripts/sanitize.sh "$(BIN)/python" \
-		tests/backends/cpu/test_properties.py -k "$$set and float32 and (direct or gemm or Pool or copy)"
 
 # The tests with the lowest versions that pyproject.toml allows, which hide those in .venv.
 check-oldest: all .venv/test.stamp

@@ -68,7 +68,7 @@ def extensions() -> list[Extension]:
         builds = sorted({flags.build_of(name, instruction_set) for instruction_set in instruction_sets})
         is_plain = sources[name].parent.name in PLAIN_FOLDERS
         found += [each] if is_plain else [kernel_family(name, each.sources[0], build) for build in builds]
-    only = os.environ.get("MINIRT_ONLY")  # such as "executor,gemm_avx2", for a quick sample under the sanitizers
+    only = os.environ.get("MINIRT_ONLY")  # such as "gemm_neon,depthwise_neon", for a check that needs no more
     return [each for each in found if not only or each.name.rpartition(".")[2] in only.split(",")]
 
 

@@ -17,12 +17,9 @@ for library in libasan.so libstdc++.so.6; do
     preload="$preload $path"
 done
 
-checkout=$PWD
 work=$PWD/build/sanitized
 source scripts/common.sh
 enter_copy
-# MINIRT_ONLY names the extensions that setup.py builds. The others are then the ordinary ones.
-[ -z "${MINIRT_ONLY:-}" ] || cp "$checkout"/minirt/_kernels/built/*.so minirt/_kernels/built
 MINIRT_SANITIZE=address,undefined "$python" setup.py --quiet build_ext --inplace
 
 # Python frees little at exit, so leak reports would be noise. --capture=sys lets a sanitizer's report through.

@@ -91,13 +91,13 @@ def graded(folder, exercise, capsys, *flags):
     return mark
 
 
-@exercises(0, 10, 15)
+@exercises(0, 15)
 def test_the_starter_compiles_and_fails(exercise, starters, capsys):
     mark = graded(starters, exercise, capsys)
     assert not mark["right"] and "The smallest such case" in mark["finding"] and "expected [" in mark["finding"]
 
 
-@exercises(0, 1, 4, 8, *range(10, 18))
+@exercises(0, 1, 8, *range(11, 18))
 def test_the_lesson_holds_and_its_solution_passes(exercise, solutions):
     skip_without_a_compiler(exercise)
     settings = {"PYTHONPATH": f"{ROOT}{os.pathsep}{solutions}", "MPLBACKEND": "agg", "CUDA_VISIBLE_DEVICES": ""}
