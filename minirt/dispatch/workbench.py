@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from minirt.core.dtypes import Shape
-from minirt.core.errors import UnsupportedError
+from minirt.core.errors import OutOfMemoryError, UnsupportedError
 from minirt.core.free_sizes import Table, fixed, per_shape
 from minirt.core.immutable import Record, replace
 from minirt.core.limits import UNLIMITED, Budget
@@ -155,7 +155,10 @@ Step = NativeStep | PythonStep
 
 @per_shape
 def native_step(bind: Binder, params: Params, failure: Failure, *others: Any) -> NativeStep:
-    return NativeStep(*bind(params), str.format(*failure), *others)
+    try:
+        return NativeStep(*bind(params), str.format(*failure), *others)
+    except OverflowError:
+        raise OutOfMemoryError("a tensor is too large: it passes the limit of 2^63 bytes that addresses set") from None
 
 
 @per_shape
