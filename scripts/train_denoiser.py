@@ -8,15 +8,14 @@ same edges and flat areas. The network is four 3x3 convolutions, whose result is
 
 import itertools
 import math
-from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from minirt.course import DENOISER
 from scripts.train_digits import Weights, conv
 
-MODEL = Path(__file__).resolve().parent.parent / "minirt" / "course" / "denoiser.onnx"
 LAYERS = {f"conv{n}": (outs, ins, 3, 3) for n, (ins, outs) in enumerate(itertools.pairwise((1, 16, 16, 16, 1)), 1)}
 NOISE = 0.1  # its standard deviation, for pixels from -0.5 to 0.5
 SIDE = 24
@@ -90,4 +89,4 @@ def to_onnx(weights: Weights) -> onnx.ModelProto:
 
 
 if __name__ == "__main__":
-    onnx.save(to_onnx(train(np.random.default_rng(0))), MODEL)
+    onnx.save(to_onnx(train(np.random.default_rng(0))), DENOISER)

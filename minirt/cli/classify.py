@@ -1,14 +1,12 @@
 """`minirt classify`: pictures in, the likeliest classes of each out."""
 
-import csv
-import io
 import sys
 from argparse import Namespace
 
 import numpy as np
 
 from minirt.cli.classifier import Classifier
-from minirt.cli.files import as_text, check_destination, output_file
+from minirt.cli.files import as_text, check_destination, write_table
 from minirt.cli.labels import LABEL_KEYS, STRUCTURED, labels_in, read_labels
 from minirt.cli.loading import load_model
 from minirt.cli.pictures import find_pictures, read_ahead
@@ -36,9 +34,7 @@ def classify_command(arguments: Namespace) -> None:
         check_destination(arguments.csv, ".csv", [arguments.model, arguments.labels or "", *paths])
     print(classifier)
 
-    table = io.StringIO()
-    writer = csv.writer(table)
-    writer.writerow(CSV_COLUMNS)
+    rows = []
     classified = 0
     for pixels, path in zip(read_ahead(classifier.pixels, paths), with_progress(paths, "Classifying"), strict=True):
         try:
@@ -52,10 +48,9 @@ def classify_command(arguments: Namespace) -> None:
             print("", printable(path), *(f"{scores[i]:8.1%}  {printable(labels[i])}" for i in best), sep="\n")
         else:
             for rank, index in enumerate(best, 1):
-                writer.writerow([as_text(path), rank, index, as_text(labels[index]), f"{scores[index]:.6g}"])
+                rows.append([as_text(path), rank, index, as_text(labels[index]), f"{scores[index]:.6g}"])
     if arguments.csv is not None and classified:
-        with output_file(arguments.csv) as file:
-            file.write(table.getvalue().encode(errors="backslashreplace"))  # a file's name need not be Unicode
+        write_table(arguments.csv, [CSV_COLUMNS, *rows])
         print(f"Wrote {printable(arguments.csv)}: {classified} picture(s)")
     if failures:
         raise FileError(f"classified {classified} picture(s), and skipped {len(failures)}")

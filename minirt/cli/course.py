@@ -1,7 +1,5 @@
 """The course: `minirt lessons` writes it out, `grade` marks it, and `emulate` stands in for the GPU that it needs."""
 
-import csv
-import io
 import json
 import os
 import signal
@@ -13,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import minirt
-from minirt.cli.files import as_text, check_destination, output_file
+from minirt.cli.files import as_text, check_destination, write_table
 from minirt.cli.progress import with_progress
 from minirt.core.dtypes import CUDA
 from minirt.core.errors import DeviceError, FileError, InputError, KernelError, MissingFileError, printable
@@ -120,16 +118,13 @@ def grade_class(folder: Path, exercises: list[Exercise], seed: int, path: str) -
     students = [folder] if has_exercises(folder) else sorted(each for each in folder.glob("[!.]*") if each.is_dir())
     if not any(map(has_exercises, students)):
         raise MissingFileError(f"there are no exercises in {folder}, or in the folders directly within it")
-    table = io.StringIO()
-    writer = csv.writer(table)
-    writer.writerow(["student", *(each.name for each in exercises), "right"])
+    rows = []
     for student in with_progress(students, "Marking"):
         if not has_exercises(student):
             print(printable(f"minirt: there are no exercises directly in {student}"), file=sys.stderr)
         marks = [int(marked(each, student, seed)["right"]) for each in exercises]
-        writer.writerow([as_text(student.absolute().name), *marks, sum(marks)])
-    with output_file(path) as file:
-        file.write(table.getvalue().encode(errors="backslashreplace"))
+        rows.append([as_text(student.absolute().name), *marks, sum(marks)])
+    write_table(path, [["student", *(each.name for each in exercises), "right"], *rows])
     print(printable(f"Wrote {path}: {len(students)} student(s)"))
 
 

@@ -1,10 +1,11 @@
 """Reads the files that a user names, and writes results whole or not at all."""
 
 import contextlib
+import csv
 import io
 import os
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -80,6 +81,13 @@ def write_arrays(path: str, arrays: Mapping[str, np.ndarray]) -> None:
                 array = array.astype(np.float32)
             with archive.open(member, "w", force_zip64=True) as stream:
                 npy.write_array(stream, array, allow_pickle=False)
+
+
+def write_table(path: str, rows: Iterable[Sequence[object]]) -> None:
+    table = io.StringIO()
+    csv.writer(table).writerows(rows)
+    with output_file(path) as file:
+        file.write(table.getvalue().encode(errors="backslashreplace"))  # a file's name need not be Unicode
 
 
 def as_text(cell: str) -> str:

@@ -147,7 +147,7 @@ def late_refusal(prepare: Prepare, node: Node) -> str | None:
         if isinstance(step := bench.steps[0], PythonStep):
             memory = {slot: np.zeros(nbytes, np.uint8) for slot, nbytes in bench.buffers.items()} | bench.constants
             with np.errstate(all="ignore"):
-                step.function([read_only(x.array(memory[x.slot])) if x else None for x in step.inputs])
+                step.function([x.array(memory[x.slot]) if x else None for x in step.inputs])
     except MinirtError as error:
         return f"refuses it: {str(error.__cause__) or 'not implemented'}" if isinstance(error, Declined) else None
     return None
