@@ -17,15 +17,3 @@
 #define MINIRT_STEP static int
 
 PRIMITIVE ptrdiff_t ceil_div(ptrdiff_t a, ptrdiff_t b) { return (a + b - 1) / b; }
-PRIMITIVE vf vclamp(vf x, vf low, vf high) { return vmin(high, vmax(low, x)); }
-PRIMITIVE vf vmaximum(vf a, vf b) { return vfrom_bits(vbits(vmax(a, b)) | vis_nan(a)); }
-PRIMITIVE vf vminimum(vf a, vf b) { return vfrom_bits(vbits(vmin(a, b)) | vis_nan(a)); }
-PRIMITIVE vf vload_up_to(const float *p, ptrdiff_t count) { return count >= LANES ? vload(p) : vload_part(p, count); }
-
-PRIMITIVE void vstore_up_to(float *p, vf v, ptrdiff_t count) {
-  if (count >= LANES) {
-    vstore(p, v);
-  } else {
-    vstore_part(p, v, count);
-  }
-}

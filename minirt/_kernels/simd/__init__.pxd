@@ -1,4 +1,4 @@
-"""The vector primitives of simd.h, and the few helpers that every kernel builds on them."""
+"""The vector primitives of simd.h."""
 
 from libc.stdint cimport int16_t, int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 
@@ -21,6 +21,8 @@ cdef extern from "simd.h" nogil:
     vf vload_part(const float* p, Py_ssize_t count)
     void vstore(float* p, vf v)
     void vstore_part(float* p, vf v, Py_ssize_t count)
+    vf vload_up_to(const float* p, Py_ssize_t count)
+    void vstore_up_to(float* p, vf v, Py_ssize_t count)
     vi iload(const void* p)
     vi iload_once(const void* p)
     void istore(void* p, vi v)
@@ -37,6 +39,9 @@ cdef extern from "simd.h" nogil:
     vf vfma(vf a, vf b, vf c)
     vf vmax(vf a, vf b)
     vf vmin(vf a, vf b)
+    vf vclamp(vf x, vf low, vf high)
+    vf vmaximum(vf a, vf b)
+    vf vminimum(vf a, vf b)
     vf vsqrt(vf v)
     vi vless(vf a, vf b)
     vi vis_nan(vf v)
@@ -72,28 +77,3 @@ cdef extern from "simd.h" nogil:
     vi iblend_halves(vi a, vi b)
     vi ishuffle_bytes(vi v, vi picks)
     vi ilook_up(const uint8_t* table, vi v)
-
-
-cdef inline vf vclamp(vf x, vf low, vf high) noexcept nogil:
-    """Keeps NaN."""
-    return vmin(high, vmax(low, x))
-
-
-cdef inline vf vmaximum(vf a, vf b) noexcept nogil:
-    """NaN if either is. vmax passes on a NaN in b, and a mask with all bits set is itself a NaN."""
-    return vfrom_bits(vbits(vmax(a, b)) | vis_nan(a))
-
-
-cdef inline vf vminimum(vf a, vf b) noexcept nogil:
-    return vfrom_bits(vbits(vmin(a, b)) | vis_nan(a))
-
-
-cdef inline vf vload_up_to(const float* p, Py_ssize_t count) noexcept nogil:
-    return vload(p) if count >= LANES else vload_part(p, count)
-
-
-cdef inline void vstore_up_to(float* p, vf v, Py_ssize_t count) noexcept nogil:
-    if count >= LANES:
-        vstore(p, v)
-    else:
-        vstore_part(p, v, count)

@@ -182,6 +182,21 @@ PRIMITIVE vi idot(vi a, vi b, vi sums);
 
 enum { PICK_LANES = LANES == 16 ? 16 : 4, HAS_MASKS = LANES == 16 };
 
+/* These keep NaN. vmax passes on one in b, and a mask with all bits set is itself a NaN. */
+PRIMITIVE vf vclamp(vf x, vf low, vf high) { return vmin(high, vmax(low, x)); }
+PRIMITIVE vf vmaximum(vf a, vf b) { return vfrom_bits(vbits(vmax(a, b)) | vis_nan(a)); }
+PRIMITIVE vf vminimum(vf a, vf b) { return vfrom_bits(vbits(vmin(a, b)) | vis_nan(a)); }
+
+PRIMITIVE vf vload_up_to(const float *p, ptrdiff_t count) { return count >= LANES ? vload(p) : vload_part(p, count); }
+
+PRIMITIVE void vstore_up_to(float *p, vf v, ptrdiff_t count) {
+  if (count >= LANES) {
+    vstore(p, v);
+  } else {
+    vstore_part(p, v, count);
+  }
+}
+
 /* The same products, where each lane of the first factor is the one 32-bit word that `iload_word` gave. NEON has its
  * own, which read that word from a single lane. */
 #if !defined(MINIRT_NEON) && !defined(MINIRT_NEONDOT)
