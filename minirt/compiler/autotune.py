@@ -5,7 +5,6 @@ those that have many. Plan k gives each node its k-th candidate, so a few plans 
 """
 
 import contextlib
-import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -14,7 +13,7 @@ from pathlib import Path
 from minirt.compiler.timing import filler_feeds, repeated, run_timed
 from minirt.core import VERSION
 from minirt.core.errors import MinirtError, ignoring_os_errors
-from minirt.core.files import cache_folder, write_cache
+from minirt.core.files import cache_folder, fingerprint, write_cache
 from minirt.dispatch.backend import Backend, Plan
 from minirt.dispatch.registry import REFERENCE, Kernel, kernels_of, select_kernel
 from minirt.graph.ir import Graph, Node
@@ -87,11 +86,7 @@ def node_key(node: Node, kernels: Mapping[str, Kernel], threads: int) -> str:
     """All that a time depends on, and no name, so that models share what was learned."""
     tensors = [(str(value), value.constant is None) for value in (*node.reads(), *node.outputs)]
     stages = [stage.op.name for stage in node.epilogue]
-    return fingerprint((node.op, tensors, stages, node.scales is None, sorted(kernels), threads))
-
-
-def fingerprint(facts: object) -> str:
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:20]
+    return fingerprint(node.op, tensors, stages, node.scales is None, sorted(kernels), threads)
 
 
 def cache_file(backend: Backend) -> Path:

@@ -29,7 +29,7 @@ def without_constants(body: Program, arguments: Sequence[np.ndarray], are_consta
     return replace(body, inputs=inputs, outputs=outputs, constants={**body.constants, **constants})
 
 
-class Interpreter:
+class ArrayMachine:
     """For one run of one instruction. `constants` are those of its inputs that never change."""
 
     def __init__(self, runner_of: RunnerOf, constants: Sequence[np.ndarray], limits: Limits) -> None:

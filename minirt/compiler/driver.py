@@ -27,17 +27,17 @@ from minirt.dispatch.registry import Kernel, cheapest, has_fast_kernel, required
 from minirt.dispatch.weight_cache import WeightCache
 from minirt.dispatch.workbench import NativeStep, View, Workbench
 from minirt.graph.ir import Graph, Node
-from minirt.graph.passes.activations import recognise_activations
 from minirt.graph.passes.affine import fold_affine
-from minirt.graph.passes.fusion import fuse_epilogues
+from minirt.graph.passes.fusion import fused_epilogues
 from minirt.graph.passes.layout import cancel_transposes
-from minirt.graph.passes.normalization import recognise_normalizations
+from minirt.graph.passes.patterns import activations, standardizations
+from minirt.graph.passes.precision import widen_halves
 from minirt.graph.passes.preprocessing import fold_preprocessing
 from minirt.graph.passes.quantization import use_integers
+from minirt.graph.passes.rewrite import rewrite
 from minirt.graph.passes.tables import make_tables
 from minirt.graph.passes.tidying import fold_constants, separate_outputs
-from minirt.graph.passes.widening import widen_halves
-from minirt.graph.passes.windows import simplify_windows
+from minirt.graph.passes.windows import simpler_windows
 
 
 class Settings(Record, eq=False):
@@ -80,12 +80,12 @@ def optimize(graph: Graph, settings: Settings) -> Graph:
     graph = fold_constants(graph)
     graph = settings.pins.apply_preferences(graph) if settings.pins else graph
     graph = make_tables(graph, has_kernel)
-    graph = recognise_activations(graph, has_kernel)  # before the affine pass, which would fold a hard-sigmoid's x + 3
-    graph = recognise_normalizations(graph, has_kernel)
-    graph = simplify_windows(graph, has_kernel)
+    graph = rewrite(graph, activations, has_kernel)  # before the affine pass, which would fold a hard-sigmoid's x + 3
+    graph = rewrite(graph, standardizations, has_kernel)
+    graph = rewrite(graph, simpler_windows, has_kernel)
     graph = fold_affine(graph, has_kernel, settings.limits.memory_bytes)
     graph = fold_preprocessing(graph, has_kernel)
-    graph = fuse_epilogues(graph, has_kernel)
+    graph = rewrite(graph, fused_epilogues, has_kernel)
     graph = separate_outputs(graph)
     for own_pass in settings.backend.passes(settings.precision):
         graph = own_pass(graph)

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from minirt.compiler.bodies import Interpreter
+from minirt.compiler.bodies import ArrayMachine
 from minirt.compiler.driver import Settings
 from minirt.compiler.pins import Pins
 from minirt.compiler.planner import Inputs, Planner, Section, Sections, checks_replays
@@ -116,7 +116,7 @@ class Runner:
         visited: list[tuple[Runner, Section, Arrays]] = []
         for section, inputs, cached in self._route(values):
             if section.immediate and isinstance(branch := section.instructions[0].control, Branch):
-                machine, (condition, *arguments) = self._interpreter(section, inputs)
+                machine, (condition, *arguments) = self._machine(section, inputs)
                 runner, own_feeds = machine.runner_and_feeds(branch.chosen(machine, condition), arguments)
                 visited += runner.walk(own_feeds)
             else:
@@ -147,7 +147,7 @@ class Runner:
             return cast(Arrays, self._cached(section, inputs).executable.run(inputs))
         (instruction,) = section.instructions
         try:
-            results = instruction.control.run(*self._interpreter(section, inputs))
+            results = instruction.control.run(*self._machine(section, inputs))
         except MinirtError as error:
             raise with_context(error, str(instruction)) from error.__cause__
         arrays = inputs | dict(zip(instruction.outputs, results, strict=False))
@@ -156,7 +156,7 @@ class Runner:
             for name in self._sections.outputs_of(section.start, section.end)
         }
 
-    def _interpreter(self, section: Section, inputs: Arrays) -> tuple[Interpreter, list[Any]]:
+    def _machine(self, section: Section, inputs: Arrays) -> tuple[ArrayMachine, list[Any]]:
         """And the arguments of the section's instruction."""
         names = section.instructions[0].inputs
         constants = self.program.constants
@@ -164,7 +164,7 @@ class Runner:
         arrays = {name: np.asarray(on_cpu(x), halves.get(name)) for name, x in inputs.items()}
         arguments = [arrays[name] if name in arrays else constants.get(name) for name in names]
         fixed = [constants[name] for name in names if name in constants]
-        return Interpreter(self._body_runner, fixed, self.settings.limits), arguments
+        return ArrayMachine(self._body_runner, fixed, self.settings.limits), arguments
 
     def _body_runner(self, key: Hashable, make_body: Callable[[], Program]) -> "Runner":
         def make() -> Runner:

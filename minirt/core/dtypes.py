@@ -164,3 +164,11 @@ def backend_of(device: str) -> str:
 
 def on_cpu(array: Array) -> np.ndarray:
     return array if isinstance(array, np.ndarray) else array.numpy()
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """With the usual strides: NumPy lets an axis of size 1 keep a negative one, which other libraries refuse."""
+    dense = np.asarray(array, order="C")
+    view = np.ndarray(dense.shape, dense.dtype, dense)
+    view.flags.writeable = False
+    return view

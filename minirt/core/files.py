@@ -1,6 +1,7 @@
 """Writing a file whole, and where minirt keeps what it can make again."""
 
 import contextlib
+import hashlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -37,3 +38,8 @@ def write_cache(path: Path, data: bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as file:
             file.write(data)
+
+
+def fingerprint(*facts: object) -> str:
+    """A name for all that goes into a cached thing. Each fact's `repr` must tell it from any other."""
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:20]

@@ -18,6 +18,7 @@ from minirt.core.errors import DTypeError, InputError, OutOfMemoryError, ignorin
 from minirt.core.immutable import Record
 
 ALIGNMENT = 64  # a cache line, and the widest vector
+POINTER_BYTES = np.dtype(np.intp).itemsize
 HUGE_PAGE = 2 << 20
 CACHE_FOLDER = "/sys/devices/system/cpu/cpu0/cache"
 CORES_TO_AN_L3 = 8  # a virtual machine sees the whole L3 cache, but not the cores that it shares it with

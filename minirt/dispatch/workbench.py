@@ -2,13 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from minirt.core.dtypes import Shape
-from minirt.core.errors import OutOfMemoryError, UnsupportedError
+from minirt.core.dtypes import Shape, read_only
+from minirt.core.errors import MinirtError, OutOfMemoryError, UnsupportedError, with_context
 from minirt.core.free_sizes import Table, fixed, per_shape
 from minirt.core.immutable import Record, replace
 from minirt.core.limits import UNLIMITED, Budget
@@ -148,6 +148,14 @@ class PythonStep(Record):
     inputs: tuple[View | None, ...]
     outputs: tuple[View, ...]
     title: str = ""
+
+    def run(self, inputs: Iterable[np.ndarray | None]) -> Iterator[tuple[View, np.ndarray]]:
+        """Each result, with where it belongs."""
+        try:
+            results = self.function([None if x is None else read_only(x) for x in inputs])
+        except MinirtError as error:
+            raise with_context(error, self.title) from error.__cause__
+        return zip(self.outputs, results, strict=True)
 
 
 Step = NativeStep | PythonStep

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import hashlib
 import importlib.util
 import os
 import platform
@@ -17,7 +16,7 @@ from typing import Any
 
 from minirt.backends.cuda.driver import LIBRARY
 from minirt.core.errors import DeviceError
-from minirt.core.files import cache_folder, replacing
+from minirt.core.files import cache_folder, fingerprint, replacing
 
 HERE = Path(__file__).resolve().parent
 STAND_IN = HERE / "stand_in"
@@ -49,8 +48,8 @@ def folder() -> Path:
     if sys.platform != "linux" or not shutil.which("g++"):
         raise DeviceError("the emulator needs Linux and g++; on Windows use WSL, and on macOS a Linux container")
     paths = sorted(path for pattern in ("*.cpp", "bin/*", "include/*") for path in HERE.glob(pattern))
-    recipe = repr(([path.read_bytes() for path in paths], pycuda_imports(), str(HERE), platform.node()))
-    found = cache_folder("emulator") / hashlib.sha256(recipe.encode()).hexdigest()[:12]
+    recipe = fingerprint([path.read_bytes() for path in paths], pycuda_imports(), str(HERE), platform.node())
+    found = cache_folder("emulator") / recipe
     try:
         if not (found / LIBRARY).exists():
             build_driver(found)

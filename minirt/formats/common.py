@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from minirt.core.dtypes import FLOAT32, Shape, is_float
-from minirt.core.errors import DTypeError, ModelError
+from minirt.core.errors import ModelError
 from minirt.formats.converter import Array, Ints
 from minirt.graph import compose
 from minirt.graph.builder import Builder
@@ -31,11 +31,6 @@ def with_shape(elements: Array, shape: Shape) -> Array:
     if elements.size != math.prod(shape):
         raise ModelError(f"shape {shape} needs {math.prod(shape)} elements, but the file holds {elements.size}")
     return elements.reshape(shape)
-
-
-def require_float(x: Value) -> None:
-    if not is_float(x.dtype):
-        raise DTypeError(f"needs floats, got {x.dtype.name}")
 
 
 def widened(builder: Builder, x: Value) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from minirt.functions import variant
 from minirt.functions.arguments import Operand, PaddingSpec, Sizes, finite, integer, per_axis
 from minirt.functions.layouts import ImageLayout
+from minirt.graph import compose
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import require
@@ -146,8 +147,8 @@ def conv2d_transpose(
     groups = integer("groups", groups, least=1)
     x = image.inward(x)
     w = image.filter_inward(w, filter_layout, *WHOLE_INPUT_LAYOUTS)
-    if filter_layout in WHOLE_INPUT_LAYOUTS and groups > 1:
-        w = groups_to_outputs(builder, w, groups)
+    if filter_layout in WHOLE_INPUT_LAYOUTS:
+        w = compose.groups_to_outputs(builder, w, groups)
     stride, dilation, crops = image.sliding(w.shape[:-2], stride, padding, dilation)
     if isinstance(padding, str) and padding == "same":
         spans = Window(w.shape[:-2], stride, dilation, crops).span
@@ -156,12 +157,3 @@ def conv2d_transpose(
     extra = per_axis("output_padding", output_padding, 2, least=0)
     crops = tuple((before, after - cells) for (before, after), cells in zip(crops, extra, strict=True))
     return image.outward(builder.emit(ConvTranspose(stride, dilation, crops, groups), x, w, bias))
-
-
-def groups_to_outputs(builder: Builder, w: Value, groups: int) -> Value:
-    """From [H, W, in, out / groups] to [H, W, in / groups, out]."""
-    height, width, inputs, outputs = w.shape
-    require(inputs % groups == 0, f"groups ({groups}) must divide the input channels of w ({inputs})")
-    by_group = builder.reshape(w, (height, width, groups, inputs // groups, outputs))
-    by_input = builder.transpose(by_group, (0, 1, 3, 2, 4))
-    return builder.reshape(by_input, (height, width, inputs // groups, groups * outputs))

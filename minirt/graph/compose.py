@@ -42,6 +42,16 @@ def space_to_depth(builder: Builder, x: Value, block: int) -> Value:
     return builder.reshape(builder.transpose(rows, (0, 2, 1, 3)), (batch, height, width, block * block * channels))
 
 
+def groups_to_outputs(builder: Builder, w: Value, groups: int) -> Value:
+    """A transposed convolution's filter, from [*window, in, out / groups] to [*window, in / groups, out]."""
+    *window, inputs, outputs = w.shape
+    require(groups >= 1 and inputs % groups == 0, f"groups ({groups}) must divide the input channels of w ({inputs})")
+    if groups == 1:
+        return w
+    by_group = builder.reshape(w, (math.prod(window), groups, inputs // groups, outputs))
+    return builder.reshape(builder.transpose(by_group, (0, 2, 1, 3)), (*window, inputs // groups, groups * outputs))
+
+
 def mean_stddev_normalization(builder: Builder, x: Value, epsilon: float = 1e-8) -> Value:
     """`(x - mean) / sqrt(variance + epsilon)` over the last axis."""
     require(epsilon >= 0, f"epsilon must be at least 0, got {epsilon}")

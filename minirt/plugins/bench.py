@@ -4,7 +4,6 @@ A user's code gets plain numbers, so this is also where free sizes are fixed for
 """
 
 import functools
-import hashlib
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,8 +13,9 @@ import numpy.typing as npt
 
 from minirt import core
 from minirt.backends.cpu import native
-from minirt.core.dtypes import CPU, TensorType, as_dtype
+from minirt.core.dtypes import CPU, TensorType, as_dtype, read_only
 from minirt.core.errors import InputError, KernelError, MinirtError, with_context
+from minirt.core.files import fingerprint
 from minirt.core.free_sizes import fixed
 from minirt.dispatch.registry import Prepare
 from minirt.dispatch.workbench import NativeStep, PythonStep, View, Workbench
@@ -33,7 +33,7 @@ HEADERS = (*PUBLIC_HEADERS, "_kernels/executor/step.pxd", "_kernels/simd/__init_
 @functools.cache
 def headers_digest() -> str:
     """Tells apart two checkouts that have the same version number."""
-    return hashlib.sha256(b"".join((PACKAGE / header).read_bytes() for header in HEADERS)).hexdigest()[:8]
+    return fingerprint(*((PACKAGE / header).read_bytes() for header in HEADERS))
 
 
 def current_stamp() -> str:
@@ -58,14 +58,6 @@ class Operand:
 
     def __repr__(self) -> str:
         return f"<{'operand' if self.constant is None else 'constant'} {TensorType(self.shape, self.dtype)}>"
-
-
-def read_only(array: np.ndarray) -> np.ndarray:
-    """With the usual strides: NumPy lets an axis of size 1 keep a negative one, which other libraries refuse."""
-    dense = np.asarray(array, order="C")
-    view = np.ndarray(dense.shape, dense.dtype, dense)
-    view.flags.writeable = False
-    return view
 
 
 class Bench:
@@ -124,7 +116,7 @@ def prepare_native(user: UserFunction, device: str, node: Node, workbench: Workb
 def run_python(
     user: UserFunction, op: Op, types: list[TensorType], fused: dict[str, object], inputs: Arrays
 ) -> list[np.ndarray]:
-    *operands, residual = (None if x is None else read_only(x) for x in inputs)
+    *operands, residual = inputs
     return user.arrays(op, operands, types, residual=residual, **fused)
 
 
@@ -147,7 +139,7 @@ def late_refusal(prepare: Prepare, node: Node) -> str | None:
         if isinstance(step := bench.steps[0], PythonStep):
             memory = {slot: np.zeros(nbytes, np.uint8) for slot, nbytes in bench.buffers.items()} | bench.constants
             with np.errstate(all="ignore"):
-                step.function([x.array(memory[x.slot]) if x else None for x in step.inputs])
+                step.run(x.array(memory[x.slot]) if x else None for x in step.inputs)
     except MinirtError as error:
         return f"refuses it: {str(error.__cause__) or 'not implemented'}" if isinstance(error, Declined) else None
     return None

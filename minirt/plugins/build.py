@@ -4,7 +4,6 @@ cache: <recipe>.inputs lists the files that a build read, and <recipe>-<digest o
 """
 
 import functools
-import hashlib
 import importlib.util
 import os
 import re
@@ -12,7 +11,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from importlib.machinery import ExtensionFileLoader
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
@@ -22,7 +21,7 @@ import numpy as np
 from minirt._kernels import compiler_flags
 from minirt.backends.cpu import native
 from minirt.core.errors import DTypeError, FileError, KernelError, MissingFileError
-from minirt.core.files import cache_folder, replacing
+from minirt.core.files import cache_folder, fingerprint, replacing
 from minirt.core.system import linking_flags
 from minirt.plugins import c_parser, c_source
 from minirt.plugins.bench import PACKAGE, current_stamp
@@ -77,10 +76,6 @@ def imported(source: Path, name: str, library: Path) -> ModuleType:
     return module
 
 
-def digest(pieces: Iterable[bytes]) -> str:
-    return hashlib.sha256(b"".join(hashlib.sha256(piece).digest() for piece in pieces)).hexdigest()[:16]
-
-
 class Recipe:
     """The commands that turn a source into a library."""
 
@@ -104,12 +99,12 @@ class Recipe:
             *(f"-I{folder}" for folder in folders),
         ]
         settings = (*self.translate, *self.compile, str(source), Cython.__version__, sys.version)
-        self.name = f"minirt_plugin_{digest([*map(os.fsencode, settings), source.read_bytes()])}"
+        self.name = f"minirt_plugin_{fingerprint(settings, source.read_bytes())}"
         self.listing = cache_folder("native") / f"{self.name}.inputs"
 
     def library_for(self, inputs: Sequence[bytes]) -> Path:
         contents = (Path(os.fsdecode(name)).read_bytes() for name in inputs)
-        return self.listing.with_name(f"{self.name}-{digest(contents)}.so")
+        return self.listing.with_name(f"{self.name}-{fingerprint(*contents)}.so")
 
     def cached_library(self) -> Path | None:
         try:

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from minirt.core.dtypes import CPU, TensorType, as_dtype
+from minirt.core.dtypes import CPU, TensorType, as_dtype, read_only
 from minirt.core.errors import KernelError, ModelError
 from minirt.core.immutable import REQUIRED
 from minirt.dispatch.registry import Function, kernels_of
 from minirt.opdefs.base import OPS, CustomOp, Op, find_custom_op
-from minirt.plugins.bench import plain_type, read_only
+from minirt.plugins.bench import plain_type
 from minirt.plugins.user_functions import UserFunction, has_variadic, parameters_of
 
 

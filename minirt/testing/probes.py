@@ -17,8 +17,7 @@ from minirt.testing.guarded import GUARD_BYTES, GuardedPlan, poison
 
 MOST_ITEMS = 2048  # of a step, that are told apart
 NEARLY_ALL = 0.9  # of the bytes that an item writes: one that held the same value already does not show
-Memory = dict[int, np.ndarray]  # by slotfrom minirt.core.system import fenced_pages
-
+Memory = dict[int, np.ndarray]  # by slot
 Forewarn = Callable[[str], None]  # in a process that may die, tells its parent what a crash would mean now
 
 

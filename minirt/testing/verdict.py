@@ -86,7 +86,7 @@ def judge(trial: Trial, forewarn: Forewarn | None) -> Verdict:
     except Finding as finding:
         return Verdict(finding.kind, str(finding), ran_to_its_end=True)
     except Exception as error:
-        is_race = isinstance(error, DeviceError) and "race" in str(error)  # which must not shrink into a stray access
+        is_race = isinstance(error, DeviceError) and "is a race:" in str(error)  # not to shrink into a stray access
         return Verdict("race" if is_race else type(error.__cause__ or error).__name__, describe(error))
     return Verdict(PASSED)
 

@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 
-from minirt.graph.passes.activations import recognise_activations
+from minirt.graph.passes.patterns import activations
+from minirt.graph.passes.rewrite import rewrite
 from minirt.opdefs.elementwise import Add, Clip, Div, Erf, HardSigmoid, Mul, Pow, Sigmoid, Tanh
 from tests.graphs import Sketch, outline
 
 
 def recognise(graph):
-    return recognise_activations(graph, lambda node: True)
+    return rewrite(graph, activations, lambda node: True)
 
 
 def ramp(sketch, x, low=0, high=6):

@@ -1,13 +1,14 @@
 import pytest
 
 from minirt.core.immutable import replace
-from minirt.graph.passes.fusion import fuse_epilogues
+from minirt.graph.passes.fusion import fused_epilogues
+from minirt.graph.passes.rewrite import rewrite
 from minirt.opdefs.elementwise import Add, Cast, Greater, Mul, Relu, Sigmoid, Sub, Tanh
 from tests.graphs import Sketch, outline
 
 
 def fuse(graph):
-    return fuse_epilogues(graph, lambda node: node.op.name == "Conv" and len(node.epilogue) <= 3)
+    return rewrite(graph, fused_epilogues, lambda node: node.op.name == "Conv" and len(node.epilogue) <= 3)
 
 
 @pytest.fixture

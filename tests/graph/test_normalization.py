@@ -1,6 +1,7 @@
 import pytest
 
-from minirt.graph.passes.normalization import recognise_normalizations
+from minirt.graph.passes.patterns import standardizations
+from minirt.graph.passes.rewrite import rewrite
 from minirt.opdefs.elementwise import Add, Div, Mul, Pow, Rsqrt, Sqrt, Square, Sub
 from minirt.opdefs.reduce import ReduceMean
 from tests.graphs import Sketch, outline
@@ -13,7 +14,7 @@ SQUARES = [
 
 
 def recognise(graph):
-    return recognise_normalizations(graph, lambda node: True)
+    return rewrite(graph, standardizations, lambda node: True)
 
 
 def normalized(s, square=SQUARES[0], by_division=True, axes=((2,), (2,)), other=None):

@@ -1,7 +1,8 @@
 import pytest
 
 from minirt.graph.passes.quantization import use_integers
-from minirt.graph.passes.windows import simplify_windows
+from minirt.graph.passes.rewrite import rewrite
+from minirt.graph.passes.windows import simpler_windows
 from minirt.opdefs.movement import Pad
 from minirt.opdefs.pool import AvgPool, MaxPool
 from tests.graphs import Sketch, outline
@@ -11,7 +12,7 @@ BORDER = ((0, 0), (0, 1), (2, 1), (0, 0))
 
 
 def simplify(graph):
-    return simplify_windows(graph, lambda node: True)
+    return rewrite(graph, simpler_windows, lambda node: True)
 
 
 def test_zero_padding_joins_the_convolutions_own():
@@ -73,5 +74,5 @@ def test_a_pool_over_everything_is_a_reduction(pool, op):
 def test_a_pool_is_not_traded_for_a_reduction_that_has_no_kernel():
     sketch = Sketch()
     y = sketch.emit(MaxPool((5, 6), ONES, ONES, NO_PADDING), sketch.input(2, 5, 6, 3, dtype="int8"))
-    graph = sketch.after(lambda graph: simplify_windows(graph, lambda node: isinstance(node.op, MaxPool)), y)
+    graph = sketch.after(lambda graph: rewrite(graph, simpler_windows, lambda node: isinstance(node.op, MaxPool)), y)
     assert outline(graph) == ["MaxPool"]

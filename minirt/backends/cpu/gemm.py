@@ -11,12 +11,13 @@ import numpy as np
 
 from minirt.backends.convolution import DEEPEST_SUM
 from minirt.backends.cpu.epilogue import MAX_STAGES, residual_and_epilogue, stages_struct
-from minirt.backends.cpu.native import CACHES, family, lanes
+from minirt.backends.cpu.native import CACHES, LEAST_ITEMS, family, lanes
 from minirt.backends.cpu.packing import Arranged, Pieces, broadcast, into_panels, pack
 from minirt.core.dtypes import FLOAT32, INT8, Shape
 from minirt.core.free_sizes import Size, fixed, larger, memoized, smaller
 from minirt.core.immutable import Record, replace
 from minirt.core.strides import Strides, ceil_div, even_block, merge_axes, pixel_stride
+from minirt.core.system import POINTER_BYTES
 from minirt.dispatch.workbench import BAND, Params, Rows, View, Workbench
 from minirt.graph.ir import Node, Stage, Value
 from minirt.opdefs.conv import ConvTranspose, MatMul
@@ -25,13 +26,11 @@ from minirt.opdefs.elementwise import Add
 PANEL_BYTES = CACHES.l1 // 2  # of a block's weights, which stay in that cache while its rows go by
 ROW_BYTES = CACHES.l2 * 3 // 8  # of a block's rows of A, which stay in that cache while all the weights go by
 OUTPUT_BYTES = 2 * CACHES.l1  # of a block's results, for its epilogue. Smaller blocks cost more than they save
-LEAST_ITEMS = 8  # for threads to share
 LATENCY_CYCLES = 4  # of a multiply-add, of which a core starts two in each cycle
 FEW_ROWS = 4
 MANY = 1680  # whole tiles of any shape
 MOST_PARTS = 512  # of a deep sum
 AXES = 4  # as in macrokernel.pxi
-POINTER_BYTES = np.dtype(np.intp).itemsize
 ONE_GROUP = np.zeros((1, 4), np.intp)
 
 Cuts = tuple[tuple[int, int], ...]  # a start and an end on each axis of the depth

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minirt.backends.cpu.loops import dense
-from minirt.backends.cpu.native import CACHES
+from minirt.backends.cpu.native import CACHES, LEAST_ITEMS
 from minirt.core.dtypes import Shape
 from minirt.core.free_sizes import per_shape, smaller
 from minirt.core.strides import ceil_div
@@ -19,7 +19,6 @@ WORKING_SET_BYTES = CACHES.l1 * 3 // 4
 CHANNEL_MULTIPLE = 32  # whole cache lines and whole vectors, for every type and instruction set
 LARGE_MAP_BYTES = CACHES.l2 * 3 // 5  # with the output beside it, more than the L2 cache holds
 UNCACHED_BYTES = CACHES.l3 * 3 // 2  # a map this large comes from main memory, and is worth prefetching
-LEAST_ITEMS = 8  # for threads to share
 
 
 def in_three_axes(values: tuple[int, ...], missing: int = 1) -> tuple[int, ...]:

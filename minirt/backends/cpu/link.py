@@ -1,22 +1,21 @@
 """Hands a plan's steps and memory layout to the native executor."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from minirt._kernels import extension
 from minirt.core.dtypes import Array
-from minirt.core.errors import MinirtError, with_context
 from minirt.core.immutable import replace
 from minirt.core.strides import round_up
-from minirt.core.system import ALIGNMENT, allocate
+from minirt.core.system import ALIGNMENT, POINTER_BYTES, allocate
 from minirt.dispatch.backend import Executable, Plan
 from minirt.dispatch.workbench import NativeStep, PythonStep, View
 
 # A longer step is run in portions of about this much for each thread, so that Ctrl-C can stop it between two.
 PORTION_CYCLES = 200_000_000
-POINTER_BYTES = np.dtype(np.intp).itemsize
 
 
 def link(plan: Plan, arenas: list[Array]) -> Executable:
@@ -36,7 +35,11 @@ def link(plan: Plan, arenas: list[Array]) -> Executable:
             return view.array(arrays[ports[slot]].reshape(-1).view(np.uint8))
         return view.array(plan.constants[slot] if slot in plan.constants else arena[start + plan.offsets[slot] :])
 
-    steps = [python_handler(step, array_of) if type(step) is PythonStep else step for step in steps]
+    def run_python(step: PythonStep, arena: np.ndarray, arrays: list[np.ndarray]) -> None:
+        for view, result in step.run(array_of(x, arena, arrays) if x else None for x in step.inputs):
+            np.copyto(array_of(view, arena, arrays), result)
+
+    steps = [functools.partial(run_python, step) if type(step) is PythonStep else step for step in steps]
     return native.Executor(plan, steps, pipes, PORTION_CYCLES, slot_count, threads, table, scratch, arenas, allocate)
 
 
@@ -68,20 +71,3 @@ def pipe_steps(
             ring += round_up(ring_rows * rows.y.row_bytes, ALIGNMENT)
         scratch = max(scratch, ring + ALIGNMENT)  # a step may read a vector past a row that is not its map's last
     return pipes, scratch
-
-
-def python_handler(step: PythonStep, array_of: Callable[..., np.ndarray]) -> Callable[..., None]:
-    def read_only(array: np.ndarray) -> np.ndarray:
-        dense = np.asarray(array, order="C")
-        dense.flags.writeable = False
-        return dense
-
-    def run(arena: np.ndarray, arrays: list[np.ndarray]) -> None:
-        try:
-            results = step.function([read_only(array_of(x, arena, arrays)) if x else None for x in step.inputs])
-        except MinirtError as error:
-            raise with_context(error, step.title) from error.__cause__
-        for view, result in zip(step.outputs, results, strict=True):
-            np.copyto(array_of(view, arena, arrays), result)
-
-    return run

@@ -13,6 +13,7 @@ from minirt.core.system import read_caches
 from minirt.dispatch.workbench import Params, View
 
 CACHES = read_caches()  # every block size of the kernels is a share of one of them
+LEAST_ITEMS = 8  # of a step, for threads to share
 ABSENT = {"slot": -1, "offset": 0}
 
 

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from minirt.backends.convolution import DEEPEST_SUM
-from minirt.backends.cpu.gemm import POINTER_BYTES, Axes
+from minirt.backends.cpu.gemm import Axes
 from minirt.backends.cpu.integer_gemm import parts_of_scratch
 from minirt.backends.cpu.native import CACHES, lanes, ref
 from minirt.core.dtypes import CPU
 from minirt.core.free_sizes import larger, per_shape, smaller
 from minirt.core.immutable import Record
 from minirt.core.strides import Strides, ceil_div, dense_strides, even_block, round_up
+from minirt.core.system import POINTER_BYTES
 from minirt.dispatch.registry import select_kernel
 from minirt.dispatch.workbench import BAND, NativeStep, Params, View, Workbench
 from minirt.graph.ir import Node

@@ -13,7 +13,7 @@ from minirt.backends.cuda.gemm import CudaGemm
 from minirt.backends.cuda.gpu import Gpu, gpu_count, gpu_named
 from minirt.backends.cuda.link import CudaExecutable, run_once
 from minirt.backends.cuda.memory import Allocation
-from minirt.backends.cuda.passes import fuse_gates, fuse_shuffles
+from minirt.backends.cuda.passes import fused_gates, fused_shuffles
 from minirt.backends.cuda.tiles import Cores
 from minirt.core.dtypes import CUDA, FLOAT16, FLOAT32, on_cpu
 from minirt.core.errors import DeviceError
@@ -23,7 +23,8 @@ from minirt.dispatch.backend import FAST, HALF, Backend, Executable, Plan
 from minirt.dispatch.registry import has_fast_kernel, kernels_of
 from minirt.dispatch.workbench import Workbench
 from minirt.graph.ir import Graph, Node
-from minirt.graph.passes.half_precision import in_half_precision
+from minirt.graph.passes.precision import in_half_precision
+from minirt.graph.passes.rewrite import rewrite
 
 FIRST_CAPABILITY = {FLOAT16: 70, FLOAT32: 80}  # with tensor cores for each type
 TRIAL_SHAPES = {"x": (45, 88), "w": (88, 40)}  # several fragments along each axis, and a part of one
@@ -67,10 +68,14 @@ class CudaBackend:
         return upload(array, self.device)
 
     def passes(self, precision: str) -> Sequence[Callable[[Graph], Graph]]:
+        return [functools.partial(self.own_passes, precision)]
+
+    def own_passes(self, precision: str, graph: Graph) -> Graph:
         has_kernel = functools.partial(has_fast_kernel, device=CUDA)
-        rewrites = [*([in_half_precision] if precision == HALF else []), fuse_gates, fuse_shuffles]
-        fit = functools.partial(self.fit_to_card, rounded=(FLOAT16, FLOAT32) if precision == FAST else (FLOAT16,))
-        return [*(functools.partial(rewrite, has_kernel=has_kernel) for rewrite in rewrites), fit]
+        graph = in_half_precision(graph, has_kernel) if precision == HALF else graph
+        graph = rewrite(graph, fused_gates, has_kernel)
+        graph = rewrite(graph, fused_shuffles, has_kernel)
+        return self.fit_to_card(graph, (FLOAT16, FLOAT32) if precision == FAST else (FLOAT16,))
 
     def fit_to_card(self, graph: Graph, rounded: tuple[np.dtype, ...]) -> Graph:
         """Tell each node the number of multiprocessors, and whether it may use tensor cores."""

@@ -20,7 +20,7 @@ from minirt.backends.cuda import sources
 from minirt.backends.cuda.gpu import Gpu
 from minirt.backends.cuda.sources import EntryPoint
 from minirt.core.errors import DeviceError, KernelError, ignoring_os_errors
-from minirt.core.files import cache_folder, write_cache
+from minirt.core.files import cache_folder, fingerprint, write_cache
 
 OPTIONS = ("-std=c++17",)  # and no fast math
 CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -90,14 +90,14 @@ def compiled(gpu: Gpu, source: str, folder: Path) -> bytes:
 
 @functools.cache
 def headers_digest(headers: tuple[tuple[str, str], ...]) -> str:
-    return hashlib.sha256(repr(headers).encode()).hexdigest()
+    return fingerprint(headers)
 
 
 def cache_path(source: str, gpu: Gpu, suffix: str) -> Path:
     """The emulator's modules are of another kind, and differ with its own toolkit."""
     target = gpu.capability, gpu.is_emulated and os.environ.get("CUDA_HOME")
-    facts = (source, target, OPTIONS, headers_digest(tuple(sources.files().items())))
-    return cache_folder("cuda") / (hashlib.sha256(repr(facts).encode()).hexdigest()[:32] + suffix)
+    headers = headers_digest(tuple(sources.files().items()))
+    return cache_folder("cuda") / (fingerprint(source, target, OPTIONS, headers) + suffix)
 
 
 def read_cache(path: Path) -> bytes | None:

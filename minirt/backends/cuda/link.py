@@ -26,7 +26,7 @@ from minirt.backends.cuda.launch import Fault, Launch
 from minirt.backends.cuda.memory import Allocation
 from minirt.backends.cuda.views import VECTOR_BYTES
 from minirt.core.dtypes import INT32, Array, on_cpu
-from minirt.core.errors import InputError, MinirtError, with_context
+from minirt.core.errors import InputError
 from minirt.core.immutable import Record
 from minirt.core.strides import round_up
 from minirt.core.system import ALIGNMENT
@@ -219,11 +219,7 @@ class CudaExecutable:
 def run_on_cpu(gpu: Gpu, step: PythonStep, address_of: Callable[[View], int]) -> None:
     """Download the inputs, call the function, and upload its results. Each is dense."""
     inputs = [CudaArray(gpu, address_of(x), x.shape, x.dtype, None).numpy() if x else None for x in step.inputs]
-    try:
-        results = step.function(inputs)
-    except MinirtError as error:
-        raise with_context(error, step.title) from error.__cause__
-    for view, result in zip(step.outputs, results, strict=True):
+    for view, result in step.run(inputs):
         write(gpu, address_of(view), as_bytes(np.asarray(result, view.dtype)))
 
 

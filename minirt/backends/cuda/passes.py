@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from minirt.core.dtypes import TensorType
 from minirt.core.immutable import replace
-from minirt.graph.ir import Graph, Node, Stage, Value
-from minirt.graph.passes.rewrite import HasKernel, Neighbourhood, both_orders, rewrite
+from minirt.graph.ir import Node, Stage, Value
+from minirt.graph.passes.rewrite import Neighbourhood, both_orders
 from minirt.opdefs.base import Op
 from minirt.opdefs.conv import Conv
 from minirt.opdefs.elementwise import Mul
@@ -48,19 +48,12 @@ def is_pointwise(node: Node) -> bool:
     return isinstance(node.op, Conv) and math.prod(node.input(1).shape[:-2]) == 1 and not (node.scales or node.pin)
 
 
-def fuse_gates(graph: Graph, has_kernel: HasKernel) -> Graph:
+def fused_gates(node: Node, around: Neighbourhood) -> Iterator[Node]:
     """The product that ends a squeeze-and-excite block happens as the next layer loads its input."""
-
-    def fuse(node: Node, around: Neighbourhood) -> Iterator[Node]:
-        product = around.plain_producer(node.x, Mul) if is_pointwise(node) else None
-        for x, gate in both_orders(product) if product else ():
-            if x.shape == node.x.shape and gate.shape == (x.shape[0], *(1,) * (x.ndim - 2), x.shape[-1]):
-                inputs = (x, node.input(1), node.optional_input(2), gate)
-                op = GatedConv(**node.op.attributes)
-                if has_kernel(fused := replace(node, op=op, inputs=inputs, absorbed=("Mul", *node.absorbed))):
-                    yield fused
-
-    return rewrite(graph, fuse, has_kernel)
+    for x, gate in both_orders(around.plain_producer(node.x, Mul)) if is_pointwise(node) else ():
+        if x.shape == node.x.shape and gate.shape == (x.shape[0], *(1,) * (x.ndim - 2), x.shape[-1]):
+            inputs = (x, node.input(1), node.optional_input(2), gate)
+            yield replace(node, op=GatedConv(**node.op.attributes), inputs=inputs, absorbed=("Mul", *node.absorbed))
 
 
 def before_reshapes(value: Value, around: Neighbourhood) -> Value:
@@ -80,17 +73,11 @@ def shuffled_halves(node: Node, around: Neighbourhood) -> list[Value]:
     return join.reads() if is_shuffle and channels > 1 and [x.shape[-1] for x in join.reads()] == [channels] * 2 else []
 
 
-def fuse_shuffles(graph: Graph, has_kernel: HasKernel) -> Graph:
+def fused_shuffles(node: Node, around: Neighbourhood) -> Iterator[Node]:
     """The layer that makes one half stores both."""
-
-    def fuse(node: Node, around: Neighbourhood) -> Iterator[Node]:
-        halves = shuffled_halves(node, around)
-        for index in (1, 0) if halves else ():
-            layer = around.producer(halves[index])
-            if layer and is_pointwise(layer) and not any(isinstance(s.op, Interleave) for s in layer.epilogue):
-                stage = Stage(Interleave(), halves[1 - index], operand_first=index == 1)
-                fused = replace(layer, outputs=node.outputs, epilogue=(*layer.epilogue, stage))
-                if has_kernel(fused):
-                    yield fused
-
-    return rewrite(graph, fuse, has_kernel)
+    halves = shuffled_halves(node, around)
+    for index in (1, 0) if halves else ():
+        layer = around.producer(halves[index])
+        if layer and is_pointwise(layer) and not any(isinstance(s.op, Interleave) for s in layer.epilogue):
+            stage = Stage(Interleave(), halves[1 - index], operand_first=index == 1)
+            yield replace(layer, outputs=node.outputs, epilogue=(*layer.epilogue, stage))

@@ -6,13 +6,13 @@ travel in a struct, and names from a model go nowhere, so nothing that a file sa
 
 import ctypes
 import functools
-import hashlib
 import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from minirt.core.files import fingerprint
 from minirt.core.immutable import Record
 
 FOLDER = Path(__file__).parents[2] / "_kernels" / "cuda"
@@ -104,7 +104,7 @@ def spelled(template: str, *arguments: Argument) -> str:
 @functools.cache
 def entry_point(instance: str, threads: int, resident: int = 1, lanes: int = 1) -> EntryPoint:
     template = template_named(instance.partition("<")[0])
-    name = f"{template.struct.__name__}_{hashlib.sha256(f'{instance} {resident}'.encode()).hexdigest()[:12]}"
+    name = f"{template.struct.__name__}_{fingerprint(instance, resident)}"
     size = ctypes.sizeof(template.struct)
     source = ENTRY_POINT.format(
         file=template.file,

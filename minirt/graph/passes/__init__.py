@@ -1,1 +1,1 @@
-"""Graph passes, one to a file. Each takes a graph and returns one that computes the same outputs."""
+"""Graph passes. Each takes a graph and returns one that computes the same outputs, or is a rule for `rewrite`."""

@@ -5,30 +5,25 @@ from typing import Any
 
 from minirt.core.free_sizes import are_equal
 from minirt.core.immutable import replace
-from minirt.graph.ir import Graph, Node, Stage, Value
+from minirt.graph.ir import Node, Stage, Value
 from minirt.graph.passes.quantization import is_ordinary
-from minirt.graph.passes.rewrite import HasKernel, Neighbourhood, rewrite
+from minirt.graph.passes.rewrite import Neighbourhood
 from minirt.opdefs.elementwise import Binary, Unary
 from minirt.opdefs.quantize import LookUp, Quantize
 
 LONGEST_EPILOGUE = 16  # a back end may take any number of clamps, but looks at them all for each new one
 
 
-def fuse_epilogues(graph: Graph, has_kernel: HasKernel) -> Graph:
+def fused_epilogues(node: Node, around: Neighbourhood) -> Iterator[Node]:
     """The fused node runs where the elementwise op stood, so the op's other operand is ready by then."""
-
-    def fuse(node: Node, around: Neighbourhood) -> Iterator[Node]:
-        if isinstance(node.op, Quantize) and (rounding := with_rounding(around.producer(node.x), node)):
-            yield from filter(has_kernel, [rounding])
-        for result, stage in as_stages(node):
-            producer = around.producer(result)
-            is_alike = producer and result.dtype == node.y.dtype and are_equal(result.shape, node.y.shape)
-            if producer and is_alike and is_quantized(producer) == is_quantized(node):
-                fused = replace(producer, outputs=node.outputs, epilogue=(*producer.epilogue, stage))
-                if len(fused.epilogue) <= LONGEST_EPILOGUE and has_kernel(fused):
-                    yield fused
-
-    return rewrite(graph, fuse, has_kernel)
+    if isinstance(node.op, Quantize) and (rounding := with_rounding(around.producer(node.x), node)):
+        yield rounding
+    for result, stage in as_stages(node):
+        producer = around.producer(result)
+        is_alike = producer and result.dtype == node.y.dtype and are_equal(result.shape, node.y.shape)
+        has_room = producer and len(producer.epilogue) < LONGEST_EPILOGUE
+        if producer and is_alike and has_room and is_quantized(producer) == is_quantized(node):
+            yield replace(producer, outputs=node.outputs, epilogue=(*producer.epilogue, stage))
 
 
 def with_rounding(layer: Node | None, quantize: Node[Any]) -> Node | None:

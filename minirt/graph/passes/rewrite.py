@@ -48,28 +48,26 @@ class Neighbourhood:
             merged += filter(None, (self.producer(value) for value in node.reads() if value not in kept))
         return merged
 
-    def keeps_pins(self, replacement: Node, original: Node, has_kernel: HasKernel) -> bool:
-        """A pinned node never goes away. It may take in its neighbours, if its kernel fuses and still takes it."""
+    def keeps_pins(self, replacement: Node, original: Node) -> bool:
+        """A pinned node never goes away. It may take in its neighbours."""
         pinned = [(type(node.op), node.pin) for node in self.merged_into(replacement, original) if node.pin]
-        return not pinned or (pinned == [(type(replacement.op), replacement.pin)] and has_kernel(replacement))
+        return pinned in ([], [(type(replacement.op), replacement.pin)])
 
 
 Rule = Callable[[Node, Neighbourhood], Iterable[Node]]
 
 
 def rewrite(graph: Graph, rule: Rule, has_kernel: HasKernel) -> Graph:
-    """`rule` offers replacements for a node, with the same outputs. The first that keeps the pins is taken."""
-    around, has_pins = Neighbourhood(graph), any(node.pin for node in graph.nodes)
-    nodes, changed = [], False
+    """`rule` offers replacements for a node, with its outputs. The first with a kernel that keeps the pins is taken."""
+    around = Neighbourhood(graph)
+    has_pins = any(node.pin for node in graph.nodes)
+    nodes = []
     for original in graph.nodes:
-        node = original
-        for offer in rule(original, around):
-            if not has_pins or around.keeps_pins(offer, original, has_kernel):
-                node, changed = offer, True
-                break
+        offers = filter(has_kernel, rule(original, around))
+        node = next((offer for offer in offers if not has_pins or around.keeps_pins(offer, original)), original)
         around.producers[node.y] = node
         nodes.append(node)
-    return graph.with_nodes(nodes) if changed else graph
+    return graph if nodes == graph.nodes else graph.with_nodes(nodes)
 
 
 def scalar(value: Value) -> float | None:

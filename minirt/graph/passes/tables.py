@@ -70,7 +70,6 @@ def make_tables(graph: Graph, has_kernel: HasKernel) -> Graph:
                 continue  # vectors do those sums faster than bytes can be looked up in many tables
             op = LookUp.of(table_of(source, chain).T)
             absorbed = tuple(name for each in steps for name in (each.op.name, *each.fused) if name != op.name)
-            if has_kernel(found := Node(op, (source,), node.outputs, node.name, absorbed=absorbed)):
-                yield found
+            yield Node(op, (source,), node.outputs, node.name, absorbed=absorbed)
 
     return rewrite(graph, tabulate, has_kernel) if any(holds_bytes(node.y) for node in graph.nodes) else graph

@@ -3,23 +3,17 @@
 from collections.abc import Iterator
 
 from minirt.core.immutable import replace
-from minirt.graph.ir import Graph, Node
-from minirt.graph.passes.rewrite import HasKernel, Neighbourhood, rewrite
+from minirt.graph.ir import Node
+from minirt.graph.passes.rewrite import Neighbourhood
 from minirt.opdefs.conv import Conv, DepthwiseConv
 from minirt.opdefs.movement import Pad
 from minirt.opdefs.pool import AvgPool, MaxPool
 from minirt.opdefs.reduce import ReduceMax, ReduceMean
 
 
-def simplify_windows(graph: Graph, has_kernel: HasKernel) -> Graph:
-    """A node changes only into one that the back end has a kernel for."""
-
-    def simplify(node: Node, around: Neighbourhood) -> Iterator[Node]:
-        simpler = absorb_padding(node, around) or global_pool(node)
-        if simpler and has_kernel(simpler):
-            yield simpler
-
-    return rewrite(graph, simplify, has_kernel)
+def simpler_windows(node: Node, around: Neighbourhood) -> Iterator[Node]:
+    if simpler := absorb_padding(node, around) or global_pool(node):
+        yield simpler
 
 
 def absorb_padding(node: Node, around: Neighbourhood) -> Node | None:

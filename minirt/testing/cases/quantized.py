@@ -8,9 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from minirt.backends.quantized import BYTES
 from minirt.core.dtypes import FLOAT32, INT32, Quantization, as_dtype, is_float
 from minirt.core.immutable import replace
 from minirt.graph.ir import Node, Scales, Stage, Value
+from minirt.graph.passes.quantization import UNIT
 from minirt.opdefs.conv import Convolution, MatMul
 from minirt.opdefs.elementwise import Add, Binary, Clip, HardSwish, Mul, Sigmoid, Sub, Swish, Unary
 from minirt.opdefs.reduce import ReduceMean
@@ -18,9 +20,7 @@ from minirt.testing.case import EXACT, ONE_STEP, Accuracy, Case, Draw
 from minirt.testing.cases.elementwise import random_tables, with_attributes
 from minirt.testing.cases.epilogues import LARGEST_RESULT, clamps, stage
 
-BYTES = ("int8", "uint8")
 ODD = 0.04  # the chance of each oddity
-UNIT = Quantization(1.0)
 FOLLOWERS = (Add, Add, Sub, Mul, HardSwish, Sigmoid, Clip)
 
 Kinds = Sequence[type[Unary | Binary]]

@@ -8,12 +8,11 @@ from minirt.core.dtypes import Shape
 from minirt.core.immutable import replace
 from minirt.graph.ir import Value
 from minirt.opdefs.base import CustomOp
-from minirt.opdefs.boxes import DetectionPostProcess, SuppressBoxes
+from minirt.opdefs.boxes import DetectionPostProcess, RoiAlign, SuppressBoxes
 from minirt.opdefs.elementwise import HardSigmoid, Relu, Sigmoid, Tanh
 from minirt.opdefs.grid_sample import OUTSIDES, TAPS, GridSample, Resampler
 from minirt.opdefs.indexing import COMBINATIONS, GatherElements, GatherND, ScatterElements, ScatterND
 from minirt.opdefs.recurrent import DIRECTIONS, GRU, LSTM, ClippedLSTM, Recurrent
-from minirt.opdefs.regions import RoiAlign
 from minirt.opdefs.search import with_size
 from minirt.opdefs.sequences import DFT, CumSum
 from minirt.plugins.user_functions import parameters_of

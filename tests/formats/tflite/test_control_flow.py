@@ -300,6 +300,6 @@ def test_a_loop_that_fills_a_list_has_one_plan_for_all_its_turns(set_item, monke
     following, item = operator("ADD", index, 1), operator("SIN", state, output=Tensor(shape=(1, 3)))
     body = [index, state, entries], [following, item, set_item(entries, item, index, following)]
     condition = tested, [operator("LESS", tested[0], 39, output=Tensor("bool"))]
-    monkeypatch.setattr("minirt.compiler.bodies.Interpreter.call", None)
+    monkeypatch.setattr("minirt.compiler.bodies.ArrayMachine.call", None)
     model = check_runs(subgraphs(([x], results), condition, body), [noise(1, 3)], [-noise(1, 3)])
     assert "Sin" not in {node["op"] for node in model.explain().to_dict()["nodes"]}

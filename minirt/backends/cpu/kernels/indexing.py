@@ -10,9 +10,9 @@ from minirt.core.immutable import Record
 from minirt.dispatch.registry import built_in
 from minirt.dispatch.workbench import Params, View, Workbench
 from minirt.graph.ir import Node
+from minirt.opdefs.boxes import MOST_SAMPLES, RoiAlign
 from minirt.opdefs.grid_sample import OUTSIDES, GridSample
 from minirt.opdefs.indexing import GatherElements, Scatter, ScatterElements
-from minirt.opdefs.regions import MOST_SAMPLES, RoiAlign
 
 INDICES = ("int32", "int64")
 

@@ -72,7 +72,7 @@ class Stream:
         call("cuStreamSynchronize", self)
 
 
-class Allocation:
+class DeviceAllocation:
     def __init__(self, address, nbytes):
         self.address = address
         self.__array_interface__ = {"version": 3, "data": (address.value, False), "shape": (nbytes,), "typestr": "|u1"}
@@ -85,11 +85,11 @@ class Allocation:
 
 
 def mem_alloc(nbytes):
-    return Allocation(make("cuMemAlloc_v2", c_size_t(nbytes)), nbytes)
+    return DeviceAllocation(make("cuMemAlloc_v2", c_size_t(nbytes)), nbytes)
 
 
 def pagelocked_empty(nbytes, dtype):
-    return np.asarray(Allocation(make("cuMemHostAlloc", c_size_t(nbytes), 0), nbytes), dtype)
+    return np.asarray(DeviceAllocation(make("cuMemHostAlloc", c_size_t(nbytes), 0), nbytes), dtype)
 
 
 def memcpy_htod_async(address, array, stream):

@@ -10,6 +10,7 @@ from minirt.formats.converter import Floats, Ints, named
 from minirt.formats.onnx.converters.elementwise import named_activation
 from minirt.formats.onnx.geometry import AutoSliding, Sliding
 from minirt.graph.builder import Builder
+from minirt.graph.compose import groups_to_outputs
 from minirt.graph.ir import Value
 from minirt.opdefs.base import require
 from minirt.opdefs.conv import ConvTranspose
@@ -69,17 +70,6 @@ def col2im(builder: Builder, x: Value, image_shape: Ints, block_shape: Ints, *, 
     return builder.reshape(y, (x.shape[0], x.shape[1] // taps, *image_shape))
 
 
-def transposed_filters(builder: Builder, w: Value, groups: int) -> Value:
-    """From [in, out / groups, *window] to [*window, in / groups, out]."""
-    inputs, outputs, *size = w.shape
-    require(groups >= 1 and inputs % groups == 0, f"group ({groups}) must divide the input channels of w ({inputs})")
-    if groups == 1:
-        return builder.transpose(w, (*range(2, w.ndim), 0, 1))
-    by_group = builder.reshape(w, (groups, inputs // groups, outputs, *size))
-    moved = builder.transpose(by_group, (*range(3, by_group.ndim), 1, 0, 2))
-    return builder.reshape(moved, (*size, inputs // groups, groups * outputs))
-
-
 def conv_transpose(builder: Builder, x: Value, w: Value, bias: Value | None, *, how: TransposeAttributes) -> Value:
     extent = x.shape[2:]
     window = how.explicit(len(extent), how.window_size(x, w))
@@ -102,8 +92,8 @@ def conv_transpose(builder: Builder, x: Value, w: Value, bias: Value | None, *, 
             after = excess - before
         crops.append((before, after - output_padding[axis]))
     op = ConvTranspose(window.stride, window.dilation, tuple(crops), how.group)
-    y = builder.emit(op, builder.channels_last(x), transposed_filters(builder, w, how.group), bias)
-    return builder.channels_first(y)
+    filters = groups_to_outputs(builder, builder.transpose(w, (*range(2, w.ndim), 0, 1)), how.group)
+    return builder.channels_first(builder.emit(op, builder.channels_last(x), filters, bias))
 
 
 TABLE = (*named(col2im, conv, conv_transpose), *named(fused_conv, domain="com.microsoft."))

@@ -9,12 +9,12 @@ import numpy as np
 from minirt.core.dtypes import BOOL, FLOAT64, INT64, is_float
 from minirt.core.errors import UnsupportedError
 from minirt.formats import common
-from minirt.formats.common import along_axis, require_float, scaled, variadic, where, widened, with_scalar
+from minirt.formats.common import along_axis, scaled, variadic, where, widened, with_scalar
 from minirt.formats.converter import Array, Binding, Converter, Floats, Strings, Values, named, schema_of
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs import elementwise as ops
-from minirt.opdefs.base import Op, require, require_integers
+from minirt.opdefs.base import Op, require, require_floats, require_integers
 
 # The ops that have the same name in minirt.
 UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor HardSwish Log Neg Not Reciprocal Relu Round
@@ -45,7 +45,7 @@ def sum_of(builder: Builder, first: Value, *others: Value) -> Value:
 
 
 def mean(builder: Builder, first: Value, *others: Value) -> Value:
-    require_float(first)
+    require_floats("first", first)
     total = variadic(ops.Add(), builder, *(widened(builder, x) for x in (first, *others)))
     return builder.cast(with_scalar(builder, ops.Div(), total, 1 + len(others)), first.dtype)
 
@@ -70,7 +70,7 @@ def is_nan(builder: Builder, x: Value) -> Value:
 
 
 def is_inf(builder: Builder, x: Value, *, detect_negative: bool = True, detect_positive: bool = True) -> Value:
-    require_float(x)
+    require_floats("x", x)
     wanted = (-math.inf if detect_negative else math.nan, math.inf if detect_positive else math.nan)
     return builder.emit(ops.Or(), *(with_scalar(builder, ops.Equal(), x, bound) for bound in wanted))
 
@@ -135,12 +135,12 @@ def mish(builder: Builder, x: Value) -> Value:
 
 
 def softsign(builder: Builder, x: Value) -> Value:
-    require_float(x)
+    require_floats("x", x)
     return builder.emit(ops.Div(), x, with_scalar(builder, ops.Add(), builder.emit(ops.Abs(), x), 1))
 
 
 def thresholded_relu(builder: Builder, x: Value, *, alpha: float = 1.0) -> Value:
-    require_float(x)
+    require_floats("x", x)
     return where(builder, with_scalar(builder, ops.Greater(), x, alpha), x, builder.constant(0, x.dtype))
 
 

@@ -15,10 +15,9 @@ from minirt.graph import compose
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs.base import normal_axis, require
-from minirt.opdefs.boxes import SuppressBoxes
+from minirt.opdefs.boxes import RoiAlign, SuppressBoxes
 from minirt.opdefs.elementwise import Add, Less, Sub
 from minirt.opdefs.indexing import GatherElements, GatherND, ScatterElements, ScatterND
-from minirt.opdefs.regions import RoiAlign
 from minirt.opdefs.search import ArgExtreme, ArgMax, ArgMin, NonZero, TopK
 
 Combination = Literal["none", "add", "mul", "max", "min", "mean"]

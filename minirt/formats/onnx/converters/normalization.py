@@ -8,11 +8,11 @@ import numpy as np
 
 from minirt.core.dtypes import FLOAT32
 from minirt.core.errors import UnsupportedError
-from minirt.formats.common import along_axis, require_float, spatial_axes, widened, with_scalar
+from minirt.formats.common import along_axis, spatial_axes, widened, with_scalar
 from minirt.formats.converter import Converter, Group, Ints, Strings, Values, named
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
-from minirt.opdefs.base import broadcast_shape, normal_axis, require, require_shape
+from minirt.opdefs.base import broadcast_shape, normal_axis, require, require_floats, require_shape
 from minirt.opdefs.elementwise import Abs, Add, Div, Equal, Mul, Pow, Rsqrt, Sqrt, Square, Sub, Where
 from minirt.opdefs.pool import AvgPool
 from minirt.opdefs.reduce import ReduceMax, ReduceMean, ReduceSum
@@ -25,7 +25,7 @@ class Statistics(Group):
 
 def working_copy(builder: Builder, x: Value, stash_type: np.dtype = FLOAT32) -> Value:
     """`x` in the type that its statistics are taken in."""
-    require_float(x)
+    require_floats("x", x)
     return builder.cast(x, stash_type) if stash_type == np.float64 else widened(builder, x)
 
 
@@ -76,7 +76,7 @@ def batch_normalization(
     """`x * factor + shift`, which a convolution before it can absorb. Without `spatial`, each cell has its own."""
     if any(outputs[1:]):
         raise UnsupportedError("the outputs of training mode are not supported; export the model for inference")
-    require_float(x)
+    require_floats("x", x)
     require(x.ndim >= 1, "x needs a batch axis, got a scalar")
     shape = (x.shape[1:2] if spatial or scale.ndim == 1 else x.shape[1:]) or (1,)
     parameters = {"scale": scale, "bias": bias, "mean": mean, "variance": variance}

@@ -15,7 +15,7 @@ from minirt.core.dtypes import FLOAT32, FLOAT64, INT32, UINT8, Quantization, hig
 from minirt.core.errors import DTypeError, InputError, UnsupportedError
 from minirt.core.immutable import replace
 from minirt.core.strides import ceil_div
-from minirt.formats.common import along_axis, along_one_axis, concat, require_float, scaled, where, with_scalar
+from minirt.formats.common import along_axis, along_one_axis, concat, scaled, where, with_scalar
 from minirt.formats.converter import Array, Converter, Group, Values, named
 from minirt.formats.onnx.converters.convolution import ConvAttributes, conv
 from minirt.formats.onnx.converters.linear import Product, gemm
@@ -24,7 +24,7 @@ from minirt.formats.onnx.converters.reduction import along_trailing_axes
 from minirt.graph.builder import Builder
 from minirt.graph.ir import Value
 from minirt.opdefs import elementwise as ops
-from minirt.opdefs.base import Op, normal_axis, require, require_integers, require_same_dtype
+from minirt.opdefs.base import Op, normal_axis, require, require_floats, require_integers, require_same_dtype
 from minirt.opdefs.quantize import Dequantize, DynamicQuantize, Quantize
 from minirt.opdefs.reduce import ReduceMax, ReduceMean, ReduceMin, Softmax
 
@@ -183,7 +183,7 @@ def qlinear_concat(builder: Builder, y: Scaling, first: Quantized, *others: Quan
 
 def dynamic_quantize_linear(builder: Builder, x: Value) -> Values:
     """Spread the range of `x`, stretched to hold zero, over uint8. All zeros get a scale of 1."""
-    require_float(x)
+    require_floats("x", x)
     low = with_scalar(builder, ops.Minimum(), builder.reduce(ReduceMin, x, range(x.ndim), keep_axes=False), 0)
     high = with_scalar(builder, ops.Maximum(), builder.reduce(ReduceMax, x, range(x.ndim), keep_axes=False), 0)
     width = builder.emit(ops.Sub(), high, low)

@@ -1,27 +1,25 @@
-"""Recognise activations that exporters spell in several ops."""
+"""Recognise the activations, and the heart of a layer normalization, where exporters spell them in several ops."""
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from minirt.core.dtypes import is_float
 from minirt.core.immutable import replace
-from minirt.graph.ir import Graph, Node, Value
-from minirt.graph.passes.rewrite import HasKernel, Neighbourhood, both_orders, rewrite, scalar
+from minirt.graph.ir import Node, Value
+from minirt.graph.passes.rewrite import Neighbourhood, both_orders, removable_op, scalar
 from minirt.opdefs import elementwise as defs
 from minirt.opdefs.base import Op
+from minirt.opdefs.reduce import ReduceMean, Standardize
 
 SMOOTH = (defs.Add, defs.Mul, defs.Div, defs.Pow, defs.Square, defs.Erf, defs.Tanh)
 MOST_GELU_NODES = 10
 PROBES = np.array([*np.linspace(-6, 6, 25) + 0.1, 30, 1e3, 1e6])  # the bend, off its exact zero, and the far end
 
 
-def recognise_activations(graph: Graph, has_kernel: HasKernel) -> Graph:
-    return rewrite(graph, recognise, has_kernel)
-
-
-def recognise(node: Node, around: Neighbourhood) -> Iterator[Node]:
+def activations(node: Node, around: Neighbourhood) -> Iterator[Node]:
     if isinstance(node.op, defs.Mul | defs.Div) and not node.scales and is_float(node.y.dtype):
         found = gated(node, around) or scaled_ramp(node, around) or gelu(node, around)
         if found and found[1].shape == node.y.shape:
@@ -100,3 +98,29 @@ def rounding_of(x: Value, *constants: float | np.ndarray) -> float:
     with np.errstate(over="ignore"):
         are_halves = np.array_equal(np.array(constants, np.float16).astype(np.float32), np.array(constants, np.float32))
     return 2.0**-11 if are_halves else 1e-7
+
+
+def standardizations(node: Node, around: Neighbourhood) -> Iterator[Node]:
+    """`centred / sqrt(mean(centred^2) + epsilon)`, where `centred` is `x - mean(x)`."""
+
+    def made_by(value: Value, kind: type[Op]) -> Node[Any] | None:
+        maker = around.producers.get(value)
+        return maker if maker and isinstance(removable_op(maker), kind) and not maker.scales else None
+
+    def is_square(value: Value, base: Value) -> bool:
+        if power := made_by(value, defs.Pow):
+            return power.x is base and scalar(power.input(1)) == 2
+        product = made_by(value, defs.Mul) or made_by(value, defs.Square)
+        return product is not None and set(product.inputs) == {base}
+
+    for centred, deviation in both_orders(node) if isinstance(node.op, defs.Mul | defs.Div) and not node.scales else ():
+        difference = made_by(centred, defs.Sub)
+        mean = difference and made_by(difference.input(1), ReduceMean)
+        root = made_by(deviation, defs.Sqrt if isinstance(node.op, defs.Div) else defs.Rsqrt)
+        if not (difference and mean and root and mean.x is difference.x and len(mean.op.axes) == 1):
+            continue
+        for mean_square, addend in both_orders(made_by(root.x, defs.Add)):
+            variance = made_by(mean_square, ReduceMean)
+            is_variance = variance and variance.op == mean.op and is_square(variance.x, centred)
+            if is_variance and node.y.ndim == mean.x.ndim and (epsilon := scalar(addend)) is not None:
+                yield replace(node, op=Standardize(mean.op.axes[0], epsilon), inputs=(mean.x,))
