@@ -12,8 +12,8 @@ from pathlib import Path
 
 from minirt.compiler.timing import filler_feeds, repeated, run_timed
 from minirt.core import VERSION
+from minirt.core.disk_cache import cache_folder, fingerprint, write_cache
 from minirt.core.errors import MinirtError, ignoring_os_errors
-from minirt.core.files import cache_folder, fingerprint, write_cache
 from minirt.dispatch.backend import Backend, Plan
 from minirt.dispatch.registry import REFERENCE, Kernel, kernels_of, select_kernel
 from minirt.graph.ir import Graph, Node

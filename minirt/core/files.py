@@ -1,17 +1,12 @@
-"""Writing a file whole, and where minirt keeps what it can make again."""
+"""Writing a file whole."""
 
 import contextlib
-import hashlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from minirt.core.errors import ignoring_os_errors
-
-
-def cache_folder(name: str) -> Path:
-    return Path(os.path.abspath(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")), "minirt", name)
 
 
 @contextlib.contextmanager
@@ -30,16 +25,3 @@ def replacing(path: str | Path) -> Iterator[BinaryIO]:
     finally:
         with ignoring_os_errors():
             draft.unlink()
-
-
-def write_cache(path: Path, data: bytes) -> None:
-    """A cache that cannot be written only costs time."""
-    with ignoring_os_errors():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as file:
-            file.write(data)
-
-
-def fingerprint(*facts: object) -> str:
-    """A name for all that goes into a cached thing. Each fact's `repr` must tell it from any other."""
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:20]

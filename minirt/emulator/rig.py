@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from minirt.backends.cuda.driver import LIBRARY
+from minirt.core.disk_cache import cache_folder, fingerprint
 from minirt.core.errors import DeviceError
-from minirt.core.files import cache_folder, fingerprint, replacing
+from minirt.core.files import replacing
 
 HERE = Path(__file__).resolve().parent
 STAND_IN = HERE / "stand_in"
@@ -48,7 +49,7 @@ def folder() -> Path:
     if sys.platform != "linux" or not shutil.which("g++"):
         raise DeviceError("the emulator needs Linux and g++; on Windows use WSL, and on macOS a Linux container")
     paths = sorted(path for pattern in ("*.cpp", "bin/*", "include/*") for path in HERE.glob(pattern))
-    recipe = fingerprint([path.read_bytes() for path in paths], pycuda_imports(), str(HERE), platform.node())
+    recipe = fingerprint(*(path.read_bytes() for path in paths), pycuda_imports(), str(HERE), platform.node())
     found = cache_folder("emulator") / recipe
     try:
         if not (found / LIBRARY).exists():

@@ -13,9 +13,9 @@ import numpy.typing as npt
 
 from minirt import core
 from minirt.backends.cpu import native
+from minirt.core.disk_cache import fingerprint
 from minirt.core.dtypes import CPU, TensorType, as_dtype, read_only
 from minirt.core.errors import InputError, KernelError, MinirtError, with_context
-from minirt.core.files import fingerprint
 from minirt.core.free_sizes import fixed
 from minirt.dispatch.registry import Prepare
 from minirt.dispatch.workbench import NativeStep, PythonStep, View, Workbench

@@ -20,8 +20,9 @@ import numpy as np
 
 from minirt._kernels import compiler_flags
 from minirt.backends.cpu import native
+from minirt.core.disk_cache import cache_folder, fingerprint
 from minirt.core.errors import DTypeError, FileError, KernelError, MissingFileError
-from minirt.core.files import cache_folder, fingerprint, replacing
+from minirt.core.files import replacing
 from minirt.core.system import linking_flags
 from minirt.plugins import c_parser, c_source
 from minirt.plugins.bench import PACKAGE, current_stamp

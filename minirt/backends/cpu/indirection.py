@@ -11,6 +11,7 @@ from minirt.backends.cpu.native import CACHES, LEAST_ITEMS
 from minirt.core.dtypes import Shape
 from minirt.core.free_sizes import per_shape, smaller
 from minirt.core.strides import ceil_div
+from minirt.core.system import POINTER_BYTES
 from minirt.dispatch.workbench import Binder, Params, Rows, View, Workbench
 from minirt.opdefs.window import Window
 
@@ -100,7 +101,7 @@ def emit_windowed(
         "keeps_padding_lines": keeps_padding_lines,
     }
     items = ceil_div(rows, row_block) * channel_blocks
-    scratch += lines * columns * np.dtype(np.intp).itemsize
+    scratch += lines * columns * POINTER_BYTES
     cycles = y.size // channels * ceil_div(channels, 8) * window.taps * sources
 
     bind = functools.partial(bind_by_rows, kernel, indirection, params)

@@ -19,8 +19,8 @@ from typing import Any
 from minirt.backends.cuda import sources
 from minirt.backends.cuda.gpu import Gpu
 from minirt.backends.cuda.sources import EntryPoint
+from minirt.core.disk_cache import cache_folder, fingerprint, write_cache
 from minirt.core.errors import DeviceError, KernelError, ignoring_os_errors
-from minirt.core.files import cache_folder, fingerprint, write_cache
 
 OPTIONS = ("-std=c++17",)  # and no fast math
 CHECKSUM_BYTES = hashlib.sha256().digest_size

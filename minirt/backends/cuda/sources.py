@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from minirt.core.files import fingerprint
+from minirt.core.disk_cache import fingerprint
 from minirt.core.immutable import Record
 
 FOLDER = Path(__file__).parents[2] / "_kernels" / "cuda"
